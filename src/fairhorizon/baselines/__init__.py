@@ -1,0 +1,1 @@
+"""The methods that the planners are compared with."""

@@ -1,0 +1,20 @@
+"""Doing nothing: the scale by which other returns are read."""
+
+from dataclasses import dataclass
+
+from fairhorizon.controller import Controller, Method, Plan, Situation
+from fairhorizon.models.problem import Problem
+
+
+@dataclass(frozen=True)
+class Idle(Method):
+    """Do nothing: apply each input's `rest`."""
+
+    def build(self, problem: Problem) -> Controller:
+        return _Resting(problem)
+
+
+class _Resting(Controller):
+    def solve(self, now: Situation) -> Plan:
+        inputs = self.problem.admissible(self.problem.rest, now.previous_input)
+        return Plan(inputs[None], model_calls=0)

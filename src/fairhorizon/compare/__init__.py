@@ -1,0 +1,1 @@
+"""Episodes, time matching, studies and their results."""

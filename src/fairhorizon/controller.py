@@ -1,0 +1,155 @@
+"""The contract that every method keeps: `Method`, `Controller` and `Plan`."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+
+from numpy.typing import ArrayLike
+
+from fairhorizon import checks
+from fairhorizon.checks import Array
+from fairhorizon.models.parameters import Parameters, ParameterValues
+from fairhorizon.models.problem import Problem
+
+FEASIBLE = 1e-6
+"""A constraint that is broken by no more than this counts as kept."""
+
+
+class Status(StrEnum):
+    """How planning went."""
+
+    OK = "ok"
+    UNCONVERGED = "unconverged"
+    INFEASIBLE = "infeasible"
+    FAILED = "failed"
+    LATE = "late"
+
+    @property
+    def applied(self) -> bool:
+        """Whether the loop applies a plan with this status."""
+        return self not in (Status.FAILED, Status.LATE)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A controller's answer for one state.
+
+    Attributes:
+        inputs: an array (horizon, inputs), inside the bounds. Row 0 is applied.
+        value: the discounted reward that the model predicts for `inputs`, by the method's own
+            discount and with the terminal cost if there is one.
+        model_calls: the transitions simulated, counted as the paper counts them.
+        status: "infeasible" plans have the least violation found.
+        certificate: a proven bound on how far `value` is from optimal, where one exists.
+    """
+
+    inputs: Array
+    value: float | None = None
+    model_calls: int | None = None
+    status: Status = Status.OK
+    certificate: float | None = None
+
+
+class Unsupported(ValueError):
+    """A method cannot serve a problem. `build` raises this before any work, and says why."""
+
+
+class Range(NamedTuple):
+    """The values of a setting that tuning tries: whole numbers if both ends are ints."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
+Tunable: TypeAlias = Mapping[str, Range | list[Any]]
+
+
+class Situation(NamedTuple):
+    """The checked arguments of a `plan` call."""
+
+    state: Array
+    step: int
+    previous_input: Array
+    parameters: Parameters
+
+
+class Controller(ABC):
+    """A method built for one problem. It keeps only its warm start between calls.
+
+    Attributes:
+        deadline: seconds that a `plan` call may take, or None. An anytime method stops by then.
+    """
+
+    deadline: float | None = None
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    def reset(self, seed: int | None = 0) -> None:  # noqa: B027
+        """Forget the warm start and seed any randomness, before an episode."""
+
+    def plan(
+        self,
+        x: ArrayLike,
+        *,
+        step: int = 0,
+        previous_input: ArrayLike | None = None,
+        parameters: ParameterValues | None = None,
+    ) -> Plan:
+        """Plan from state `x`.
+
+        Args:
+            step: the number of this step in the episode, which places each `Signal`.
+            previous_input: the input applied last; by default `rest`.
+            parameters: values that replace the problem's, for this call.
+        """
+        problem = self.problem
+        if step < 0:
+            raise ValueError(f"step must be at least 0, not {step}")
+        state = checks.vector("x", x, len(problem.states), "state")
+        previous = problem.previous(previous_input)
+        return self.solve(Situation(state, step, previous, problem.parameters.updated(parameters)))
+
+    @abstractmethod
+    def solve(self, now: Situation) -> Plan:
+        """Do the planning: `plan`, after its arguments are checked."""
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """The settings of a control method. A subclass is a frozen dataclass with working defaults.
+
+    Attributes:
+        effort: the name of the integer setting that buys quality with time, or None.
+            A study tries a ladder of values for a "horizon", and scales any other to fit the time.
+        anytime: whether its controllers stop by their `deadline`.
+    """
+
+    effort: ClassVar[str | None] = None
+    anytime: ClassVar[bool] = False
+
+    @abstractmethod
+    def build(self, problem: Problem) -> Controller:
+        """Do the offline work. Raises `Unsupported` if the method cannot serve `problem`."""
+
+    def tunable(self, problem: Problem) -> Tunable:
+        """The few settings worth tuning, other than the effort: each a `Range` or a list."""
+        return {}
+
+    @property
+    def label(self) -> str:
+        """What tables and figures call it, unless the user gives a label."""
+        return type(self).__name__
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting by name; `replace` takes the same names."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some settings changed."""
+        return dataclasses.replace(self, **changes)

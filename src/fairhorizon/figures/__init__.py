@@ -1,0 +1,1 @@
+"""Plots and reports, drawn from result tables alone."""

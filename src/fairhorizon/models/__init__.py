@@ -1,0 +1,27 @@
+"""Problems, what they are made of, and the catalogue of plants."""
+
+from collections.abc import Callable
+
+from fairhorizon.models import plants
+from fairhorizon.models.nonsmooth import asymmetric_gain, coulomb_friction, deadzone
+from fairhorizon.models.parameters import Signal
+from fairhorizon.models.plants import *  # noqa: F403
+from fairhorizon.models.problem import Problem
+from fairhorizon.models.variables import Input, State
+
+CATALOGUE: dict[str, Callable[[], Problem]] = {
+    name.replace("_", "-"): getattr(plants, name) for name in plants.__all__
+}
+"""The built-in plants, by the names that the command line takes."""
+
+__all__ = [
+    "CATALOGUE",
+    "Input",
+    "Problem",
+    "Signal",
+    "State",
+    "asymmetric_gain",
+    "coulomb_friction",
+    "deadzone",
+]
+__all__ += plants.__all__

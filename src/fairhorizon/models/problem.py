@@ -1,0 +1,293 @@
+"""The optimal control problem: a plant, what to optimise, and a default episode."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
+from typing import Any
+
+import casadi as ca
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairhorizon import checks
+from fairhorizon.checks import Array, Interval
+from fairhorizon.models.equations import Equations
+from fairhorizon.models.parameters import Parameters, ParameterValues
+from fairhorizon.models.tracing import Equation, Traced, trace
+from fairhorizon.models.variables import Input, State
+
+_EQUATIONS = ("ode", "step", "cost", "reward", "constraints", "terminated", "terminal_cost")
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Problem:
+    """A plant and its discounted objective. Immutable and picklable; None means not given.
+
+    Each callable is traced once, with CasADi symbols. It takes `(x, u)`, or `(x, u, p)` to read
+    `p["name"]`, and returns a CasADi value or a list of them. A `casadi.Function` serves too; its
+    `p` is all the parameters stacked in order.
+
+    Args:
+        ode: dx/dt, integrated over `dt` by `substeps` steps of RK4 with the input held.
+        step: or the next state itself; `dt` then only labels time.
+        cost: evaluated at the state before the step. The reward is minus the cost.
+        reward: or the reward itself.
+        cost_range: bounds on the cost, for the methods that need them. Or `reward_range`.
+        discount: gamma, in (0, 1]. It defines the score.
+        start: the first state of the default episode; by default all zeros.
+        steps: its length. Methods do not plan for its end.
+        parameters: name -> a number, a vector or a `Signal`. New values compile nothing.
+        constraints: returns g, with g <= 0 wanted.
+        terminated: true when the episode ends with this step; later rewards are 0.
+        terminal_cost: of `(x)` or `(x, p)`: what methods add at the end of their horizon.
+            It is not scored.
+    """
+
+    name: str
+    states: tuple[State, ...]
+    inputs: tuple[Input, ...]
+    ode: Traced | None
+    step: Traced | None
+    dt: float | None
+    substeps: int
+    cost: Traced | None
+    reward: Traced | None
+    cost_range: Interval | None
+    reward_range: Interval | None
+    discount: float
+    start: Array
+    steps: int
+    parameters: Parameters
+    constraints: Traced | None
+    terminated: Traced | None
+    terminal_cost: Traced | None
+
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        states: Sequence[State],
+        inputs: Sequence[Input],
+        ode: Equation | None = None,
+        step: Equation | None = None,
+        dt: float | None = None,
+        substeps: int | None = None,
+        cost: Equation | None = None,
+        reward: Equation | None = None,
+        cost_range: Interval | None = None,
+        reward_range: Interval | None = None,
+        discount: float,
+        start: ArrayLike | None = None,
+        steps: int | None = None,
+        parameters: ParameterValues | None = None,
+        constraints: Equation | None = None,
+        terminated: Equation | None = None,
+        terminal_cost: Equation | None = None,
+    ) -> None:
+        _exactly_one(ode=ode, step=step)
+        _exactly_one(cost=cost, reward=reward)
+        if ode is not None and dt is None:
+            raise ValueError("ode needs dt, the seconds for which each input is held")
+        if cost is None and cost_range is not None:
+            raise ValueError("cost_range goes with cost: with reward, give reward_range")
+        if reward is None and reward_range is not None:
+            raise ValueError("reward_range goes with reward: with cost, give cost_range")
+        states, inputs = _variables("states", states, State), _variables("inputs", inputs, Input)
+        names = [variable.name for variable in (*states, *inputs)]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"states and inputs need different names: {repeated[0]!r} repeats")
+        start = np.zeros(len(states)) if start is None else start
+        checks.settle(
+            self,
+            name="problem" if name is None else checks.text("name", name),
+            states=states,
+            inputs=inputs,
+            dt=None if dt is None else checks.positive("dt", dt),
+            substeps=4 if substeps is None else checks.count("substeps", substeps),
+            cost_range=_optional_interval("cost_range", cost_range),
+            reward_range=_optional_interval("reward_range", reward_range),
+            discount=checks.positive("discount", discount, 1),
+            start=_read_only(checks.vector("start", start, len(states), "state")),
+            steps=100 if steps is None else checks.count("steps", steps),
+            parameters=Parameters({} if parameters is None else parameters),
+        )
+        given = (ode, step, cost, reward, constraints, terminated, terminal_cost)
+        for field, equation in zip(_EQUATIONS, given, strict=True):
+            checks.settle(
+                self, **{field: None if equation is None else self._trace(field, equation)}
+            )
+
+    def _trace(self, field: str, equation: Equation) -> Traced:
+        arguments = {"x": len(self.states), "u": len(self.inputs)}
+        if field == "terminal_cost":
+            del arguments["u"]
+        traced = trace(field, equation, arguments, self.parameters.sizes)
+        size = traced.function.numel_out(0)
+        if field in ("ode", "step"):
+            if size != len(self.states):
+                raise ValueError(
+                    f"{field} returns {size} values but there are {len(self.states)} states: "
+                    "return one for each"
+                )
+        elif field != "constraints" and size != 1:
+            raise ValueError(f"{field} returns {size} values: it must return one")
+        return traced
+
+    def __repr__(self) -> str:
+        states, inputs = ([v.name for v in group] for group in (self.states, self.inputs))
+        return f"Problem(name={self.name!r}, states={states}, inputs={inputs})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Problem, **{f.name: getattr(self, f.name) for f in fields(self)}), ()
+
+    def replace(self, **changes: Any) -> "Problem":
+        """A changed copy. `parameters` need name only those that change."""
+        named = Parameters(changes.get("parameters") or {})
+        changed = replace(self, **{**changes, "parameters": {**self.parameters, **named}})
+        read = {name for traced in changed._traced.values() for name in traced.reads}
+        if unknown := [name for name in named if name not in {*self.parameters, *read}]:
+            raise ValueError(
+                f"parameters has {unknown[0]!r}, which no equation reads: "
+                f"the problem has {list(self.parameters)}"
+            )
+        return changed
+
+    @property
+    def _traced(self) -> dict[str, Traced]:
+        return {field: getattr(self, field) for field in _EQUATIONS if getattr(self, field)}
+
+    @cached_property
+    def equations(self) -> Equations:
+        """The pieces from which methods are built."""
+        sizes = self.parameters.sizes
+        return Equations(self.states, self.inputs, sizes, self._traced, self.dt, self.substeps)
+
+    @cached_property
+    def function(self) -> ca.Function:
+        """`transition` as a CasADi function (x, u) -> (next_state, reward).
+
+        It also takes `p`, the stacked parameters, if there are any, and last `previous_input`,
+        if an input has a `change_cost`.
+        """
+        x, u, previous, p = symbols = self.equations.transition.sx_in()
+        arguments = {"x": x, "u": u}
+        if self.parameters:
+            arguments["p"] = p
+        if any(channel.change_cost for channel in self.inputs):
+            arguments["previous_input"] = previous
+        values = self.equations.transition.call(symbols)
+        names = list(arguments), ["next_state", "reward"]
+        return ca.Function("transition", list(arguments.values()), values, *names)
+
+    def transition(
+        self,
+        x: ArrayLike,
+        u: ArrayLike,
+        *,
+        step: int = 0,
+        previous_input: ArrayLike | None = None,
+        parameters: ParameterValues | None = None,
+    ) -> tuple[Array, float]:
+        """The next state and the reward, as numbers."""
+        state, reward = self.equations.transition(
+            checks.vector("x", x, len(self.states), "state"),
+            checks.vector("u", u, len(self.inputs), "input"),
+            self.previous(previous_input),
+            self.parameters.updated(parameters).at(step),
+        )
+        return state.full().reshape(-1), float(reward)
+
+    def previous(self, previous_input: ArrayLike | None) -> Array:
+        """A checked previous input; `rest` if it is not given."""
+        if previous_input is None:
+            return self.rest
+        return checks.vector("previous_input", previous_input, len(self.inputs), "input")
+
+    def admissible(self, u: Array, previous: Array) -> Array:
+        """The input nearest to `u` that keeps its bounds and `max_change`."""
+        reachable = np.minimum(
+            np.maximum(u, previous - self.max_change), previous + self.max_change
+        )
+        return np.minimum(np.maximum(reachable, self.low), self.high)
+
+    @cached_property
+    def low(self) -> Array:
+        """Each input's lower bound."""
+        return _read_only([channel.low for channel in self.inputs])
+
+    @cached_property
+    def high(self) -> Array:
+        """Each input's upper bound."""
+        return _read_only([channel.high for channel in self.inputs])
+
+    @cached_property
+    def rest(self) -> Array:
+        """Each input's value when nobody is in control."""
+        return _read_only([channel.rest for channel in self.inputs])
+
+    @cached_property
+    def max_change(self) -> Array:
+        """Each input's largest change in a step; infinite if it has none."""
+        return _read_only([channel.max_change or math.inf for channel in self.inputs])
+
+    @cached_property
+    def constrained(self) -> bool:
+        """Whether there are limits or constraints."""
+        return bool(self.equations.excess.numel_out(0))
+
+    @cached_property
+    def reward_bounds(self) -> Interval | None:
+        """The declared range, widened for the cost of input changes and the 0 after the end."""
+        declared = (-self.cost_range[1], -self.cost_range[0]) if self.cost_range else None
+        if not (declared := declared or self.reward_range):
+            return None
+        largest = np.minimum(self.max_change, self.high - self.low)
+        changing = float(np.dot([channel.change_cost for channel in self.inputs], largest**2))
+        low, high = declared[0] - changing, declared[1]
+        return (min(low, 0.0), max(high, 0.0)) if self.terminated else (low, high)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that the problem says: equal in every process for the same definition."""
+        content: list[object] = [
+            getattr(self, field.name)
+            for field in fields(self)
+            if field.name not in (*_EQUATIONS, "start", "parameters")
+        ]
+        content += [(name, t.reads, t.function.serialize()) for name, t in self._traced.items()]
+        content.append(self.start.tolist())
+        for name, value in self.parameters.items():
+            values = np.asarray(getattr(value, "values", value)).tolist()
+            content.append((name, values, getattr(value, "preview", None)))
+        return hashlib.sha256(repr(content).encode()).hexdigest()
+
+
+def _exactly_one(**pair: object) -> None:
+    first, second = pair
+    given = sum(value is not None for value in pair.values())
+    if given == 2:
+        raise ValueError(
+            f"both {first} and {second} are given: keep one, and set the other to None"
+        )
+    if given == 0:
+        raise ValueError(f"neither {first} nor {second} is given: give one")
+
+
+def _variables(name: str, value: Any, kind: type) -> tuple[Any, ...]:
+    if not isinstance(value, Sequence) or not all(isinstance(item, kind) for item in value):
+        raise TypeError(f"{name} must be a list of fh.{kind.__name__}, not {value!r}")
+    if not value:
+        raise ValueError(f"{name} is empty: give at least one fh.{kind.__name__}")
+    return tuple(value)
+
+
+def _optional_interval(name: str, value: object) -> Interval | None:
+    return None if value is None else checks.interval(name, value)
+
+
+def _read_only(values: ArrayLike) -> Array:
+    array = np.array(values, dtype=np.float64)
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,1 @@
+"""CasADi graph -> vector C -> cached shared library."""

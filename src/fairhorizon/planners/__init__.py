@@ -1,0 +1,1 @@
+"""The optimistic planners and their theory."""
