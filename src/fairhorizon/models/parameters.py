@@ -83,6 +83,20 @@ class Parameters(Mapping[str, Any]):
         """What a method knows at `step` of that step and the later ones: an array (rows, size)."""
         return np.hstack([np.empty((rows, 0)), *(_seen(v, step, rows) for v in self.values())])
 
+    def known(self, step: int) -> "Parameters":
+        """What a method may know at `step`: a signal with no preview holds its present value."""
+        held = {
+            name: Signal(signal.values[[min(step, len(signal.values) - 1)]], preview=False)
+            for name, signal in self.signals.items()
+            if not signal.preview
+        }
+        return self.updated(held)
+
+    def trajectory(self, steps: int) -> Array:
+        """The true values at each of the first `steps` steps: an array (steps, size)."""
+        revealed = {name: Signal(signal.values) for name, signal in self.signals.items()}
+        return self.updated(revealed).forecast(0, steps)
+
     def at(self, step: int) -> Array:
         """The true values at `step`, stacked."""
         return self.forecast(step, 1).reshape(-1)

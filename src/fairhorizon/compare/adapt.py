@@ -1,0 +1,192 @@
+"""Users' own controllers, as methods that run on the same clock as the built-in ones."""
+
+import copy
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairhorizon.checks import Array
+from fairhorizon.controller import Controller, Method, Plan, Situation, Status, Tunable
+from fairhorizon.models.parameters import ParameterValues
+from fairhorizon.models.problem import Problem
+
+_CONTEXT = ("step", "previous_input", "parameters")
+
+
+def as_method(candidate: object) -> Method:
+    """`candidate` as a `Method`: it may be one, an object with `build`, or a function of x."""
+    if isinstance(candidate, Method):
+        return candidate
+    if isinstance(candidate, type):
+        name = candidate.__name__
+        raise TypeError(f"a method must be an instance, not a class: write {name}() for {name}")
+    if callable(getattr(candidate, "build", None)):
+        effort = getattr(candidate, "effort", None)
+        if effort is not None and not (isinstance(effort, str) and hasattr(candidate, effort)):
+            raise ValueError(
+                f"effort must be the name of a setting of {type(candidate).__name__}, "
+                f"such as 'budget', not {effort!r}"
+            )
+        return _OwnMethod(candidate)
+    if hasattr(candidate, "plan"):
+        raise TypeError(
+            f"{type(candidate).__name__} is a controller, not a method: give what builds it, "
+            "or add `def build(self, problem): return self` to your own class"
+        )
+    if callable(candidate):
+        _context_taken(candidate)
+        return _Policy(candidate)
+    raise TypeError(
+        "a method must be one such as fh.SOPC(), an object with build(problem), "
+        f"or a function from state to input, not {candidate!r}"
+    )
+
+
+def as_controller(candidate: object, problem: Problem) -> Controller:
+    """`candidate` as a `Controller`: it may be one, or any object with `plan`."""
+    if isinstance(candidate, Controller):
+        return candidate
+    if not callable(plan := getattr(candidate, "plan", None)):
+        raise TypeError(
+            f"a controller must have plan(x), as what build(problem) returns does; "
+            f"{candidate!r} has none"
+        )
+    return _OwnController(problem, plan, getattr(candidate, "reset", None), candidate)
+
+
+def planned_inputs(inputs: Any, problem: Problem) -> Array:
+    """A controller's answer as an array (horizon, inputs). It may hold NaN."""
+    size = len(problem.inputs)
+    if inputs is None:
+        raise TypeError("the controller returned None: it must return the input to apply")
+    try:
+        rows = np.array(inputs, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise TypeError(f"the controller must return numbers, not {inputs!r}") from None
+    if rows.size == size:
+        return rows.reshape(1, size)
+    if rows.ndim != 2 or rows.shape[1] != size or not rows.size:
+        raise ValueError(
+            f"the controller returned shape {rows.shape}, but the inputs are "
+            f"{[channel.name for channel in problem.inputs]}: return one value for each, "
+            f"or an array (horizon, {size})"
+        )
+    return rows
+
+
+@dataclass(frozen=True)
+class _Policy(Method):
+    function: Callable[..., Any]
+
+    def build(self, problem: Problem) -> Controller:
+        return _OwnController(problem, self.function, getattr(self.function, "reset", None))
+
+    @property
+    def label(self) -> str:
+        name = getattr(self.function, "__name__", type(self.function).__name__)
+        return "policy" if name == "<lambda>" else str(name)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+
+@dataclass(frozen=True)
+class _OwnMethod(Method):
+    own: Any
+
+    def build(self, problem: Problem) -> Controller:
+        return as_controller(self.own.build(problem), problem)
+
+    @property
+    def effort(self) -> str | None:  # type: ignore[override]
+        return getattr(self.own, "effort", None)
+
+    @property
+    def anytime(self) -> bool:  # type: ignore[override]
+        return bool(getattr(self.own, "anytime", False))
+
+    def tunable(self, problem: Problem) -> Tunable:
+        return dict(self.own.tunable(problem)) if hasattr(self.own, "tunable") else {}
+
+    @property
+    def label(self) -> str:
+        return str(getattr(self.own, "label", type(self.own).__name__))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        if dataclasses.is_dataclass(self.own):
+            return {
+                f.name: getattr(self.own, f.name) for f in dataclasses.fields(self.own) if f.init
+            }
+        found = {
+            name: value
+            for name, value in getattr(self.own, "__dict__", {}).items()
+            if not name.startswith("_") and isinstance(value, int | float | str)
+        }
+        return found | ({self.effort: getattr(self.own, self.effort)} if self.effort else {})
+
+    def replace(self, **changes: Any) -> Self:
+        if dataclasses.is_dataclass(self.own) and changes.keys() <= self.settings.keys():
+            return type(self)(dataclasses.replace(self.own, **changes))  # type: ignore[type-var]
+        changed = copy.copy(self.own)
+        for name, value in changes.items():
+            if not hasattr(changed, name):
+                raise TypeError(f"{self.label} has no setting {name!r}")
+            object.__setattr__(changed, name, value)
+        return type(self)(changed)
+
+
+class _OwnController(Controller):
+    def __init__(
+        self,
+        problem: Problem,
+        plan: Callable[..., Any],
+        reset: Callable[..., Any] | None,
+        owner: Any = None,
+    ) -> None:
+        super().__init__(problem)
+        self._plan, self._reset, self._owner = plan, reset, owner
+        self._context = _context_taken(plan)
+
+    def reset(self, seed: int | None = 0) -> None:
+        if self._reset:
+            self._reset(*[seed][: len(inspect.signature(self._reset).parameters)])
+
+    def solve(self, now: Situation) -> Plan:
+        if hasattr(self._owner, "deadline"):
+            self._owner.deadline = self.deadline
+        context = {name: self._told(name, now) for name in self._context}
+        answer = self._plan(now.state, **context)
+        if isinstance(answer, Plan):
+            return dataclasses.replace(answer, inputs=planned_inputs(answer.inputs, self.problem))
+        inputs = planned_inputs(answer, self.problem)
+        return Plan(inputs, status=Status.OK if np.isfinite(inputs).all() else Status.FAILED)
+
+    def _told(self, name: str, now: Situation) -> int | ArrayLike | ParameterValues:
+        if name != "parameters":
+            return now.step if name == "step" else now.previous_input.copy()
+        return now.parameters.known(now.step)
+
+
+def _context_taken(plan: Callable[..., Any]) -> tuple[str, ...]:
+    """Which of the keyword arguments of `Controller.plan` this function takes."""
+    signature = inspect.signature(plan)
+    named: Mapping[str, inspect.Parameter] = signature.parameters
+    takes_any = any(argument.kind is argument.VAR_KEYWORD for argument in named.values())
+    forwards = any(argument.kind is argument.VAR_POSITIONAL for argument in named.values())
+    # (*args, **kwargs) stands for some other signature, as in a casadi.Function.
+    context = tuple(name for name in _CONTEXT if name in named or (takes_any and not forwards))
+    try:
+        signature.bind(None, **dict.fromkeys(context))
+    except TypeError:
+        raise TypeError(
+            f"a controller must take the state, and may take {', '.join(_CONTEXT)} by name; "
+            f"this one takes {signature}"
+        ) from None
+    return context
