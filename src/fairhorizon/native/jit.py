@@ -1,0 +1,65 @@
+"""Cached numba functions, and how they call a `Kernel`."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_PACKAGE = Path(__file__).parents[1]
+
+
+def jit(function: _Function) -> _Function:
+    """Compile `function` with numba on first use, for all plants, and cache it on disk.
+
+    It releases the GIL and keeps no reference counts, which would cost more than most of these
+    loops do. So it cannot allocate or return an array: pass it the arrays that it fills.
+    """
+    # numba names its cache by the function, and would miss a change to a callee in another file.
+    function.__qualname__ += "_" + _digest(function.__module__)
+    options = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False}
+    return cast(_Function, numba.njit(**options, no_cfunc_wrapper=True)(function))
+
+
+@cache
+def _digest(module: str) -> str:
+    """A hash of a module's source, and of the compiled modules that it imports."""
+    path = _PACKAGE.joinpath(*module.split(".")[1:]).with_suffix(".py")
+    source = path.read_text(encoding="utf-8") if path.exists() else ""
+    if "jit" not in source:
+        return ""
+    imported = re.findall(r"^from (fairhorizon\.[\w.]+) import", source, flags=re.MULTILINE)
+    return hashlib.sha256(repr((source, *map(_digest, imported))).encode()).hexdigest()[:12]
+
+
+def _evaluate(_: Any, address: Any, count: Any, tables: Any) -> Any:
+    """`evaluate(kernel.address, count, (inputs..., outputs...))`, in a compiled function.
+
+    Each table is a float array (rows, columns) with contiguous rows and `PAD` spare columns.
+    Outputs must not overlap the first `count` columns of the inputs.
+    """
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        word = ir.IntType(64)
+        words = cgutils.alloca_once(builder, word, size=2 * len(tables))
+        for index, kind in enumerate(tables):
+            array = context.make_array(kind)(
+                context, builder, builder.extract_value(arguments[2], index)
+            )
+            stride = builder.ashr(builder.extract_value(array.strides, 0), word(3))
+            for offset, value in enumerate((builder.ptrtoint(array.data, word), stride)):
+                builder.store(value, builder.gep(words, [word(2 * index + offset)]))
+        signature = ir.FunctionType(ir.VoidType(), [word, words.type])
+        builder.call(builder.inttoptr(arguments[0], signature.as_pointer()), [arguments[1], words])
+
+    return numba.void(numba.int64, numba.int64, tables), generate
+
+
+evaluate: Callable[[int, int, tuple[Any, ...]], None] = intrinsic(_evaluate)
