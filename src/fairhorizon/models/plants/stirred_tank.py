@@ -1,7 +1,7 @@
 """A cooled stirred tank reactor with the reactions A -> B -> C and 2A -> D.
 
 The constants, bounds, start and step are those of do-mpc's CSTR example. The set point of
-1.1 mol/l, where the temperature limit binds, and the discount are our own.
+1.1 mol/l, which takes the reactor to its temperature limit, and the discount are our own.
 """
 
 import casadi as ca
