@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.compare.adapt import as_controller, as_method, planned_inputs
-from fairhorizon.compare.plant import Plant, Simulation
+from fairhorizon.compare.plant import Plant, warn_if_coarse
+from fairhorizon.compare.simulation import Simulation
 from fairhorizon.controller import Controller, Plan, Status
 from fairhorizon.models.problem import Problem
 
@@ -111,8 +112,9 @@ def simulate(
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be an fh.Problem, not {problem!r}")
     # Mistakes in the arguments should not wait for a build that may take minutes.
-    _length(problem, steps)
+    episode_length(problem, steps)
     Simulation(problem, plant, start, checks.count("seed", seed, 0))
+    warn_if_coarse(problem, plant)
     controller = as_method(method).build(problem)
     return run_episode(problem, controller, start=start, steps=steps, seed=seed, plant=plant)
 
@@ -131,7 +133,7 @@ def run_episode(
 
     With a `deadline`, in seconds, a plan that takes longer is "late" and is not applied.
     """
-    steps, seed = _length(problem, steps), checks.count("seed", seed, 0)
+    steps, seed = episode_length(problem, steps), checks.count("seed", seed, 0)
     controller = as_controller(controller, problem)
     simulation = Simulation(problem, plant, start, seed)
     before = controller.deadline
@@ -144,7 +146,8 @@ def run_episode(
         controller.deadline = before
 
 
-def _length(problem: Problem, steps: int | None) -> int:
+def episode_length(problem: Problem, steps: int | None) -> int:
+    """A checked number of steps; the problem's if it is not given."""
     steps = problem.steps if steps is None else checks.count("steps", steps)
     size = 8 * steps * (2 * len(problem.states) + len(problem.inputs) + 16)
     checks.fits_memory(f"an episode of {steps:,} steps", size, "run fewer steps")

@@ -9,6 +9,8 @@ import casadi as ca
 from fairhorizon.models.tracing import Equation, Expression, Traced
 from fairhorizon.models.variables import Input, State
 
+MOST_SUBSTEPS = 4096
+
 
 class Equations:
     """SX functions of the state `x`, input `u`, `previous` input and stacked parameters `p`.

@@ -13,12 +13,13 @@ from numpy.typing import ArrayLike
 
 from fairhorizon import checks
 from fairhorizon.checks import Array, Interval
-from fairhorizon.models.equations import Equations
+from fairhorizon.models.equations import MOST_SUBSTEPS, Equations
 from fairhorizon.models.parameters import Parameters, ParameterValues
 from fairhorizon.models.tracing import Equation, Traced, trace
 from fairhorizon.models.variables import Input, State
 
 _EQUATIONS = ("ode", "step", "cost", "reward", "constraints", "terminated", "terminal_cost")
+_TRUTH_VALUES = (ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE, ca.OP_AND, ca.OP_OR, ca.OP_NOT)
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -105,7 +106,7 @@ class Problem:
             states=states,
             inputs=inputs,
             dt=None if dt is None else checks.positive("dt", dt),
-            substeps=4 if substeps is None else checks.count("substeps", substeps),
+            substeps=4 if substeps is None else _substeps(substeps),
             cost_range=_optional_interval("cost_range", cost_range),
             reward_range=_optional_interval("reward_range", reward_range),
             discount=checks.positive("discount", discount, 1),
@@ -131,7 +132,9 @@ class Problem:
                     f"{field} returns {size} values but there are {len(self.states)} states: "
                     "return one for each"
                 )
-        elif field != "constraints" and size != 1:
+        elif field == "constraints":
+            _require_margins(traced)
+        elif size != 1:
             raise ValueError(f"{field} returns {size} values: it must return one")
         return traced
 
@@ -140,13 +143,13 @@ class Problem:
         return f"Problem(name={self.name!r}, states={states}, inputs={inputs})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Problem, **{f.name: getattr(self, f.name) for f in fields(self)}), ()
+        return partial(Problem, **self.arguments), ()
 
     def replace(self, **changes: Any) -> "Problem":
         """A changed copy. `parameters` need name only those that change."""
         named = Parameters(changes.get("parameters") or {})
         changed = replace(self, **{**changes, "parameters": {**self.parameters, **named}})
-        read = {name for traced in changed._traced.values() for name in traced.reads}
+        read = {name for traced in changed.traced.values() for name in traced.reads}
         if unknown := [name for name in named if name not in {*self.parameters, *read}]:
             raise ValueError(
                 f"parameters has {unknown[0]!r}, which no equation reads: "
@@ -155,14 +158,20 @@ class Problem:
         return changed
 
     @property
-    def _traced(self) -> dict[str, Traced]:
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that build this problem again."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def traced(self) -> dict[str, Traced]:
+        """The equations that were given, by the name of their argument."""
         return {field: getattr(self, field) for field in _EQUATIONS if getattr(self, field)}
 
     @cached_property
     def equations(self) -> Equations:
         """The pieces from which methods are built."""
         sizes = self.parameters.sizes
-        return Equations(self.states, self.inputs, sizes, self._traced, self.dt, self.substeps)
+        return Equations(self.states, self.inputs, sizes, self.traced, self.dt, self.substeps)
 
     @cached_property
     def function(self) -> ca.Function:
@@ -195,7 +204,7 @@ class Problem:
             checks.vector("x", x, len(self.states), "state"),
             checks.vector("u", u, len(self.inputs), "input"),
             self.previous(previous_input),
-            self.parameters.updated(parameters).at(step),
+            self.parameters.updated(parameters).at(checks.count("step", step, 0)),
         )
         return state.full().reshape(-1), float(reward)
 
@@ -256,7 +265,7 @@ class Problem:
             for field in fields(self)
             if field.name not in (*_EQUATIONS, "start", "parameters")
         ]
-        content += [(name, t.reads, t.function.serialize()) for name, t in self._traced.items()]
+        content += [(name, t.reads, t.function.serialize()) for name, t in self.traced.items()]
         content.append(self.start.tolist())
         for name, value in self.parameters.items():
             values = np.asarray(getattr(value, "values", value)).tolist()
@@ -273,6 +282,25 @@ def _exactly_one(**pair: object) -> None:
         )
     if given == 0:
         raise ValueError(f"neither {first} nor {second} is given: give one")
+
+
+def _require_margins(constraints: Traced) -> None:
+    """Refuse `x[0] <= 1`: it is 1 where it holds, so g <= 0 would ask for its opposite."""
+    rows = constraints.function.call(constraints.function.sx_in())[0].nonzeros()
+    if any(row.op() in _TRUTH_VALUES for row in rows):
+        raise ValueError(
+            "constraints returns a comparison, but it must return g, with g <= 0 wanted: "
+            "for x[0] <= 1, return x[0] - 1"
+        )
+
+
+def _substeps(value: object) -> int:
+    if (substeps := checks.count("substeps", value)) > MOST_SUBSTEPS:
+        raise ValueError(
+            f"substeps must be at most {MOST_SUBSTEPS}, not {substeps}, since each is written out "
+            "in the model. For a stiff plant, score on fh.Plant(problem, integrator='cvodes')"
+        )
+    return substeps
 
 
 def _variables(name: str, value: Any, kind: type) -> tuple[Any, ...]:

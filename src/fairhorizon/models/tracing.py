@@ -2,7 +2,9 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,6 +16,35 @@ Expression: TypeAlias = Any
 
 Equation: TypeAlias = Callable[..., Any]
 """A function of CasADi symbols, or a `casadi.Function`."""
+
+_GRAPHS = ("SXFunction", "MXFunction")
+_NOT_A_FLOAT = "a symbol has no float value"
+_PLACES = {"x": 0, "u": 1}
+_TRACING = threading.RLock()
+
+# What CasADi's and Python's messages mean for a user, by the words in them.
+_ADVICE = {
+    (_NOT_A_FLOAT, "setting an array element"): (
+        "it turns a symbol into a number, as Python's math functions, float() and arrays of "
+        "floats do. Write casadi.sin for math.sin, casadi.sqrt for math.sqrt, and return a list"
+    ),
+    ("truth value", "for |:", "for &:"): (
+        "it uses a Python if, and, or, min or max on a symbol. Write casadi.if_else(condition, "
+        "a, b), casadi.logic_and, casadi.logic_or, casadi.fmin or casadi.fmax"
+    ),
+    ("not iterable", "has no len"): (
+        "CasADi vectors cannot be unpacked: index them (x[0]), or use casadi.vertsplit(x) "
+        "or casadi.sum1(x)"
+    ),
+    ("are free", "'SX' and 'MX'", "'MX' and 'SX'"): (
+        "it uses a CasADi symbol that is not one of its arguments: put that in parameters"
+    ),
+    ("'SX_get'",): "states and inputs are indexed by position, as x[0], and not by name",
+    ("'_Symbols' object",): 'parameters are read by name, as p["mass"]',
+    ("Matrix product with incompatible",): (
+        "a matrix product has the wrong sizes. x and u are columns: write x.T @ Q @ x"
+    ),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +95,16 @@ def trace(
             raise ValueError(f"{name} could not be traced: {_explain(error, arguments)}") from error
     if _has_nan(traced.function):
         raise ValueError(
-            f"{name} contains NaN. Python's math functions and float() turn a symbol into NaN: "
-            "write casadi.sin for math.sin, casadi.sqrt for math.sqrt, and so on"
+            f"{name} contains NaN: check its constants. Python's math functions also turn a symbol "
+            "into NaN: write casadi.sin for math.sin, casadi.sqrt for math.sqrt, and so on"
         )
     return traced
+
+
+def operations(function: ca.Function) -> set[int]:
+    """The codes, such as `casadi.OP_SIN`, of the operations in `function` and in those it calls."""
+    graphs = [f for f in (function, *function.find_functions()) if f.class_name() in _GRAPHS]
+    return {graph.instruction_id(k) for graph in graphs for k in range(graph.n_instructions())}
 
 
 def _input_sizes(function: ca.Function) -> list[int]:
@@ -94,10 +131,13 @@ def _with_parameters(
     if not callable(equation):
         raise TypeError(f"{name} must be a function of {wanted}, not {equation!r}")
     signature = inspect.signature(equation)
+    names = list(signature.parameters)
+    # The habits of other libraries would bind without complaint, to the wrong symbols.
+    misplaced = any(n in _PLACES and _PLACES[n] != at for at, n in enumerate(names[:3]))
+    if misplaced or ("u" not in arguments and names[1:2] == ["u"]):
+        raise TypeError(f"{name} must take {wanted}, in that order, but it takes {signature}")
     # A further argument with a default is the user's own, unless it is called p.
-    takes_p = any(
-        n in ("p", "parameters") for n in list(signature.parameters)[len(arguments) :][:1]
-    )
+    takes_p = any(n in ("p", "parameters") for n in names[len(arguments) :][:1])
     for size in sorted((len(arguments), len(arguments) + 1), reverse=takes_p):
         try:
             signature.bind(*range(size))
@@ -112,7 +152,10 @@ def _record(
 ) -> Traced:
     symbols = [kind.sym(argument, size) for argument, size in arguments.items()]
     named = _Symbols({name: kind.sym("p", size) for name, size in parameters.items()})
-    value = kind(ca.densify(_column(call(*symbols, named))))
+    with _refusing_floats(kind):
+        # Copies, because a callable may assign to x[0].
+        returned = call(*map(kind, symbols), _Symbols({n: kind(s) for n, s in named.items()}))
+    value = kind(ca.densify(_column(returned)))
     reads = tuple(name for name, symbol in named.items() if ca.depends_on(value, symbol))
     value = ca.substitute(
         [value],
@@ -121,6 +164,24 @@ def _record(
     )[0]
     function = ca.Function("traced", [*symbols, *(named[name] for name in reads)], [value])
     return Traced(function if kind is ca.SX else _as_sx(function), reads)
+
+
+@contextmanager
+def _refusing_floats(kind: Any) -> Iterator[None]:
+    """Make float(symbol) raise. CasADi gives NaN, which a comparison or `fmax` then swallows."""
+    with _TRACING:
+        to_float = kind.__float__
+
+        def refuse(value: Expression) -> float:
+            if not value.is_constant():
+                raise TypeError(_NOT_A_FLOAT)
+            return float(to_float(value))
+
+        kind.__float__ = refuse
+        try:
+            yield
+        finally:
+            kind.__float__ = to_float
 
 
 def _column(value: object) -> Expression:
@@ -153,16 +214,8 @@ def _has_nan(function: ca.Function) -> bool:
 
 def _explain(error: Exception, arguments: Mapping[str, int]) -> str:
     message = str(error)
-    if "truth value" in message:
-        return (
-            "it uses a Python if, and, or, min or max on a symbol. Write "
-            "casadi.if_else(condition, a, b), casadi.logic_and, casadi.fmin or casadi.fmax"
-        )
     if "out of bounds" in message.lower():
         sizes = " and ".join(f"{argument} has {size}" for argument, size in arguments.items())
         return f"an index is out of bounds ({sizes} elements): check it, and states and inputs"
-    if "not iterable" in message or "has no len" in message:
-        return "CasADi vectors cannot be unpacked: index them (x[0]) or use casadi.vertsplit(x)"
-    if "are free" in message:
-        return "it uses a CasADi symbol that is not one of its arguments: put that in parameters"
-    return f"{type(error).__name__}: {message}"
+    advice = (text for signs, text in _ADVICE.items() if any(sign in message for sign in signs))
+    return next(advice, f"{type(error).__name__}: {message}")
