@@ -65,9 +65,14 @@ def cache_folder() -> Path:
     return Path(chosen).resolve() if chosen else platformdirs.user_cache_path("fairhorizon")
 
 
-def library(source: str, optimise: str = "-O2") -> Path:
-    """The path of `source` compiled to a shared library."""
+def library(source: str, optimise: str = "-O2", *, interleave: bool = False) -> Path:
+    """The path of `source` compiled to a shared library.
+
+    With `interleave`, independent chains of arithmetic are woven together, as clang does unasked.
+    """
     command = [*compiler(), *flags(optimise)]
+    if interleave and "clang" not in toolchain()["compiler"]:
+        command += ["-fschedule-insns", "-fsched-pressure"]
     key = hashlib.sha256(repr((source, command, toolchain())).encode()).hexdigest()[:32]
     folder = cache_folder()
     folder.mkdir(parents=True, exist_ok=True)
@@ -99,7 +104,8 @@ def compiled(functions: Sequence[ca.Function], optimise: str = "-O2") -> list[ca
     """
     if (source := scalar_source(functions)) is None:
         return list(functions)
-    importer = ca.Importer(str(library(source, optimise)), "dll")
+    exporting = "#define GCC_HASCLASSVISIBILITY\n" + source
+    importer = ca.Importer(str(library(exporting, optimise)), "dll")
     return [ca.external(function.name(), importer) for function in functions]
 
 

@@ -63,3 +63,16 @@ def _evaluate(_: Any, address: Any, count: Any, tables: Any) -> Any:
 
 
 evaluate: Callable[[int, int, tuple[Any, ...]], None] = intrinsic(_evaluate)
+
+
+def _read_clock(_: Any, address: Any) -> Any:
+    """`read_clock(address)`: seconds, by the compiled `clock.h`."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        signature = ir.FunctionType(ir.DoubleType(), [])
+        return builder.call(builder.inttoptr(arguments[0], signature.as_pointer()), [])
+
+    return numba.float64(numba.int64), generate
+
+
+read_clock: Callable[[int], float] = intrinsic(_read_clock)

@@ -61,7 +61,8 @@ class Kernel:
             return None
         build.toolchain()  # A missing compiler is an error, never a reason to run slowly.
         try:
-            return _Evaluate(("fh_evaluate", ctypes.CDLL(str(build.library(source)))))
+            path = build.library(source, interleave=self.in_lanes)
+            return _Evaluate(("fh_evaluate", ctypes.CDLL(str(path))))
         except (build.CompileError, OSError):
             # CasADi's C for a nested solver or an external function needs other libraries.
             if self.in_lanes:

@@ -1,0 +1,58 @@
+"""A pairing heap of boxes, linked through the boxes themselves. A heap is its top box, or NONE."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from fairhorizon.native.jit import jit
+
+NONE = -1
+
+
+@jit
+def precedes(boxes: NDArray[Any], first: int, second: int) -> bool:
+    """Less violation, then higher priority, then shallower, then higher value, then earlier."""
+    a, b = boxes[first], boxes[second]
+    if a.violation != b.violation:
+        return bool(a.violation < b.violation)
+    if a.priority != b.priority:
+        return bool(a.priority > b.priority)
+    if a.depth != b.depth:
+        return bool(a.depth < b.depth)
+    if a.value != b.value:
+        return bool(a.value > b.value)
+    return bool(a.round < b.round or (a.round == b.round and first < second))
+
+
+@jit
+def _merge(boxes: NDArray[Any], first: int, second: int) -> int:
+    if precedes(boxes, second, first):
+        first, second = second, first
+    boxes[second].beside = boxes[first].below
+    boxes[first].below = second
+    return first
+
+
+@jit
+def push(boxes: NDArray[Any], heap: int, box: int) -> int:
+    """The heap with `box` added."""
+    boxes[box].below = NONE
+    return box if heap == NONE else _merge(boxes, heap, box)
+
+
+@jit
+def pop(boxes: NDArray[Any], heap: int) -> int:
+    """The heap without its top."""
+    pairs, box = NONE, int(boxes[heap].below)
+    while box != NONE:
+        other, following = int(boxes[box].beside), NONE
+        if other != NONE:
+            following = boxes[other].beside
+            box = _merge(boxes, box, other)
+        boxes[box].beside = pairs
+        pairs, box = box, following
+    heap = NONE
+    while pairs != NONE:
+        box, pairs = pairs, boxes[pairs].beside
+        heap = box if heap == NONE else _merge(boxes, heap, box)
+    return heap

@@ -1,0 +1,231 @@
+"""OPC: Algorithm 1 of Busoniu, Páll and Munos.
+
+One expansion has too few rollouts to fill the SIMD lanes. So the boxes next in line are split in
+the idle lanes, and their children wait outside the tree until the algorithm gets to them.
+The tree and the count of model calls are exactly those of the algorithm.
+"""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fairhorizon import checks
+from fairhorizon.checks import Array
+from fairhorizon.controller import Range, Tunable
+from fairhorizon.models.problem import Problem
+from fairhorizon.native.jit import jit
+from fairhorizon.native.model import Model, Simulator, time_left
+from fairhorizon.planners.bounds import (
+    Bounds,
+    diameter,
+    measure_gaps,
+    measure_widths,
+    most_telling,
+    plain_bound,
+    tight_bound,
+    widest,
+)
+from fairhorizon.planners.heap import NONE, pop, push
+from fairhorizon.planners.search import (
+    LONGEST,
+    Found,
+    TreeController,
+    TreeMethod,
+    bounded_discount,
+    checked_discount,
+    checked_splits,
+    conclude,
+)
+from fairhorizon.planners.tree import (
+    CALLS,
+    NODES,
+    Lanes,
+    Tree,
+    expand,
+    plant,
+    price,
+    simulate,
+    split,
+)
+
+_PAPER_LIPSCHITZ = 1.1
+_IN_LINE = 8
+
+
+@dataclass(frozen=True)
+class OPC(TreeMethod):
+    """Optimistic planning with continuous actions. It needs a `reward_range` or `cost_range`.
+
+    Attributes:
+        lipschitz: for rewards and inputs scaled to [0, 1]: both L_f and L_rho of bound (8), or
+            L_v of bound (5). By default 1.1, which the paper tuned for its pendulum.
+        splits: M, odd and at least 3.
+        bound: 8 or 5, the paper's equation. With 5, a `lipschitz` that you give is taken as
+            true, and plans carry Lemma 8's certificate.
+        discount: to plan with, in place of the problem's.
+    """
+
+    lipschitz: float | None = None
+    splits: int = 3
+    _: KW_ONLY
+    bound: int = 8
+    discount: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.bound not in (5, 8):
+            raise ValueError(f"bound must be 5 or 8, the paper's equations, not {self.bound!r}")
+        if self.lipschitz is not None:
+            checks.settle(self, lipschitz=checks.number("lipschitz", self.lipschitz, 0))
+        splits = checked_splits(self.splits, self.budget)
+        checks.settle(self, splits=splits, discount=checked_discount(self.discount))
+
+    def tunable(self, problem: Problem) -> Tunable:
+        # A tuned constant is no true one, so it must never reach a certificate.
+        constant = {"lipschitz": Range(0.01, 2.0, log=True)} if self.bound == 8 else {}
+        return {**constant, "discount": Range(0.6, 0.99)}
+
+    def build(self, problem: Problem) -> TreeController:
+        discount = bounded_discount(self, problem, self.discount)
+        lipschitz = _PAPER_LIPSCHITZ if self.lipschitz is None else self.lipschitz
+        rules = Rules(self.budget, tight=self.bound == 8, telling=False)
+        controller = BestFirst(problem, discount, self.splits, lipschitz, rules)
+        controller.certifies = (
+            self.bound == 5
+            and self.lipschitz is not None
+            and discount == problem.discount
+            and self.splits > 1 / discount  # Assumption 5
+            and not (problem.constrained or problem.terminal_cost)
+            and not any(channel.max_change for channel in problem.inputs)
+        )
+        return controller.warm_up()
+
+
+class Rules(NamedTuple):
+    """Which best-first search this is.
+
+    Attributes:
+        tight: bound (8), else bound (5).
+        telling: LP's choice of dimension, else rule (6).
+    """
+
+    budget: int
+    tight: bool
+    telling: bool
+
+
+class BestFirst(TreeController):
+    """OPC or LP, built for one problem."""
+
+    certifies = False
+
+    def __init__(
+        self, problem: Problem, discount: float, splits: int, lipschitz: float, rules: Rules
+    ) -> None:
+        simulator = Simulator(problem, discount, min(rules.budget // splits, LONGEST))
+        nodes = 1 + rules.budget + rules.budget // 2  # The spare third is for children that wait.
+        super().__init__(simulator, splits, 1 + nodes * splits // (splits - 1), nodes)
+        widths = np.ones((len(self.powers), len(problem.inputs)))
+        self.bounds = Bounds(lipschitz, self.powers, widths, np.zeros(len(self.powers)))
+        self.rules = rules
+
+    def search(self, model: Model) -> Found:
+        tree, lanes = self.tree, self.lanes
+        return _search(tree, model, lanes, self.bounds, self.rules, self.floors, self.sequence)
+
+    def certificate(self) -> float | None:
+        """Lemma 8: the smallest diameter among the expanded boxes, in the user's units."""
+        if not self.certifies:
+            return None
+        boxes, model = self.boxes, self.simulator.model
+        if not np.isfinite(boxes["value"]).all():
+            return None  # No constant is true of such a plant.
+        deepest = int(boxes["parent"][np.argmax(boxes["depth"] * boxes["leaf"])])
+        return _diameter_of(self.tree, deepest, self.bounds) * (model.high - model.low)
+
+
+@jit
+def _search(
+    tree: Tree,
+    model: Model,
+    lanes: Lanes,
+    bounds: Bounds,
+    rules: Rules,
+    floors: Array,
+    sequence: Array,
+) -> Found:
+    plant(tree, model, lanes)
+    leaves, round_ = push(tree.boxes, NONE, np.int64(0)), 0
+    while True:
+        if tree.boxes[leaves].children == 0:
+            if round_ > 0 and time_left(model) < 0:
+                break
+            leaves = _split_next_in_line(tree, model, bounds, rules, leaves)  # line 5
+            simulate(tree, model, lanes)
+        box, first = leaves, tree.boxes[leaves].children  # line 4
+        if first == 0 or tree.used[CALLS] + price(tree, box, tree.boxes[first].step) > rules.budget:
+            break
+        leaves, round_ = pop(tree.boxes, leaves), round_ + 1
+        expand(tree, box, round_)  # line 6
+        measure_widths(tree, np.int64(first), bounds)
+        for child in range(first, first + tree.splits):
+            tree.boxes[child].priority = _b_value(tree, model, bounds, rules, child)
+            leaves = push(tree.boxes, leaves, child)
+    return conclude(tree, model, lanes, floors, sequence)  # line 7
+
+
+@jit
+def _b_value(tree: Tree, model: Model, bounds: Bounds, rules: Rules, box: int) -> float:
+    if tree.boxes[box].value == -math.inf:
+        return -math.inf
+    measure_gaps(tree, model, box, bounds)
+    length = np.int64(tree.boxes[box].length)
+    return tight_bound(bounds, length) if rules.tight else plain_bound(bounds, length)
+
+
+@jit
+def _split_next_in_line(tree: Tree, model: Model, bounds: Bounds, rules: Rules, leaves: int) -> int:
+    """Split the top leaf if the budget allows, and those after it whose rollouts are no longer."""
+    spare = rules.budget // 2 - (tree.used[NODES] - 1 - tree.used[CALLS])
+    held, longest = NONE, 0
+    for place in range(_IN_LINE):
+        if leaves == NONE:
+            break
+        box, leaves = leaves, pop(tree.boxes, leaves)
+        tree.boxes[box].beside, held = held, box
+        if tree.boxes[box].children:
+            continue
+        step, index = _dimension(tree, model, bounds, rules, box)
+        cost, steps = price(tree, box, step), max(tree.boxes[box].length - step, 1)
+        if place == 0:
+            if tree.used[CALLS] + cost > rules.budget:
+                break
+            longest = steps
+        elif steps <= longest and cost <= spare:
+            spare -= cost
+        else:
+            continue
+        split(tree, box, step, index, bounds.widths[step, index])
+    while held != NONE:
+        box, held = held, tree.boxes[held].beside
+        leaves = push(tree.boxes, leaves, box)
+    return leaves
+
+
+@jit
+def _dimension(tree: Tree, model: Model, bounds: Bounds, rules: Rules, box: int) -> tuple[int, int]:
+    length = np.int64(tree.boxes[box].length)
+    steps = min(length + 1, len(bounds.powers) - 1)
+    measure_widths(tree, box, bounds)
+    if not rules.telling:
+        return widest(bounds, steps)
+    measure_gaps(tree, model, box, bounds)
+    return most_telling(bounds, length, steps, tree.splits)
+
+
+@jit
+def _diameter_of(tree: Tree, box: int, bounds: Bounds) -> float:
+    measure_widths(tree, box, bounds)
+    return diameter(bounds, np.int64(tree.boxes[box].length))

@@ -1,0 +1,116 @@
+"""OPD (Hren and Munos 2008): optimistic planning over a few discrete inputs."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from itertools import product
+
+import numpy as np
+
+from fairhorizon import checks
+from fairhorizon.checks import Array
+from fairhorizon.controller import Range, Tunable, Unsupported
+from fairhorizon.models.problem import Problem
+from fairhorizon.native.jit import jit
+from fairhorizon.native.model import CHUNK, Model, Simulator, time_left
+from fairhorizon.native.stage import REWARD
+from fairhorizon.planners.heap import NONE, pop, push
+from fairhorizon.planners.search import (
+    LONGEST,
+    Found,
+    TreeController,
+    TreeMethod,
+    bounded_discount,
+    checked_discount,
+    conclude,
+)
+from fairhorizon.planners.tree import (
+    CALLS,
+    NODES,
+    QUEUED,
+    Lanes,
+    Tree,
+    expand,
+    lay_out,
+    plant,
+    roll_out,
+    split,
+)
+
+
+@dataclass(frozen=True)
+class OPD(TreeMethod):
+    """Optimistic planning for deterministic systems. It needs a `reward_range` or `cost_range`.
+
+    Attributes:
+        levels: equidistant values of each input, its bounds among them.
+        discount: to plan with, in place of the problem's.
+    """
+
+    levels: int = 3
+    _: KW_ONLY
+    discount: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        levels = checks.count("levels", self.levels, 2)
+        checks.settle(self, levels=levels, discount=checked_discount(self.discount))
+
+    def tunable(self, problem: Problem) -> Tunable:
+        return {"levels": [3, 5, 7], "discount": Range(0.6, 0.99)}
+
+    def build(self, problem: Problem) -> TreeController:
+        discount = bounded_discount(self, problem, self.discount)
+        if (branches := self.levels ** len(problem.inputs)) > self.budget:
+            raise Unsupported(
+                f"one expansion of OPD takes {branches:,} model calls, more than its budget: "
+                "lower levels, or raise the budget"
+            )
+        return _OPDController(self, problem, discount, branches).warm_up()
+
+
+class _OPDController(TreeController):
+    def __init__(self, method: OPD, problem: Problem, discount: float, branches: int) -> None:
+        self.budget = method.budget
+        simulator = Simulator(problem, discount, min(self.budget // branches, LONGEST))
+        super().__init__(simulator, branches, 1 + self.budget, 1 + self.budget)
+        # From the centre outward, as in the other planners: the earlier of equals wins.
+        levels = np.arange(1 - method.levels, method.levels, 2) / (method.levels - 1)
+        self.choices = np.array(list(product(sorted(levels, key=abs), repeat=len(problem.inputs))))
+
+    def search(self, model: Model) -> Found:
+        _grow(self.tree, model, self.lanes, self.budget, self.choices, self.powers)
+        return conclude(self.tree, model, self.lanes, self.floors, self.sequence)
+
+
+@jit
+def _grow(
+    tree: Tree, model: Model, lanes: Lanes, budget: int, choices: Array, powers: Array
+) -> None:
+    plant(tree, model, lanes)
+    leaves = push(tree.boxes, NONE, np.int64(0))
+    while tree.used[CALLS] + tree.splits <= budget and tree.boxes[leaves].length < len(powers) - 1:
+        box, leaves = leaves, pop(tree.boxes, leaves)
+        parent = tree.boxes[box]
+        split(tree, box, np.int64(parent.length), np.int64(0), 0.0)
+        expand(tree, box, np.int64(0))
+        _simulate_choices(tree, model, lanes, choices)
+        for number in range(parent.children, parent.children + tree.splits):
+            child = tree.boxes[number]
+            # The b-value, less that of the root: all later rewards are taken to be the highest.
+            lost = powers[parent.length] * (model.high - tree.columns[REWARD, child.tail])
+            child.priority = parent.priority - lost if child.value > -math.inf else -math.inf
+            leaves = push(tree.boxes, leaves, number)
+        if time_left(model) < 0:
+            break
+
+
+@jit
+def _simulate_choices(tree: Tree, model: Model, lanes: Lanes, choices: Array) -> None:
+    for first in range(0, len(choices), CHUNK):
+        queue, free = tree.queue[first : min(first + CHUNK, len(choices))], tree.used[NODES]
+        lay_out(tree, lanes, queue, free)
+        for lane in range(len(queue)):
+            for index in range(choices.shape[1]):
+                tree.actions[index, free + lane] = choices[first + lane, index]
+        tree.used[NODES] = roll_out(tree, model, lanes, queue, free)
+    tree.used[QUEUED] = 0

@@ -1,0 +1,127 @@
+"""SOOP (Busoniu, Daniels, Munos and Babuska 2013), reconstructed from the paper's sketch of it."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairhorizon import checks
+from fairhorizon.checks import Array
+from fairhorizon.controller import Range, Tunable
+from fairhorizon.models.problem import Problem
+from fairhorizon.native.jit import jit
+from fairhorizon.native.model import Model, Simulator, time_left
+from fairhorizon.planners.heap import NONE, pop, push
+from fairhorizon.planners.schedule import affordable
+from fairhorizon.planners.search import (
+    Found,
+    TreeController,
+    TreeMethod,
+    check_budget,
+    checked_discount,
+    checked_splits,
+    conclude,
+)
+from fairhorizon.planners.tree import (
+    BOXES,
+    CALLS,
+    Lanes,
+    Tree,
+    advantage,
+    expand,
+    plant,
+    simulate,
+    split,
+)
+
+_SPLITS = 3
+
+
+@dataclass(frozen=True)
+class SOOP(TreeMethod):
+    """Simultaneous optimistic optimisation for planning.
+
+    Each round trisects the boxes that are best at their depth and no worse than any shallower leaf.
+
+    Attributes:
+        alpha: takes the place of the discount in rule (6).
+        discount: to plan with, in place of the problem's.
+    """
+
+    alpha: float = 0.8
+    _: KW_ONLY
+    discount: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checked_splits(_SPLITS, self.budget)
+        alpha = checks.positive("alpha", self.alpha, 1)
+        checks.settle(self, alpha=alpha, discount=checked_discount(self.discount))
+
+    def tunable(self, problem: Problem) -> Tunable:
+        return {"alpha": Range(0.5, 0.97), "discount": Range(0.6, 0.99)}
+
+    def build(self, problem: Problem) -> TreeController:
+        return _SOOPController(self, problem).warm_up()
+
+
+class _Rounds(NamedTuple):
+    budget: int
+    schedule: NDArray[Any]
+    leaves: NDArray[np.int64]  # a heap for each depth
+
+
+class _SOOPController(TreeController):
+    def __init__(self, method: SOOP, problem: Problem) -> None:
+        budget = method.budget
+        check_budget(problem, budget)
+        schedule = affordable(method.alpha, _SPLITS, len(problem.inputs), budget, depths=budget)
+        horizon = int(schedule["step"].max()) + 1
+        simulator = Simulator(problem, method.discount or problem.discount, horizon)
+        super().__init__(simulator, _SPLITS, 1 + budget * _SPLITS // (_SPLITS - 1), 1 + budget)
+        self.prefer_longest_if_needed()
+        self.rounds = _Rounds(budget, schedule, np.zeros(len(schedule) + 1, np.int64))
+
+    def search(self, model: Model) -> Found:
+        return _search(self.tree, model, self.lanes, self.rounds, self.floors, self.sequence)
+
+
+@jit
+def _search(
+    tree: Tree, model: Model, lanes: Lanes, rounds: _Rounds, floors: Array, sequence: Array
+) -> Found:
+    plant(tree, model, lanes)
+    leaves, depths, paid = rounds.leaves, 1, True
+    leaves[0] = push(tree.boxes, NONE, np.int64(0))
+    while paid:
+        first = tree.used[BOXES]
+        paid = _split_round(tree, rounds, floors, depths)
+        simulate(tree, model, lanes)
+        for box in range(first, tree.used[BOXES]):
+            depth = tree.boxes[box].depth
+            if depth == depths:
+                leaves[depth], depths = NONE, depths + 1
+            tree.boxes[box].priority = tree.boxes[box].value
+            leaves[depth] = push(tree.boxes, leaves[depth], box)
+        paid = paid and time_left(model) > 0
+    return conclude(tree, model, lanes, floors, sequence)
+
+
+@jit
+def _split_round(tree: Tree, rounds: _Rounds, floors: Array, depths: int) -> bool:
+    """Expand one round's boxes, shallow to deep. Says whether the budget paid for them all."""
+    shallower = NONE
+    for depth in range(depths):
+        box = rounds.leaves[depth]
+        if box == NONE or (shallower != NONE and advantage(tree, box, shallower, floors) < 0):
+            continue
+        if depth == len(rounds.schedule):
+            return False
+        dimension = rounds.schedule[depth]
+        if tree.used[CALLS] + dimension.price > rounds.budget:
+            return False
+        shallower, rounds.leaves[depth] = box, pop(tree.boxes, box)
+        split(tree, box, dimension.step, dimension.input, dimension.width)
+        expand(tree, box, np.int64(0))
+    return True

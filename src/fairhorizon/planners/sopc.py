@@ -1,0 +1,164 @@
+"""SOPC: Algorithm 2 of Busoniu, Páll and Munos.
+
+The algorithm sweeps down the tree again and again, expanding the best leaf at each depth. What
+sweep s finds at depth h was made by sweeps 0 to s at depth h - 1, and by nothing else. So all the
+sweeps can go down together, as one wavefront: each makes its choice in turn, and their rollouts,
+which are equally long, fill the SIMD lanes. The tree is exactly that of the algorithm.
+"""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairhorizon import checks
+from fairhorizon.checks import Array
+from fairhorizon.controller import Range, Tunable
+from fairhorizon.models.problem import Problem
+from fairhorizon.native.jit import jit
+from fairhorizon.native.kernel import PAD
+from fairhorizon.native.model import Model, Simulator, time_left
+from fairhorizon.planners.heap import NONE, pop, push
+from fairhorizon.planners.schedule import affordable
+from fairhorizon.planners.search import (
+    Found,
+    TreeController,
+    TreeMethod,
+    check_budget,
+    checked_discount,
+    checked_splits,
+    conclude,
+)
+from fairhorizon.planners.team import Team, simulate_together
+from fairhorizon.planners.tree import BOXES, Lanes, Tree, expand, plant, split
+
+# At discount 1, rule (6) would only ever lengthen the sequences. It then splits as if by this.
+_UNDISCOUNTED_SPLITS = 0.9
+
+
+@dataclass(frozen=True)
+class SOPC(TreeMethod):
+    """Simultaneous optimistic planning with continuous actions. It needs no Lipschitz constant.
+
+    Attributes:
+        epsilon: depths up to h_max = floor(budget ** epsilon) are expanded.
+        splits: M, odd and at least 3.
+        discount: to plan with, in place of the problem's. A lower one gives finer inputs over a
+            shorter horizon.
+        threads: for one plan. They pay from a budget of about 100,000, and change no result.
+    """
+
+    epsilon: float = 0.45
+    splits: int = 3
+    _: KW_ONLY
+    discount: float | None = None
+    threads: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.settle(
+            self,
+            epsilon=checks.positive("epsilon", self.epsilon, 1),
+            splits=checked_splits(self.splits, self.budget),
+            discount=checked_discount(self.discount),
+            threads=checks.count("threads", self.threads),
+        )
+
+    def tunable(self, problem: Problem) -> Tunable:
+        return {"epsilon": Range(0.3, 0.55), "discount": Range(0.6, 0.99)}
+
+    def build(self, problem: Problem) -> TreeController:
+        return SOPCController(self, problem).warm_up()
+
+
+class Sweeps(NamedTuple):
+    """All that is known before the search.
+
+    Attributes:
+        schedule: how each depth is split.
+        quotas: how many sweeps reach each depth before the budget ends.
+        desk: where other threads take their share.
+    """
+
+    schedule: NDArray[Any]
+    quotas: NDArray[np.int64]
+    desk: NDArray[np.int64]
+
+
+class SOPCController(TreeController):
+    """SOPC, built for one problem."""
+
+    def __init__(self, method: SOPC, problem: Problem) -> None:
+        budget, splits, inputs = method.budget, method.splits, len(problem.inputs)
+        check_budget(problem, budget)
+        discount = method.discount or problem.discount
+        depths = math.floor(budget**method.epsilon) + 1
+        impact = discount if discount < 1 else _UNDISCOUNTED_SPLITS
+        schedule = affordable(impact, splits, inputs, budget, depths)
+        quotas = _quotas(schedule["price"], splits, budget, complete=len(schedule) == depths)
+        simulator = Simulator(problem, discount, horizon=int(schedule["step"].max()) + 1)
+        nodes = 1 + budget + PAD * (method.threads - 1) * len(schedule)
+        super().__init__(simulator, splits, 1 + splits * int(quotas.sum()), nodes)
+        self.prefer_longest_if_needed()
+        self.team = Team(simulator.model, method.threads)
+        self.sweeps = Sweeps(schedule, quotas, self.team.desk)
+
+    def search(self, model: Model) -> Found:
+        arguments = self.tree, model, self.lanes, self.sweeps, self.floors, self.sequence
+        if not len(self.sweeps.desk):
+            return _search(*arguments)
+        with self.team.helping(self.tree, model):
+            return _search(*arguments)
+
+
+def _quotas(
+    prices: NDArray[np.int64], splits: int, budget: int, complete: bool
+) -> NDArray[np.int64]:
+    """Walk Algorithm 2 with prices alone, up to the first expansion that cannot be paid for.
+
+    Unless the schedule is `complete`, the budget ends in the first sweep.
+    """
+    quotas = np.zeros(len(prices), np.int64)
+    if not complete:
+        return quotas + 1
+    for top in range(len(prices)):
+        # Line 4: these sweeps start at depth `top`, since all above it is expanded.
+        sweeps, spent = splits**top - int(quotas[top]), np.cumsum(prices[top:])
+        paid = min(sweeps, budget // int(spent[-1]))
+        quotas[top:] += paid
+        budget -= paid * int(spent[-1])
+        if paid < sweeps:
+            quotas[top:] += spent <= budget
+            break
+    return quotas
+
+
+@jit
+def grow(tree: Tree, model: Model, lanes: Lanes, sweeps: Sweeps) -> None:
+    """Lines 2 to 12, a depth at a time."""
+    plant(tree, model, lanes)
+    box = 0
+    for depth, dimension in enumerate(sweeps.schedule):
+        leaves, end = NONE, tree.used[BOXES]
+        for sweep in range(sweeps.quotas[depth]):
+            # A sweep sees its own children from the depth above, and what earlier ones left.
+            while box < end and tree.boxes[box].round <= sweep:
+                tree.boxes[box].priority = tree.boxes[box].value
+                leaves, box = push(tree.boxes, leaves, box), box + 1
+            best, leaves = leaves, pop(tree.boxes, leaves)  # line 7
+            split(tree, best, dimension.step, dimension.input, dimension.width)  # line 8
+            expand(tree, best, sweep)  # lines 9 and 10
+        simulate_together(tree, model, lanes, sweeps.desk)
+        box = end
+        if time_left(model) < 0:
+            break
+
+
+@jit
+def _search(
+    tree: Tree, model: Model, lanes: Lanes, sweeps: Sweeps, floors: Array, sequence: Array
+) -> Found:
+    grow(tree, model, lanes, sweeps)
+    return conclude(tree, model, lanes, floors, sequence)  # line 13
