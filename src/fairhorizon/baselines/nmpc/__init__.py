@@ -1,0 +1,5 @@
+"""Nonlinear MPC by multiple shooting, on Fatrop, IPOPT or SQP."""
+
+from fairhorizon.baselines.nmpc.method import NMPC
+
+__all__ = ["NMPC"]
