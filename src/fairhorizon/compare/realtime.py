@@ -87,7 +87,7 @@ def run_realtime(
         controller.plan(_read(rig, problem))
         controller.reset(seed)
         controller.deadline = _PLANNING_SHARE * problem.dt
-        planner = _Planner(controller)
+        planner = _Planner(controller, problem.dt)
         return _apply(problem, planner, rig, steps, problem.dt)
     finally:
         rig.write(problem.rest.copy())
@@ -105,8 +105,8 @@ class _Job(NamedTuple):
 class _Planner:
     """Plans in a daemon thread, so that a solver that hangs holds up neither the rig nor exit."""
 
-    def __init__(self, controller: Controller) -> None:
-        self._controller = controller
+    def __init__(self, controller: Controller, period: float) -> None:
+        self._controller, self._period = controller, period
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[tuple[int, Plan, float] | BaseException]
         self._answers = queue.SimpleQueue()
@@ -133,11 +133,11 @@ class _Planner:
         self._thread.join(timeout=1)
 
     def _work(self) -> None:
-        needed = 0.0
+        quickest = math.inf
         while job := self._jobs.get():
             began = time.perf_counter()
-            if began + needed > job.due:  # Starting what cannot finish would delay the next too.
-                needed = 0.0
+            # After an overrun, starting what cannot finish would make the next plan late too.
+            if began + min(quickest, self._period / 2) > job.due:
                 continue
             try:
                 plan = self._controller.plan(
@@ -147,7 +147,7 @@ class _Planner:
                 self._answers.put(error)
                 return
             ended = time.perf_counter()
-            needed = ended - began if ended > job.due else 0.0
+            quickest = min(quickest, ended - began)
             if ended <= job.due:
                 self._answers.put((job.step, plan, ended - began))
 

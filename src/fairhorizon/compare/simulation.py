@@ -65,7 +65,7 @@ class Simulation:
         self._arguments[2][:] = problem.rest
         state, violation = opening(self.plant_state, self._table[0])
         self.state[:] = state.full().reshape(-1)
-        self.start_violation = float(np.nan_to_num(float(violation), nan=np.inf))
+        self.start_violation = float(violation)
 
     def measure(self) -> Array:
         """What a controller is told of the state. Each call draws new noise."""
@@ -121,4 +121,4 @@ def _functions(plant: Plant, model: Problem) -> tuple[ca.Function, ca.Function]:
 
 def _largest(excess: Expression) -> Expression:
     """The largest of `excess`, or 0. A constraint that is NaN is broken without bound."""
-    return ca.mmax(ca.vertcat(0, ca.if_else(excess == excess, excess, ca.inf)))
+    return ca.mmax(ca.vertcat(0, ca.if_else(excess < ca.inf, excess, ca.inf)))

@@ -1,0 +1,68 @@
+import casadi as ca
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from small_problems import integrator
+
+import fairhorizon as fh
+from fairhorizon.models.tracing import operations
+
+KINKS = {ca.OP_FABS, ca.OP_FMIN, ca.OP_FMAX, ca.OP_SIGN}
+
+
+@pytest.mark.parametrize(
+    ("step", "expected"),
+    [
+        (lambda x, u: ca.fabs(x), 0.5),
+        (lambda x, u: ca.sign(x), -0.6),
+        (lambda x, u: ca.fmax(x, u), 0.1),
+        (lambda x, u: ca.fmin(x, u), -0.4),
+    ],
+)
+def test_each_operation_has_its_smooth_form(step, expected):
+    smoothed = fh.smooth(integrator(step=step), 0.4)
+    assert smoothed.transition([-0.3], [0])[0][0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", fh.models.CATALOGUE)
+def test_a_narrow_width_gives_the_problem_back_without_its_kinks(name):
+    problem = fh.models.CATALOGUE[name]()
+    smoothed = fh.smooth(problem, 1e-9)
+    assert not operations(smoothed.equations.transition) & KINKS
+    x, u = problem.start + 0.013, 0.7 * problem.high
+    assert_allclose(np.hstack(smoothed.transition(x, u)), np.hstack(problem.transition(x, u)), 1e-6)
+
+
+def test_the_deadzone_gains_a_gradient():
+    smoothed = fh.smooth(fh.models.deadzone_pendulum(), 0.5)
+    assert smoothed.transition([0] * 4, [0.2])[0][1] > smoothed.transition([0] * 4, [0])[0][1]
+
+
+def test_the_width_is_a_parameter_beside_the_problems_own():
+    problem = integrator(step=lambda x, u, p: p["gain"] * ca.fabs(x), parameters={"gain": 2})
+    narrow, wide = fh.smooth(problem, 1), fh.smooth(problem, 4)
+    assert narrow.equations.transition.serialize() == wide.equations.transition.serialize()
+    assert narrow.transition([3], [0], parameters={"smoothing_width": 4})[0][0] == 10
+    assert fh.smooth(narrow, 4).fingerprint == wide.fingerprint
+
+
+def test_constraints_terminal_costs_and_tables_come_through():
+    table = ca.interpolant("table", "linear", [[0, 10]], [0, 20])
+    problem = integrator(
+        step=lambda x, u: table(ca.fabs(x)),
+        constraints=lambda x, u: [ca.fabs(x) - 1, -x],
+        terminal_cost=lambda x: ca.fabs(x),
+    )
+    equations = fh.smooth(problem, 4).equations
+    assert float(equations.advance(3, 0, 4)) == 10
+    assert equations.state_constraints(3, 4).nonzeros() == [4, -3]
+    assert float(equations.terminal_reward(3, 4)) == -5
+
+
+def test_what_cannot_be_smoothed_is_refused():
+    a = ca.MX.sym("a")
+    sealed = ca.Function("sealed", [a], [ca.fabs(a)], {"never_inline": True})
+    with pytest.raises(ValueError, match="cannot reach"):
+        fh.smooth(integrator(step=lambda x, u: sealed(x)), 1)
+    with pytest.raises(ValueError, match="width must be above 0"):
+        fh.smooth(integrator(), 0)

@@ -1,0 +1,42 @@
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fairhorizon as fh
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def load(name):
+    return runpy.run_path(str(EXAMPLES / name))
+
+
+def test_the_quadrotor_hovers_at_rest_and_a_planner_brings_it_closer():
+    problem = load("quadrotor.py")["problem"]
+    assert (len(problem.states), len(problem.inputs)) == (12, 4)
+    assert np.allclose(fh.simulate(problem, fh.Idle()).states, problem.start)
+    episode = fh.simulate(problem, fh.SOPC(budget=20_000), steps=30)
+    assert np.linalg.norm(episode.states[-1, :3]) < np.linalg.norm(problem.start) / 3
+
+
+def test_the_two_tanks_follow_their_reference():
+    episode = fh.simulate(load("two_tanks.py")["problem"], fh.SOPC(budget=5000))
+    assert episode.states[[30, -1], 1] == pytest.approx([1.5, 0.8], abs=0.1)
+    assert episode.violation == 0
+    assert np.abs(np.diff(episode.inputs[:, 1])).max() <= 0.05 + 1e-12
+
+
+def test_the_pid_settles_the_motor():
+    episode = fh.simulate(fh.models.dc_motor(), load("pid.py")["PID"]())
+    assert abs(episode.states[-1, 0]) < 0.02
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_do_mpc_reaches_the_set_point_within_the_limits():
+    pytest.importorskip("do_mpc")
+    method = load("with_do_mpc.py")["DoMPC"](horizon=10)
+    episode = fh.simulate(fh.models.stirred_tank(), method, steps=20)
+    assert episode.states[-1, 1] == pytest.approx(1.1, abs=0.03)
+    assert (episode.failures, episode.violation < 1e-6) == (0, True)
