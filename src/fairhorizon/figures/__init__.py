@@ -1,1 +1,20 @@
 """Plots and reports, drawn from result tables alone."""
+
+from fairhorizon.figures.curves import plot_return_against_time, plot_returns
+from fairhorizon.figures.report import html_report, write_report
+from fairhorizon.figures.style import save
+from fairhorizon.figures.suite import plot_suite, write_suite
+from fairhorizon.figures.tables import latex_table
+from fairhorizon.figures.trajectories import plot_trajectories
+
+__all__ = [
+    "html_report",
+    "latex_table",
+    "plot_return_against_time",
+    "plot_returns",
+    "plot_suite",
+    "plot_trajectories",
+    "save",
+    "write_report",
+    "write_suite",
+]

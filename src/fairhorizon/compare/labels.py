@@ -1,0 +1,57 @@
+"""The methods of a study, each under a label of its own."""
+
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+
+from fairhorizon import checks
+from fairhorizon.compare import content
+from fairhorizon.compare.adapt import as_method
+from fairhorizon.controller import Method
+
+
+def labelled(methods: object) -> dict[str, Method]:
+    """A list of methods, a dict of them by label, or a single one, as a dict by label."""
+    if isinstance(methods, Mapping):
+        return {checks.text("a label", label): _checked(m) for label, m in methods.items()}
+    listed = as_list(methods)
+    named: dict[str, Method] = {}
+    for method in listed:
+        namesakes = [other.settings for other in listed if other.label == method.label]
+        differing = [
+            f"{name}={value}"
+            for name, value in method.settings.items()
+            if isinstance(value, int | float | str | None)
+            and any(str(other.get(name)) != str(value) for other in namesakes)
+        ]
+        label = f"{method.label} ({', '.join(differing)})" if differing else method.label
+        named[unused(label, named)] = method
+    return named
+
+
+def as_list(methods: object) -> list[Method]:
+    """One method or several, checked."""
+    several = isinstance(methods, Iterable) and not isinstance(methods, str)
+    return [_checked(method) for method in (methods if several else [methods])]  # type: ignore[attr-defined]
+
+
+def unused(label: str, taken: Mapping[str, object]) -> str:
+    """`label`, numbered if it is taken."""
+    numbered = (f"{label} #{number}" for number in range(2, len(taken) + 3))
+    return next(name for name in (label, *numbered) if name not in taken)
+
+
+def _checked(candidate: object) -> Method:
+    method = as_method(candidate)
+    if method.effort is not None and not isinstance(method.settings.get(method.effort), Integral):
+        raise ValueError(
+            f"the effort of {method.label} is {method.effort!r}, which must name a whole-number "
+            f"setting; its settings are {method.settings}"
+        )
+    try:
+        content.dumps(method)
+    except Exception as error:
+        raise TypeError(
+            f"{method.label} cannot be sent to a worker process ({error}): create files, locks "
+            "and solver handles in build(problem)"
+        ) from error
+    return method

@@ -1,0 +1,64 @@
+"""Paired bootstrap intervals over starts, and what they allow one to say."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from fairhorizon.checks import Array
+
+CONFIDENCE = 0.95
+MIN_STARTS = 6
+"""With fewer, even the whole range of the values holds their median less than 95% of the time."""
+
+_RESAMPLES = 4000
+
+
+class Estimate(NamedTuple):
+    """A value and its interval, which is NaN where there is none."""
+
+    value: float
+    low: float = math.nan
+    high: float = math.nan
+
+
+def mean(values: Array, confidence: float = CONFIDENCE) -> Estimate:
+    """The mean of one value for each start."""
+    return ratio(values, np.ones(len(values)), confidence)
+
+
+def ratio(above: Array, below: Array, confidence: float = CONFIDENCE) -> Estimate:
+    """sum(above) / sum(below), each with a value for each start, resampled in pairs."""
+
+    def statistic(above: Array, below: Array, axis: int = -1) -> Any:
+        return above.sum(axis) / below.sum(axis)
+
+    count = len(above)
+    with np.errstate(all="ignore"):
+        value = float(statistic(above, below))
+        if count < MIN_STARTS or not math.isfinite(value):
+            return Estimate(value)
+        # Plain percentiles are too narrow for few starts. Widen them as Student's t widens z.
+        reach = math.sqrt(count / (count - 1)) * stats.t.ppf((1 + confidence) / 2, count - 1)
+        draws = stats.bootstrap(
+            (above, below),
+            statistic,
+            paired=True,
+            n_resamples=_RESAMPLES,
+            batch=max(1, 1_000_000 // count),
+            method="percentile",
+            rng=0,
+        ).bootstrap_distribution
+        levels = stats.norm.cdf(np.array([-reach, reach]))
+        low, high = np.nanquantile(draws, levels, method="nearest")
+    return Estimate(value, float(low), float(high))
+
+
+def verdict(differences: Array, estimate: Estimate, margin: float) -> str:
+    """A "tie" if the interval is inside ±`margin`; else "better", "worse" or "cannot tell"."""
+    if not differences.any() or -margin <= estimate.low <= estimate.high <= margin:
+        return "tie"
+    if estimate.low > 0:
+        return "better"
+    return "worse" if estimate.high < 0 else "cannot tell"

@@ -1,0 +1,202 @@
+"""A comparison of methods on one problem, at equal time."""
+
+import builtins
+import warnings
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, closing
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairhorizon import checks
+from fairhorizon.baselines.idle import Idle
+from fairhorizon.checks import Array
+from fairhorizon.compare import content, labels, store
+from fairhorizon.compare.bench import TUNING_STARTS
+from fairhorizon.compare.jobs import Pool
+from fairhorizon.compare.journal import Journal
+from fairhorizon.compare.plant import Plant, as_plant, warn_if_coarse
+from fairhorizon.compare.pool import LocalPool
+from fairhorizon.compare.results import Results
+from fairhorizon.compare.session import Progress, Session
+from fairhorizon.compare.simulation import Simulation
+from fairhorizon.compare.starts import draw_starts, tuning_starts
+from fairhorizon.compare.tuning import DEFAULT_TRIALS
+from fairhorizon.controller import Method
+from fairhorizon.models.problem import Problem
+
+MAX_TRIALS = 10_000
+
+
+class Study:
+    """Methods on one problem, with the same time, tuning, starts and seeds for each.
+
+    Args:
+        methods: a list, or a dict of label -> method. A function from state to input serves.
+            `Idle` is added if it is missing.
+        seconds_per_step: the target times. Each method's effort is fitted to each.
+        match: instead, methods that run as they are set, and whose times the others get.
+            With neither, every method runs as it is set.
+        starts: a list of states, or a count to draw. By default the problem's start.
+        seeds: a list, or a count. Every start runs with every seed.
+        steps: the length of an episode; by default the problem's.
+        plant: the true system, where it differs from the model.
+        deadline: whether a plan that takes longer than the target is "late", and not applied.
+        timeout: seconds after which an episode is killed, building apart.
+        trials: the settings that tuning tries for each method and time. 0 turns tuning off.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        methods: Iterable[object] | Mapping[str, object],
+        *,
+        seconds_per_step: ArrayLike | None = None,
+        match: object = None,
+        starts: ArrayLike | None = None,
+        seeds: int | Iterable[int] | None = None,
+        steps: int | None = None,
+        plant: Plant | Problem | None = None,
+        deadline: bool = False,
+        timeout: float | None = None,
+        trials: int = DEFAULT_TRIALS,
+    ) -> None:
+        if not isinstance(problem, Problem):
+            raise TypeError(f"problem must be an fh.Problem, not {problem!r}")
+        if seconds_per_step is not None and match is not None:
+            raise ValueError("both seconds_per_step and match are given: keep one")
+        if not isinstance(deadline, bool | np.bool_):
+            raise TypeError(
+                f"deadline must be True or False, not {deadline!r}: seconds_per_step gives the time"
+            )
+        if deadline and seconds_per_step is None and match is None:
+            raise ValueError("deadline=True needs a time: give seconds_per_step or match")
+        self.problem, self.deadline = problem, bool(deadline)
+        self.plant = None if plant is None else as_plant(plant)
+        self.methods = labels.labelled(methods)
+        if not self.methods:
+            raise ValueError("methods is empty: give at least one, such as fh.SOPC()")
+        self.match = [] if match is None else self._references(match)
+        if not any(isinstance(method, Idle) for method in self.methods.values()):
+            self.methods[labels.unused("Idle", self.methods)] = Idle()
+        self.seconds_per_step = [] if seconds_per_step is None else _times(seconds_per_step)
+        self.steps = problem.steps if steps is None else checks.count("steps", steps)
+        self.timeout = None if timeout is None else checks.positive("timeout", timeout, 1e8)
+        self.trials = checks.count("trials", trials, 0)
+        if self.trials > MAX_TRIALS:
+            raise ValueError(f"trials must be at most {MAX_TRIALS:,}, not {self.trials:,}")
+        self._drawn = starts is not None and np.isscalar(starts)
+        self.seeds = _seeds(seeds)
+        self.starts = self._starts(starts)
+
+    def run(
+        self,
+        out: str | PathLike[str] | None = None,
+        *,
+        workers: int | None = None,
+        scheduler: Any = None,
+        progress: Progress | None = None,
+    ) -> Results:
+        """Run whatever `out` does not already hold, and return the results.
+
+        Args:
+            out: a folder, which gets each episode as it ends. Without one, nothing is kept.
+            workers: the most episodes to run at once. By default, and at most, one for each core.
+            scheduler: a `dask.distributed.Client` or a scheduler's address, to run there.
+            progress: called now and then with (stage, done, total).
+        """
+        workers = None if workers is None else checks.count("workers", workers)
+        folder = None if out is None else Path(out)
+        warn_if_coarse(self.problem, self.plant)
+        with ExitStack() as stack:
+            journal = stack.enter_context(closing(store.claim(folder, self.problem.fingerprint)))
+            pool = stack.enter_context(closing(self._pool(workers, scheduler, journal)))
+            session = Session(self, pool, journal, progress or (lambda *_: None))
+            results = session.results()
+            if folder is not None:
+                store.write(folder, results)
+        for category, message in results.manifest["warnings"]:
+            warnings.warn(message, getattr(builtins, category), stacklevel=2)
+        return results
+
+    def _pool(self, workers: int | None, scheduler: Any, journal: Journal) -> Pool:
+        scene = content.dumps((self.problem, self.plant))
+        if scheduler is None:
+            return LocalPool(scene, workers)
+        from fairhorizon.compare.cluster import ClusterPool  # Dask is optional.
+
+        pool = ClusterPool(scene, workers, scheduler, preferred=journal.recall("machine"))
+        journal.note("machine", pool.machine)
+        return pool
+
+    def _references(self, match: object) -> list[tuple[str, Method]]:
+        """The methods of `match`. One that is also among `methods` runs once, as a reference."""
+        if isinstance(match, Mapping):
+            given = list(labels.labelled(match).items())
+        else:
+            given = [(method.label, method) for method in labels.as_list(match)]
+        if not given:
+            raise ValueError("match is empty: give a method whose time the others are to get")
+        references: dict[str, tuple[str, Method]] = {}
+        for label, method in given:
+            key = content.fingerprint(method)
+            twins = [name for name, m in self.methods.items() if content.fingerprint(m) == key]
+            if twins:
+                del self.methods[twins[0]]
+            references.setdefault(key, (twins[0] if twins else label, method))
+        return [
+            (f"{label} (as set)" if label in self.methods else label, method)
+            for label, method in references.values()
+        ]
+
+    def _starts(self, starts: Any) -> Array:
+        size = len(self.problem.states)
+        if not (self._drawn or starts is None):
+            starts = checks.numbers("starts", starts)
+        count = checks.count("starts", starts) if self._drawn else np.size(starts) // size
+        rows = len(self.methods) * max(1, len(self.seconds_per_step), len(self.match))
+        episodes = max(1, count) * len(self.seeds) * rows
+        row_bytes = 16 * (2 * size + len(self.problem.inputs) + 10)
+        request = f"a study of {episodes:,} episodes of {self.steps:,} steps"
+        checks.fits_memory(request, episodes * (row_bytes * self.steps + 3000), "split it")
+        if starts is None:
+            table = self.problem.start[None]
+        else:
+            table = draw_starts(self.problem, count) if self._drawn else starts
+        if table.ndim == 1 and size == 1:
+            table = table[:, None]
+        if table.ndim != 2 or not table.size or (self.plant is None and table.shape[1] != size):
+            raise ValueError(
+                f"starts must be a count, or a list of states with {size} values each, "
+                f"but it has shape {table.shape}"
+            )
+        if len(np.unique(table, axis=0)) < len(table):
+            raise ValueError("starts repeats a state: to run a start more than once, give seeds")
+        Simulation(self.problem, self.plant, table[0], 0)  # Raises if the plant does not fit.
+        return np.array(table)
+
+    def tuning_starts(self) -> Array:
+        """The starts on which methods are calibrated and tuned. None of them is scored."""
+        scored = self.starts
+        if self.plant is not None and scored.shape[1] != len(self.problem.states):
+            scored = self.plant.view(self.problem)(scored.T).full().T
+        return tuning_starts(self.problem, scored, TUNING_STARTS, drawn=self._drawn)
+
+
+def _times(given: ArrayLike) -> list[float]:
+    times = checks.numbers("seconds_per_step", given).reshape(-1).tolist()
+    if not times:
+        raise ValueError("seconds_per_step is empty: give at least one time, such as [1e-3]")
+    return sorted({checks.positive("seconds_per_step", seconds, 3600) for seconds in times})
+
+
+def _seeds(given: int | Iterable[int] | None) -> range | list[int]:
+    if not isinstance(given, Iterable):
+        return range(1 if given is None else checks.count("seeds", given))
+    seeds = [checks.count("each of seeds", seed, 0) for seed in given]
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise ValueError(f"seeds must be a count, or a list of different seeds, not {seeds}")
+    return seeds

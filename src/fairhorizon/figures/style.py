@@ -1,0 +1,96 @@
+"""The look of every figure: each method's colour and marker, the axes, and saving.
+
+Nothing here touches pyplot or changes matplotlib's global settings.
+"""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import matplotlib as mpl
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+
+class Style(NamedTuple):
+    """How a method is drawn. `_asdict()` gives keyword arguments for `Axes.plot`."""
+
+    color: str
+    marker: str
+    linestyle: Literal["-", "--", ":"] = "-"
+
+
+# The colour-blind-safe palettes of Okabe and Ito and of Paul Tol. Markers never repeat either.
+STYLES = {
+    "SOPC": Style("#D55E00", "o"),
+    "OPC": Style("#E69F00", "s"),
+    "RefinedSOPC": Style("#882255", "*"),
+    "SOOP": Style("#CC79A7", "p"),
+    "LP": Style("#117733", "<"),
+    "OPD": Style("#AA4499", ">"),
+    "NMPC": Style("#0072B2", "^"),
+    "NMPC undiscounted": Style("#56B4E9", "v"),
+    "ILQR": Style("#332288", "D"),
+    "CEM": Style("#009E73", "P"),
+    "MPPI": Style("#999933", "X"),
+    "ValueIteration": Style("#000000", "h", "--"),
+    "Idle": Style("#777777", ".", ":"),
+}
+_SPARE_COLOURS = ("#EE6677", "#4477AA", "#228833", "#CCBB44", "#AA3377", "#44AA99", "#663333")
+_SPARE_MARKERS = ("d", "H", "8", "o", "s", "^")
+
+
+def styles(labels: Iterable[str]) -> dict[str, Style]:
+    """A style for each label: its own for a built-in method, else the next spare one."""
+    spare = map(Style, itertools.cycle(_SPARE_COLOURS), itertools.cycle(_SPARE_MARKERS))
+    return {label: STYLES.get(label) or next(spare) for label in dict.fromkeys(labels)}
+
+
+def new_figure(
+    rows: int = 1, columns: int = 1, size: tuple[float, float] = (5.5, 3.8), **shared: Any
+) -> tuple[Figure, list[Axes]]:
+    """A figure of `size` inches, and its axes row by row."""
+    figure = Figure(figsize=size, layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+
+
+def figure_of(ax: Axes | None) -> tuple[Figure, Axes]:
+    """`ax` and the figure that it is in, or a new pair."""
+    if ax is None:
+        ax = new_figure()[1][0]
+    found = ax.get_figure(root=True)
+    assert isinstance(found, Figure)
+    return found, ax
+
+
+def dress(ax: Axes, xlabel: str = "", ylabel: str = "") -> None:
+    """Label the axes, taking the labels as plain text, and give them a light grid."""
+    ax.set_xlabel(xlabel, parse_math=False)
+    ax.set_ylabel(ylabel, parse_math=False)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(color="#E6E6E6", linewidth=0.6)
+    ax.set_axisbelow(True)
+
+
+def legend(owner: Axes | Figure, handles: Mapping[str, Artist], **options: Any) -> None:
+    """A legend whose labels stay plain text, even with a `$` or a leading underscore."""
+    made = owner.legend(
+        list(handles.values()), ["-"] * len(handles), frameon=False, fontsize="small", **options
+    )
+    for text, label in zip(made.get_texts(), handles, strict=True):
+        text.set(text=label if len(label) <= 60 else f"{label[:59]}…", parse_math=False)
+
+
+def save(figure: Figure, path: str | PathLike[str]) -> list[Path]:
+    """Write `path` as both PDF and PNG, and return the two paths."""
+    stem = Path(path)
+    stem = stem.with_suffix("") if stem.suffix in (".pdf", ".png") else stem
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    pdf, png = (stem.with_name(f"{stem.name}.{kind}") for kind in ("pdf", "png"))
+    with mpl.rc_context({"pdf.fonttype": 42}):  # Publishers refuse the default, Type 3.
+        figure.savefig(pdf, metadata={"CreationDate": None})
+    figure.savefig(png, dpi=150)
+    return [pdf, png]

@@ -1,0 +1,98 @@
+"""A summary as text, for the terminal, the report and LaTeX."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from fairhorizon.compare.results import Results
+from fairhorizon.compare.standings import Score
+
+Row: TypeAlias = Mapping[Any, Any]
+
+NOTHING = "\N{EN DASH}"
+_LATEX = str.maketrans(
+    {char: f"\\{char}" for char in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " "}
+    # After a row's \\, these would be read as its arguments.
+    | {"[": "{[}", "]": "{]}", "*": "{*}", NOTHING: "--"}
+)
+
+
+def number(value: float, pattern: str = ".3g") -> str:
+    """`value` in that format, or a dash for NaN."""
+    if math.isnan(value):
+        return NOTHING
+    if pattern == ".3g" and 1000 <= abs(value) < 1e7:
+        pattern = ",.0f"
+    return format(value, pattern if abs(value) < 1e7 else ".3g")
+
+
+def interval(value: float, low: float, high: float, pattern: str = ".3g") -> str:
+    """A value, with its interval if it has one."""
+    ends = "" if math.isnan(low) else f" [{number(low, pattern)}, {number(high, pattern)}]"
+    return number(value, pattern) + ends
+
+
+def in_order(summary: pd.DataFrame) -> list[list[Row]]:
+    """The rows for each time, best first, and then those that have no time."""
+    table = summary.sort_values(["ranked", "gap"], ascending=[False, True], kind="stable")
+    groups = table.groupby("target_seconds", dropna=False)
+    return [list(rows.to_dict("records")) for _, rows in groups]
+
+
+def score_table(results: Results, score: Score = "discounted") -> list[list[dict[str, str]]]:
+    """The main columns of the summary, as text, in the groups of `in_order`."""
+    summary = results.summary(score)
+    digits = {s: _decimals(summary[f"{s}_return"]) for s in ("discounted", "undiscounted")}
+    scaled = summary["regret"].notna().any()
+
+    def cells(row: Row) -> dict[str, str]:
+        regret = (100 * row[name] for name in ("regret", "regret_low", "regret_high"))
+        gap = (row[name] for name in ("gap", "gap_low", "gap_high"))
+        shortfall = interval(*regret, pattern=".1f") if scaled else interval(*gap)  # type: ignore[misc]
+        return {
+            "method": row["method"],
+            "target (ms)": number(1e3 * row["target_seconds"]),
+            "mean (ms)": number(1e3 * row["mean_seconds"], ".3f"),
+            **{name: number(row[f"{name}_return"], f".{d}f") for name, d in digits.items()},
+            "regret (%)" if scaled else "gap to best": shortfall,
+            "failures": f"{row['failures']:,}",
+            "note": row["note"],
+        }
+
+    return [[cells(row) for row in rows] for rows in in_order(summary)]
+
+
+def latex_table(results: Results, score: Score = "discounted") -> str:
+    """The summary as a LaTeX `tabular`, for the booktabs package. A dagger marks "not ranked"."""
+    groups = score_table(results, score)
+    for cells, rows in zip(groups, in_order(results.summary(score)), strict=True):
+        for cell, row in zip(cells, rows, strict=True):
+            del cell["note"]
+            cell["method"] += "" if row["ranked"] else "\N{DAGGER}"
+    return tabular(groups)
+
+
+def tabular(groups: Sequence[Sequence[Mapping[str, str]]]) -> str:
+    """Groups of rows of text, as LaTeX with a rule between the groups."""
+
+    def line(cells: Iterable[str]) -> str:
+        text = " & ".join(cell.translate(_LATEX) for cell in cells)
+        return text.replace("\N{DAGGER}", r"\dag{}") + r" \\"
+
+    head = list(groups[0][0])
+    lines = [rf"\begin{{tabular}}{{l{'r' * (len(head) - 1)}}}", r"\toprule", line(head)]
+    for rows in groups:
+        lines += [r"\midrule", *(line(row.values()) for row in rows)]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def _decimals(returns: "pd.Series[float]") -> int:
+    """Enough to give the best return five figures."""
+    finite = returns[np.isfinite(returns)]
+    size = abs(finite.max()) or finite.abs().max()
+    return min(max(4 - math.floor(math.log10(size)), 0), 12) if size > 0 else 4

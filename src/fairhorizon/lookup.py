@@ -1,0 +1,135 @@
+"""Problems and methods from the text that names them on the command line."""
+
+import ast
+import difflib
+import functools
+import inspect
+import runpy
+import sys
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import fairhorizon
+from fairhorizon.controller import Method
+from fairhorizon.models import CATALOGUE
+from fairhorizon.models.problem import Problem
+
+
+def problem(text: str) -> Problem:
+    """A built-in name, or file.py[:name] where the name is a `Problem` or a function giving one."""
+    path, name = _split(text)
+    if path is None:
+        return CATALOGUE[_known("problem", text, CATALOGUE, "file.py")]()
+    found = _member(path, name or _only_problem(path))
+    if callable(found):
+        found = _users(path, found)
+    if not isinstance(found, Problem):
+        raise TypeError(f"{text} must be an fh.Problem or a function giving one, not {found!r}")
+    return found
+
+
+def method(text: str) -> object:
+    """A built-in name, with any settings as in "NMPC(horizon=10)", or file.py:name."""
+    path, name = _split(text)
+    if path is not None:
+        if not name:
+            raise ValueError(f"say which method of {path} is meant, as in {path}:name")
+        found = _member(path, name)
+        return _users(path, found) if isinstance(found, type) else found
+    name, bracket, rest = text.partition("(")
+    kinds = method_classes()
+    return kinds[_known("method", name, kinds, "file.py:name")](**_settings(text, bracket + rest))
+
+
+def method_classes() -> dict[str, type[Method]]:
+    """The methods that the package exports and that work with no arguments, by name."""
+    exported = {n: getattr(fairhorizon, n) for n in fairhorizon.__all__ if n[0].isupper()}  # type: ignore[attr-defined]
+    return {
+        name: kind
+        for name, kind in exported.items()
+        if inspect.isclass(kind) and issubclass(kind, Method) and not inspect.isabstract(kind)
+        if all(p.default is not p.empty for p in inspect.signature(kind).parameters.values())
+    }
+
+
+def default_methods(without: Iterable[str] = ()) -> list[Method]:
+    """Every built-in method as it comes; and undiscounted too, where that is a choice."""
+    found = []
+    for name, kind in method_classes().items():
+        if name not in without:
+            found.append(made := kind())
+            if made.settings.get("discounted"):
+                found.append(made.replace(discounted=False))
+    return found
+
+
+def _split(text: str) -> tuple[Path | None, str]:
+    if text.endswith(".py"):
+        return Path(text), ""
+    stem, found, name = text.rpartition(".py:")
+    return (Path(f"{stem}.py"), name) if found else (None, "")
+
+
+def _known(kind: str, text: str, names: Iterable[str], otherwise: str) -> str:
+    def plain(name: str) -> str:
+        return name.strip().lower().replace("-", "").replace("_", "")
+
+    by_plain = {plain(name): name for name in names}
+    if plain(text) in by_plain:
+        return by_plain[plain(text)]
+    near = difflib.get_close_matches(plain(text), by_plain, 1)
+    hint = f" Did you mean {by_plain[near[0]]}?" if near else ""
+    raise ValueError(
+        f"there is no {kind} {text!r}.{hint} Give {otherwise} or one of: {', '.join(names)}"
+    )
+
+
+def _settings(text: str, brackets: str) -> dict[str, Any]:
+    try:
+        call = ast.parse(f"method{brackets or '()'}", mode="eval").body
+        if not isinstance(call, ast.Call) or call.args:
+            raise ValueError
+        return {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
+    except (SyntaxError, ValueError):
+        raise ValueError(
+            f"the settings in {text!r} must be names with plain values, "
+            "as in \"NMPC(horizon=10, solver='ipopt')\""
+        ) from None
+
+
+def _only_problem(path: Path) -> str:
+    members = _run(path.resolve())
+    names = [name for name, value in members.items() if isinstance(value, Problem)]
+    if "problem" in members or len(names) == 1:
+        return "problem" if "problem" in members else names[0]
+    if names:
+        raise ValueError(f"{path} has the problems {names}: choose one, as in {path}:{names[0]}")
+    raise ValueError(f"{path} has no fh.Problem: define `problem`, or give {path}:name")
+
+
+def _member(path: Path, name: str) -> Any:
+    if name not in (members := _run(path.resolve())):
+        raise ValueError(f"{path} does not define {name!r}")
+    return members[name]
+
+
+@functools.cache
+def _run(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no file {path}")
+    sys.path.insert(0, str(path.parent))  # As for a script, so that it can import its neighbours.
+    members: dict[str, Any] = _users(path, lambda: runpy.run_path(str(path), run_name="__user__"))
+    return members
+
+
+def _users(path: Path, call: Any) -> Any:
+    """Call the user's code, and say where in their file any error arose."""
+    try:
+        return call()
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path.resolve())]
+        where = f"{path.name}, line {lines[-1]}" if lines else path.name
+        raise ValueError(f"{where}: {type(error).__name__}: {error}") from error
