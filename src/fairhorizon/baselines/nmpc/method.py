@@ -31,8 +31,8 @@ class NMPC(Method):
     discounted: bool = True
     discount: float | None = None
     max_iterations: int = 100
-    tolerance: float = 1e-6
-    barrier: float = 1e-3
+    tolerance: float = 1e-5
+    barrier: float = 1e-4
     guesses: int = 4
     real_time: bool = False
 
@@ -67,7 +67,7 @@ class NMPC(Method):
         if self.discounted:
             settings["discount"] = Range(min(0.8, problem.discount), 1.0)
         if self.solver != "sqp":
-            settings["barrier"] = Range(1e-5, 1.0, log=True)
+            settings["barrier"] = Range(1e-6, 1e-1, log=True)
         if not self.real_time:
             settings["max_iterations"] = Range(5, 200, log=True)
         return settings

@@ -12,11 +12,8 @@ from fairhorizon.checks import Array
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Expression
 
-_MOST_GROWTH = 1e13
 COST_SIZE = 10.0
 PENALTY = 1e4
-TAPER = 0.5
-FLOOR = 1e-2
 
 
 class Program:
@@ -39,10 +36,8 @@ class Program:
         self.node = len(sizes.variables) - len(problem.inputs)
         self._stages = stages(problem)
         weights = discount ** np.arange(horizon + 1)
-        stretch = 1 / np.maximum(weights**TAPER, FLOOR)[:, None]
-        self.scale = sizes.variables * stretch
+        self.scale = np.tile(sizes.variables, (horizon + 1, 1))
         row_scale = np.tile(sizes.rows, (horizon + 1, 1))
-        row_scale[:-1, : self.node] = self.scale[1:, : self.node]
         parameters = problem.parameters.forecast(0, horizon + 1)
         weights *= COST_SIZE / sizes.reward
         self.data = np.column_stack([parameters, weights, self.scale, row_scale])
@@ -79,6 +74,7 @@ class Program:
         line = np.cumsum(used).reshape(used.shape) - 1
         self.columns = column[:, :width][present[:, :width]]
         self.slacks = column[:, width:][slack]
+        self._evaluated = evaluated.sum(axis=1)
         self._rows = np.flatnonzero(used[evaluated])
         gaps, softened = line[:-1, :node].ravel(), line[:, constraints][slack]
         entries = np.r_[np.ones(gaps.size), -np.ones(softened.size)]
@@ -109,9 +105,7 @@ class Program:
         columns, rows = self.columns.tolist(), self._rows.tolist()
         x, p = ca.MX.sym("x", size), ca.MX.sym("p", self.data.size)
         on_cost, on_rows = ca.MX.sym("lam_f"), ca.MX.sym("lam_g", height)
-        running, last = self._stages.running, self._stages.last
-        split = horizon * running.rows.numel_out(0)
-        evaluated = split + last.rows.numel_out(0)
+        split, evaluated = int(self._evaluated[:-1].sum()), int(self._evaluated.sum())
         multipliers = ca.densify(_scatter(on_rows, rows, evaluated))
         data = ca.reshape(p, -1, horizon + 1)
         shooting = x[columns]
@@ -122,13 +116,12 @@ class Program:
         early, late = ca.vertsplit(multipliers, [0, split, evaluated])
 
         def call(name: str, *more: list[Expression]) -> list[tuple[Expression, Expression]]:
-            functions = getattr(running, name).map(horizon), getattr(last, name)
-            extras = more or ([], [])
-            results = (f.call(a + b) for f, a, b in zip(functions, arguments, extras, strict=True))
+            first, last = ([*a, *b] for a, b in zip(arguments, more or ([], []), strict=True))
+            results = self._stages.running(name, *first), self._stages.last(name, *last)
             return list(zip(*results, strict=True))
 
-        def blocks(pair: tuple[Expression, Expression], block: ca.Sparsity) -> ca.Sparsity:
-            return ca.diagcat(ca.kron(ca.Sparsity.diag(horizon), block), pair[1].sparsity())
+        def blocks(pair: tuple[Expression, Expression]) -> ca.Sparsity:
+            return ca.diagcat(*ca.horzsplit_n(pair[0].sparsity(), horizon), pair[1].sparsity())
 
         price = np.zeros(size)
         price[self.slacks] = PENALTY
@@ -138,14 +131,14 @@ class Program:
         g = _stack(*call("rows"))[rows] + self._linear @ x
 
         (pair,) = call("jacobian")
-        pattern = blocks(pair, running.jacobian.sparsity_out(0))
+        pattern = blocks(pair)
         pattern.enlargeColumns(size, columns)
         nonlinear = ca.sparsity_cast(_stack(pair), pattern)[rows, :]
-        tame = ca.if_else(self._growth(pair[0]) < _MOST_GROWTH, 1, 0)
+        tame = self._stages.tame(pair[0], horizon)
 
         slopes, pair = call("hessian", [on_cost, ca.reshape(early, -1, horizon)], [on_cost, late])
         slope = _scatter(_stack(slopes), columns, size) + on_cost * price + self._linear.T @ on_rows
-        pattern = blocks(pair, running.hessian.sparsity_out(1))
+        pattern = blocks(pair)
         pattern.enlarge(size, size, columns, columns)
         hessian = ca.sparsity_cast(_stack(pair), pattern)
         hessian = ca.project(hessian, pattern + ca.Sparsity.diag(size))
@@ -161,17 +154,6 @@ class Program:
             "hess_gamma_x_x": hessian,
             "triu_hess_gamma_x_x": ca.triu(hessian),
         }
-
-    def _growth(self, jacobians: Expression) -> Expression:
-        """How large the numbers get in a Riccati recursion over these stages.
-
-        Fatrop raises its regularisation until its own recursion succeeds, with no limit. With
-        much regularisation that recursion is this one, so where this one loses all its digits,
-        Fatrop would never return. It is shown a Jacobian of zeros there.
-        """
-        backwards = ca.horzcat(*ca.horzsplit_n(jacobians, self.horizon)[::-1])
-        start = np.append(np.eye(self.node), 0)
-        return self._stages.riccati.fold(self.horizon)(start, backwards)[-1]
 
     def function(self, name: str, outputs: list[str]) -> ca.Function:
         """A function with the signature that CasADi's solvers expect under `name`."""

@@ -160,6 +160,7 @@ def _options(settings: Settings, program: Program, clock: "_Clock") -> tuple[str
         "tol": settings.tolerance,
         "constr_viol_tol": settings.tolerance,
         "mu_init": settings.barrier,
+        "barrier_tol_factor": 100.0,
     }
     if settings.solver == "fatrop":
         equality = (program.bounds["lbg"] == program.bounds["ubg"]).tolist()

@@ -5,11 +5,12 @@ input, each divided by a scale. Weights, scales and parameters arrive as numbers
 """
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import casadi as ca
+import numpy as np
 
-from fairhorizon.models.equations import runge_kutta
+from fairhorizon.baselines.nmpc.flow import compile_flow, over_columns
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Expression
 from fairhorizon.native import build
@@ -18,41 +19,66 @@ HUGE = 1e12
 """What a solver sees in place of a value that is undefined, or larger than this."""
 
 _STEEPEST = 1e6
-# A Hessian takes about five times (operations of a step) x (variables), and compile time grows
-# faster than that. Past this product, the ODE is differentiated once and the result is chained.
-_LARGEST_INLINED = 4000
+_ORDERS = {"rows": 0, "jacobian": 1, "hessian": 2}
+_MOST_GROWTH = 1e13
 
 
-class Stage(NamedTuple):
-    """Functions of `(variables, data)`.
-
-    The rows are minus the next node, the state constraints, the input constraints, and the
-    changes of the inputs that have a `max_change`. The last stage has only state constraints.
-    `hessian` also takes the multipliers of the cost and rows, and gives the gradient and Hessian
-    of the Lagrangian.
-    """
-
-    cost: ca.Function
-    gradient: ca.Function
-    rows: ca.Function
-    jacobian: ca.Function
-    hessian: ca.Function
-
-
-class Stages(NamedTuple):
+class Stages:
     """All the compiled code of a problem.
+
+    A stage's rows are minus the next node, the state constraints, the input constraints, and the
+    changes of the inputs that have a `max_change`. The last stage has only state constraints.
 
     Attributes:
         step: (state and previous input, wanted input, p, next p) -> the same pair a step later,
             and [reward, largest violation, terminated, terminal reward of the next state].
-        riccati: ([P, total], a stage's Jacobian) -> the same a stage earlier, for unit weights.
-            `total` adds up the traces, and so bounds every number on the way.
     """
 
-    running: Stage
-    last: Stage
-    step: ca.Function
-    riccati: ca.Function
+    def __init__(self, problem: Problem) -> None:
+        self._flows = compile_flow(problem)
+        running = _running(problem, flows=self._flows is not None)
+        riccati = _riccati(running["jacobian"].sparsity_out(0), _node(problem))
+        functions = [*running.values(), *_last(problem).values(), _step(problem), riccati]
+        # Higher levels take longer to compile, and gain nothing on straight-line code.
+        self._compiled = {f.name(): f for f in build.compiled(functions, "-O1")}
+        self.step = self._compiled["fh_step"]
+
+    def running(self, name: str, *arguments: Expression) -> list[Expression]:
+        """Evaluate for stages side by side, of `(variables, data)`.
+
+        `name` is "cost", "gradient", "rows", "jacobian" or "hessian". The last also takes the
+        multipliers of the cost and rows, and gives the gradient and Hessian of the Lagrangian.
+        """
+
+        def call(piece: str, *given: Expression) -> list[Expression]:
+            return list(self._compiled[f"fh_running_{piece}"].map(given[0].size2()).call(given))
+
+        if self._flows is None or name not in _ORDERS:
+            return call(name, *arguments)
+        known = call("point", *arguments[:2])
+        if name == "hessian":  # A state that meets its stop no longer bends the Lagrangian.
+            known += call("seed", *arguments, *over_columns(self._flows[0], *known))
+        return call(name, *arguments, *over_columns(self._flows[_ORDERS[name]], *known))
+
+    def last(self, name: str, *arguments: Expression) -> list[Expression]:
+        """The same for the node that ends the horizon."""
+        return list(self._compiled[f"fh_last_{name}"].call(arguments))
+
+    def tame(self, jacobians: Expression, horizon: int) -> Expression:
+        """Whether a Riccati recursion over these stages, with unit weights, keeps some digits.
+
+        Fatrop raises its regularisation until its own recursion succeeds, with no limit. With
+        much regularisation that recursion is this one, so where this one fails it never returns.
+        """
+        riccati = self._compiled["fh_riccati"]
+        node = round((riccati.numel_in(0) - 1) ** 0.5)
+        columns = np.arange(jacobians.size2()).reshape(horizon, -1)
+        backwards = jacobians[:, columns[::-1].ravel().tolist()]
+        start = np.append(np.eye(node), 0)
+        return riccati.fold(horizon)(start, backwards)[-1] < _MOST_GROWTH
+
+
+stages = lru_cache(maxsize=8)(Stages)
 
 
 def remembered(problem: Problem) -> list[int]:
@@ -65,99 +91,108 @@ def rate_limited(problem: Problem) -> list[int]:
     return [index for index, channel in enumerate(problem.inputs) if channel.max_change]
 
 
-@lru_cache(maxsize=8)
-def stages(problem: Problem) -> Stages:
-    """Differentiate and compile `problem`."""
-    running, last = _stage(problem, last=False), _stage(problem, last=True)
-    riccati = _riccati(running.jacobian.sparsity_out(0), last.cost.numel_in(0))
-    # Higher levels take longer to compile, and gain nothing on straight-line code.
-    loaded = build.compiled([*running, *last, _step(problem), riccati], "-O1")
-    return Stages(Stage(*loaded[:5]), Stage(*loaded[5:10]), *loaded[10:])
+class _Symbols(NamedTuple):
+    variables: Expression
+    data: Expression
+    p: Expression
+    weight: Expression
+    scale: Expression
+    row_scale: Expression
 
 
-def _stage(problem: Problem, last: bool) -> Stage:
+def _node(problem: Problem) -> int:
+    return len(problem.states) + len(remembered(problem))
+
+
+def _symbols(problem: Problem, variables: int) -> _Symbols:
+    node = _node(problem)
+    rows = node + problem.equations.excess.numel_out(0) + len(rate_limited(problem))
+    sizes = [problem.parameters.size, 1, node + len(problem.inputs), rows]
+    parts = [ca.SX.sym("data", size) for size in sizes]
+    return _Symbols(ca.SX.sym("variables", variables), ca.vertcat(*parts), *parts)
+
+
+def _last(problem: Problem) -> dict[str, ca.Function]:
+    equations, node = problem.equations, _node(problem)
+    s = _symbols(problem, node)
+    x = equations.wrap((s.variables * s.scale[:node])[: len(problem.states)])
+    rows = equations.state_constraints(x, s.p)
+    cost = -s.weight * equations.terminal_reward(x, s.p)
+    return _differentiate("fh_last", s, cost, rows / s.row_scale[node : node + rows.numel(), :])
+
+
+def _running(problem: Problem, flows: bool) -> dict[str, ca.Function]:
     equations, kept = problem.equations, remembered(problem)
-    states, inputs = len(problem.states), len(problem.inputs)
-    node = states + len(kept)
-    work = equations.advance.n_instructions() * (states + inputs)
-    chained = not last and equations.rate is not None and work > _LARGEST_INLINED
-    kind = ca.MX if chained else ca.SX
-
-    variables = kind.sym("variables", node if last else node + inputs)
-    constraints = equations.state_constraints.numel_out(0)
-    total = node + constraints + equations.input_constraints.numel_out(0)
-    total += len(rate_limited(problem))
-    sizes = [problem.parameters.size, 1, node + inputs, total]
-    data = kind.sym("data", sum(sizes))
-    p, weight, scale, row_scale = _split(data, sizes)
-    values = variables * scale[: variables.numel()]
-    x = values[:states]
-    wrapped = equations.wrap(x)
-    on_state = equations.state_constraints(wrapped, p)
-    if last:
-        cost = -weight * equations.terminal_reward(wrapped, p)
-        rows = on_state / _split(row_scale, [node, constraints, total - node - constraints])[1]
-        return _differentiate("fh_last", variables, data, cost, rows)
-
-    u = values[node:]
+    states, inputs, node = len(problem.states), len(problem.inputs), _node(problem)
+    s = _symbols(problem, node + inputs)
+    values = s.variables * s.scale
+    unwrapped, u = values[:states], values[node:]
+    x = equations.wrap(unwrapped)
     previous = [values[states + kept.index(i)] if i in kept else 0 for i in range(inputs)]
+    moved = ca.SX.sym("moved", states) if flows else equations.advance(x, u, s.p)
     # Adding the whole turns back keeps the shooting equations continuous where an angle wraps.
-    turns = [x[i] - wrapped[i] if s.periodic else 0 for i, s in enumerate(problem.states)]
-    moved = _chain(problem, wrapped, u, p) if chained else equations.advance(wrapped, u, p)
+    turns = [unwrapped[i] - x[i] if state.periodic else 0 for i, state in enumerate(problem.states)]
     rows = ca.vertcat(
         -(equations.saturate(moved) + ca.vertcat(*turns)),
         *(-u[i] for i in kept),
-        on_state,
-        equations.input_constraints(wrapped, u, p),
+        equations.state_constraints(x, s.p),
+        equations.input_constraints(x, u, s.p),
         *(u[i] - previous[i] for i in rate_limited(problem)),
     )
-    cost = -weight * equations.reward(wrapped, u, ca.vertcat(*previous), p)
-    return _differentiate("fh_running", variables, data, cost, rows / row_scale)
+    cost = -s.weight * equations.reward(x, u, ca.vertcat(*previous), s.p)
+    flow = _Flow(ca.vertcat(x, u, s.p), moved, ca.jacobian(ca.vertcat(unwrapped, u), s.variables))
+    return _differentiate("fh_running", s, cost, rows / s.row_scale, flow if flows else None)
 
 
-def _chain(problem: Problem, x: Expression, u: Expression, p: Expression) -> Expression:
-    rate: Any = problem.equations.rate
-    return runge_kutta(lambda at: rate(at, u, p), x, problem.dt or 0, problem.substeps)
+class _Flow(NamedTuple):
+    """Where `flow.h` starts, a symbol for where it ends, and d(x, u) / d(variables)."""
 
-
-def _split(vector: Expression, sizes: list[int]) -> list[Expression]:
-    return list(ca.vertsplit(vector, [sum(sizes[:end]) for end in range(len(sizes) + 1)]))
+    point: Expression
+    moved: Expression
+    inner: Expression
 
 
 def _differentiate(
-    name: str, variables: Expression, data: Expression, cost: Expression, rows: Expression
-) -> Stage:
-    kind = type(variables)
-    on_cost, on_rows = kind.sym("on_cost"), kind.sym("on_rows", rows.numel())
-    hessian, slope = ca.hessian(on_cost * cost + ca.dot(on_rows, rows), variables)
-    # Both triangles and the diagonal are present, as the solvers' regularisation expects.
-    hessian = ca.project(hessian, hessian.sparsity() + ca.Sparsity.diag(variables.numel()))
-
-    def function(suffix: str, *values: Expression, more: tuple[Any, ...] = ()) -> ca.Function:
-        return ca.Function(f"{name}_{suffix}", [variables, data, *more], values, {"cse": True})
-
-    return Stage(
-        function("cost", _finite(ca.densify(cost), HUGE, HUGE)),
-        function("gradient", _finite(ca.densify(ca.gradient(cost, variables)), HUGE, 0)),
-        function("rows", _finite(ca.densify(rows), HUGE, HUGE)),
-        function("jacobian", _finite(ca.jacobian(rows, variables), _STEEPEST, 0)),
-        function(
-            "hessian",
-            _finite(ca.densify(slope), HUGE, 0),
-            _finite(hessian, HUGE, 0),
-            more=(on_cost, on_rows),
-        ),
-    )
+    prefix: str, s: _Symbols, cost: Expression, rows: Expression, flow: _Flow | None = None
+) -> dict[str, ca.Function]:
+    multipliers = [ca.SX.sym("on_cost"), ca.SX.sym("on_rows", rows.numel())]
+    lagrangian = multipliers[0] * cost + ca.dot(multipliers[1], rows)
+    hessian, slope = ca.hessian(lagrangian, s.variables)
+    jacobian = ca.jacobian(rows, s.variables)
+    pieces: dict[str, tuple[list[Expression], list[Expression]]] = {}
+    given: list[Expression] = []
+    if flow:  # The rows are piecewise linear in `moved`, so the chain rule has no other terms.
+        states, size = flow.moved.numel(), flow.inner.size1()
+        given = [flow.moved, ca.SX.sym("first", size * states), ca.SX.sym("second", size * size)]
+        first = ca.reshape(given[1], size, states).T @ flow.inner
+        seed = ca.densify(ca.gradient(lagrangian, flow.moved))
+        jacobian += ca.jacobian(rows, flow.moved) @ first
+        slope += first.T @ seed
+        hessian += flow.inner.T @ ca.reshape(given[2], size, size) @ flow.inner
+        pieces = {"point": ([], [flow.point]), "seed": ([*multipliers, flow.moved], [seed])}
+    # The solvers' regularisation needs a diagonal.
+    hessian = ca.project(hessian, hessian.sparsity() + ca.Sparsity.diag(hessian.size1()))
+    curvature = [_finite(ca.densify(slope), HUGE, 0), _finite(hessian, HUGE, 0)]
+    pieces |= {
+        "cost": ([], [_finite(ca.densify(cost), HUGE, HUGE)]),
+        "gradient": ([], [_finite(ca.densify(ca.gradient(cost, s.variables)), HUGE, 0)]),
+        "rows": (given[:1], [_finite(ca.densify(rows), HUGE, HUGE)]),
+        "jacobian": (given[:2], [_finite(jacobian, _STEEPEST, 0)]),
+        "hessian": ([*multipliers, *given], curvature),
+    }
+    return {
+        name: ca.Function(f"{prefix}_{name}", [s.variables, s.data, *more], values, {"cse": True})
+        for name, (more, values) in pieces.items()
+    }
 
 
 def _finite(values: Expression, largest: float, otherwise: float) -> Expression:
     """Fatrop can loop for ever on NaN. A huge value makes its line search step back instead."""
-    entries = ca.vec(values.nz[:])
-    safe = ca.if_else(ca.fabs(entries) < largest, entries, otherwise)
-    return type(values)(values.sparsity(), safe) if values.nnz() else values
+    return ca.project(ca.if_else(ca.fabs(values) < largest, values, otherwise), values.sparsity())
 
 
 def _riccati(pattern: ca.Sparsity, node: int) -> ca.Function:
+    """([P, total], Jacobian) -> the same a stage earlier. `total` adds up the traces."""
     later, jacobian = ca.MX.sym("later", node * node + 1), ca.MX.sym("jacobian", pattern)
     dynamics, constraints = ca.vertsplit(jacobian, [0, node, pattern.size1()])
     width = pattern.size2()
