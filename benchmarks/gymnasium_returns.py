@@ -3,7 +3,7 @@
     python benchmarks/gymnasium_returns.py [METHOD ...]
 
 Each method gets the same number of trial settings, and the best on seeds from 1000 is scored.
-The times are not matched: budgets are equal, and a horizon is one more setting to choose.
+A budget is scaled to about 1 ms a step. A horizon is one more setting, whatever time it takes.
 """
 
 import argparse
@@ -13,15 +13,16 @@ import gymnasium
 import numpy as np
 
 import fairhorizon as fh
-from fairhorizon.compare import gym
 from fairhorizon.compare.tuning import trial_settings
 
 TASKS = {
-    "Pendulum-v1": (fh.models.gym_pendulum(), gym.pendulum_state, -140),
+    "Pendulum-v1": (fh.models.gym_pendulum(), fh.gym.pendulum_state, -140),
     "MountainCarContinuous-v0": (fh.models.mountain_car(), None, 93),
 }
-BUDGET, HORIZONS, TRIALS = 10_000, (20, 40), 8
-SCORED, TUNING = range(100), range(1000, 1010)
+SECONDS, HORIZONS, TRIALS = 1e-3, (20, 40), 8
+SCORED = range(100)
+# The car always starts near the floor of the valley, so fewer seeds tell settings apart.
+TUNING = {"Pendulum-v1": range(1000, 1020), "MountainCarContinuous-v0": range(1000, 1003)}
 
 
 def built_in_methods():
@@ -35,30 +36,36 @@ def built_in_methods():
 
 
 def candidates(method, problem):
-    if method.effort == "budget":
-        method = method.replace(budget=BUDGET)
     trials = [method.replace(**changes) for changes in trial_settings(method, problem, TRIALS)]
-    if method.effort != "horizon":
-        return trials
-    return [trial.replace(horizon=HORIZONS[at % len(HORIZONS)]) for at, trial in enumerate(trials)]
+    if method.effort == "horizon":
+        return [t.replace(horizon=HORIZONS[at % len(HORIZONS)]) for at, t in enumerate(trials)]
+    return [fitted(trial, problem) for trial in trials] if method.effort else trials
+
+
+def fitted(method, problem):
+    """`method` with a budget, to two digits, that takes about SECONDS a step."""
+    for _ in range(2):
+        seconds = np.median(fh.simulate(problem, method, steps=50).seconds)
+        method = method.replace(budget=int(float(f"{method.budget * SECONDS / seconds:.2g}")))
+    return method
 
 
 def drive(name, method, seeds):
-    """The return of each seed, and the mean seconds of a step, the environment's included."""
+    """The return of each seed, and the mean CPU seconds of a step, the environment's included."""
     problem, to_state, _ = TASKS[name]
-    environment, policy = gymnasium.make(name), gym.Policy(method.build(problem), to_state)
-    returns, steps, began = [], 0, time.perf_counter()
+    environment, policy = gymnasium.make(name), fh.gym.Policy(method.build(problem), to_state)
+    returns, steps, began = [], 0, time.process_time()
     for seed in seeds:
-        returns.append(gym.episode_return(environment, policy, seed))
+        returns.append(fh.gym.episode_return(environment, policy, seed))
         steps += len(policy.statuses)
-    return np.array(returns), (time.perf_counter() - began) / steps
+    return np.array(returns), (time.process_time() - began) / steps
 
 
 def report(name, kind):
     """Print a row for the best settings of one method, and return its mean."""
     try:
         tried = candidates(kind(), TASKS[name][0])
-        chosen = max(tried, key=lambda method: drive(name, method, TUNING)[0].mean())
+        chosen = max(tried, key=lambda method: drive(name, method, TUNING[name])[0].mean())
         returns, seconds = drive(name, chosen, SCORED)
     except fh.Unsupported as reason:
         print(f"| {kind.__name__} | | | | {reason} |", flush=True)

@@ -43,4 +43,5 @@ class PIDLoop:
 
 if __name__ == "__main__":
     study = fh.Study(fh.models.dc_motor(), [PID(), fh.SOPC(budget=5000), fh.NMPC(horizon=20)])
-    print(study.run().summary())
+    columns = ["method", "mean_seconds", "discounted_return", "undiscounted_return"]
+    print(study.run().summary()[columns])

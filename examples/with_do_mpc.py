@@ -62,4 +62,5 @@ class DoMPCLoop:
 
 if __name__ == "__main__":
     methods = [DoMPC(horizon=20), fh.NMPC(horizon=20, discounted=False)]
-    print(fh.Study(fh.models.stirred_tank(), methods).run().summary())
+    columns = ["method", "mean_seconds", "discounted_return", "undiscounted_return", "violation"]
+    print(fh.Study(fh.models.stirred_tank(), methods).run().summary()[columns])

@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from small_problems import integrator, slide
 
 import fairhorizon as fh
-from fairhorizon.compare import gym
 from fairhorizon.compare.adapt import as_method
 
 
@@ -17,7 +16,7 @@ def test_every_plant_is_a_valid_environment(name):
     problem = fh.models.CATALOGUE[name]()
     noisy = fh.Plant(problem, process_noise=1e-3, measurement_noise=1e-3)
     for options in ({}, {"random_start": True, "plant": noisy}):
-        environment = gym.Environment(problem, **options)
+        environment = fh.gym.Environment(problem, **options)
         check_env(environment, skip_render_check=True)
         assert environment.step(problem.high)[0] in environment.observation_space
 
@@ -29,8 +28,8 @@ def test_a_policy_in_the_environment_repeats_simulate():
     def steer(x, step, previous_input):
         return [np.nan if step == 3 else 8 - x[3], previous_input[1] / 2 - x[2] - x[1] / 5]
 
-    policy = gym.Policy(as_method(steer).build(problem))
-    total = gym.episode_return(gym.Environment(problem, plant=plant), policy, seed=5)
+    policy = fh.gym.Policy(as_method(steer).build(problem))
+    total = fh.gym.episode_return(fh.gym.Environment(problem, plant=plant), policy, seed=5)
     episode = fh.simulate(problem, steer, plant=plant, seed=5)
     assert total == pytest.approx(episode.undiscounted_return, rel=1e-12)
     assert policy.statuses == episode.statuses.tolist()
@@ -38,7 +37,7 @@ def test_a_policy_in_the_environment_repeats_simulate():
 
 def test_termination_divergence_and_a_chosen_start():
     problem = integrator(step=lambda x, u: ca.sqrt(x) + u, terminated=lambda x, u: x > 3)
-    environment = gym.Environment(problem)
+    environment = fh.gym.Environment(problem)
     with pytest.raises(gymnasium.error.ResetNeeded):
         environment.step([0])
     environment.reset(options={"start": [4]})
@@ -62,7 +61,7 @@ def test_known_steps(make, x, u, following, reward):
 @pytest.mark.parametrize(
     ("name", "make", "to_state"),
     [
-        ("Pendulum-v1", fh.models.gym_pendulum, gym.pendulum_state),
+        ("Pendulum-v1", fh.models.gym_pendulum, fh.gym.pendulum_state),
         ("MountainCarContinuous-v0", fh.models.mountain_car, np.asarray),
     ],
 )
@@ -93,15 +92,15 @@ def test_acrobot_and_cart_pole_have_gymnasiums_dynamics():
 
 
 def test_a_planner_drives_the_real_car_to_the_flag():
-    policy = gym.Policy(fh.SOPC(budget=2000).build(fh.models.mountain_car()))
-    assert gym.episode_return(gymnasium.make("MountainCarContinuous-v0"), policy) > 90
+    policy = fh.gym.Policy(fh.SOPC(budget=2000).build(fh.models.mountain_car()))
+    assert fh.gym.episode_return(gymnasium.make("MountainCarContinuous-v0"), policy) > 90
     assert_array_equal(policy.statuses, "ok")
 
 
 def test_mistakes_are_explained():
     with pytest.raises(ValueError, match="span for the state 'position'"):
-        gym.Environment(slide(), random_start=True)
+        fh.gym.Environment(slide(), random_start=True)
     with pytest.raises(TypeError, match=r"method\.build"):
-        gym.Policy(fh.Idle())
+        fh.gym.Policy(fh.Idle())
     with pytest.raises(ValueError, match="to_state"):
-        gym.Policy(fh.Idle().build(slide()))([1, 0, 0])
+        fh.gym.Policy(fh.Idle().build(slide()))([1, 0, 0])

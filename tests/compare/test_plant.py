@@ -98,6 +98,16 @@ def test_cvodes_reports_an_escape_as_divergence():
     assert (episode.diverged, len(episode.rewards)) == (True, 3)
 
 
+def test_cvodes_stalling_on_friction_is_not_taken_for_divergence():
+    sticky = slide(ode=lambda x, u: [x[1], u - 2 * ca.sign(x[1])], start=[0, 0.1])
+    with pytest.raises(ValueError, match="dry friction"):
+        fh.simulate(sticky, lambda x: 1, plant=fh.Plant(sticky, integrator="cvodes"))
+    mended = fh.Plant(fh.smooth(sticky, 1e-5), integrator="cvodes")
+    assert_allclose(
+        fh.simulate(sticky, lambda x: 1, plant=mended).states[-1], [0.005, 0], atol=1e-4
+    )
+
+
 def test_fingerprints_cover_every_setting():
     settings = [
         {},

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from fairhorizon.checks import Array
 from fairhorizon.compare.plant import Plant, as_plant
-from fairhorizon.models.accuracy import accurate_flow
+from fairhorizon.models.accuracy import accurate_flow, has_jumps
 from fairhorizon.models.equations import positive_part
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Expression
@@ -90,6 +90,12 @@ class Simulation:
             failed = self._buffer.ret()
         except RuntimeError:  # CVODES raises where the solution does not exist.
             failed = True
+        if failed and self._plant.integrator == "cvodes" and has_jumps(self._plant.problem):
+            raise ValueError(
+                f"CVODES could not integrate step {self._step}. It stalls where the state sticks "
+                "to a jump in the ode, as in dry friction: use integrator='rk4' with more "
+                "substeps, or fh.smooth(problem, width) with a small width"
+            )
         if failed:
             following[:] = self.state[:] = scores[:] = np.nan
         x[:], previous[:] = following, u

@@ -36,6 +36,11 @@ def accurate_flow(problem: Problem) -> ca.Function:
     return ca.Function("accurate", [x, u, p], [flow(x0=x, p=ode["p"])["xf"]])
 
 
+def has_jumps(problem: Problem) -> bool:
+    """Whether the ode has an operation that is not continuous, such as `sign` or `if_else`."""
+    return problem.ode is not None and bool(operations(problem.ode.function) & _JUMPS)
+
+
 @lru_cache(maxsize=32)
 def enough_substeps(problem: Problem) -> int | None:
     """`problem.substeps` if RK4 is accurate near the start; else enough, or None past 4,096."""
@@ -43,7 +48,7 @@ def enough_substeps(problem: Problem) -> int | None:
         return problem.substeps
     held = [problem.rest, problem.low, problem.high]
     # Across a jump such as dry friction no step is accurate, so judge the smooth part alone.
-    measure = _linear_error if operations(rate) & _JUMPS else _measured_error
+    measure = _linear_error if has_jumps(problem) else _measured_error
     error = measure(problem, rate, held)
     substeps = problem.substeps
     while not error(substeps) <= _TOLERANCE:
