@@ -25,7 +25,15 @@ def jit(function: _Function) -> _Function:
     # numba names its cache by the function, and would miss a change to a callee in another file.
     function.__qualname__ += "_" + _digest(function.__module__)
     options = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False}
-    return cast(_Function, numba.njit(**options, no_cfunc_wrapper=True)(function))
+    dispatcher = numba.njit(**options, no_cfunc_wrapper=True, forceinline=True)(function)
+    # Left alone, numba compiles a function anew for each width of integer and for each literal.
+    resolve = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(_widened, args)), kws)
+    return cast(_Function, dispatcher)
+
+
+def _widened(kind: Any) -> Any:
+    return numba.int64 if isinstance(kind, numba.types.Integer) else numba.types.unliteral(kind)
 
 
 @cache

@@ -149,12 +149,12 @@ def outcome(model: Model, columns: Array, column: int) -> tuple[float, float]:
 
 
 @jit
-def decode(model: Model, sequence: Array) -> None:
-    """Turn a sequence (steps, inputs) of actions into inputs in the user's units, in place."""
+def decode(inputs: Array, sequence: Array) -> None:
+    """Turn a sequence (steps, inputs) of actions into the user's units, by `Model.inputs`."""
     for index in range(sequence.shape[1]):
-        lowest, highest = model.inputs[0, index], model.inputs[1, index]
-        change = model.inputs[2, index]
-        value = min(max(model.inputs[3, index], lowest), highest)
+        lowest, highest = inputs[0, index], inputs[1, index]
+        change = inputs[2, index]
+        value = min(max(inputs[3, index], lowest), highest)
         for step in range(len(sequence)):
             low, high = max(lowest, value - change), min(highest, value + change)
             value = 0.5 * (low + high) + 0.5 * (high - low) * sequence[step, index]

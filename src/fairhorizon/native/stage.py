@@ -68,6 +68,12 @@ def carrying(problem: Problem) -> ca.Function:
     loses. One that has ended gets weight 0, and stands still.
     """
     step = stage(problem)
+    before, after = carried(problem, step)
+    return ca.Function("carrying", [before, step.action, step.context], [after])
+
+
+def carried(problem: Problem, step: Stage) -> tuple[Expression, Expression]:
+    """The symbols of a rollout's column before `step`, and the column after it."""
     value, weight, unused = ca.SX.sym("value"), ca.SX.sym("weight"), ca.SX.sym("unused")
     violation = ca.SX.sym("violation", int(problem.constrained))
     following, reward = step.following, step.reward
@@ -88,8 +94,7 @@ def carrying(problem: Problem) -> ca.Function:
     if problem.constrained:
         before.append(violation)
         after.append(ca.if_else(finite, violation + excess, ca.inf))
-    arguments = [ca.vertcat(*before), step.action, step.context]
-    return ca.Function("carrying", arguments, [ca.vertcat(*after)])
+    return ca.vertcat(*before), ca.vertcat(*after)
 
 
 def _input(channel: Input, action: Expression, previous: Expression) -> Expression:

@@ -157,7 +157,7 @@ def _search(
     sequence: Array,
 ) -> Found:
     plant(tree, model, lanes)
-    leaves, round_ = push(tree.boxes, NONE, np.int64(0)), 0
+    leaves, round_ = push(tree.boxes, NONE, 0), 0
     while True:
         if tree.boxes[leaves].children == 0:
             if round_ > 0 and time_left(model) < 0:
@@ -169,7 +169,7 @@ def _search(
             break
         leaves, round_ = pop(tree.boxes, leaves), round_ + 1
         expand(tree, box, round_)  # line 6
-        measure_widths(tree, np.int64(first), bounds)
+        measure_widths(tree, first, bounds)
         for child in range(first, first + tree.splits):
             tree.boxes[child].priority = _b_value(tree, model, bounds, rules, child)
             leaves = push(tree.boxes, leaves, child)
@@ -181,7 +181,7 @@ def _b_value(tree: Tree, model: Model, bounds: Bounds, rules: Rules, box: int) -
     if tree.boxes[box].value == -math.inf:
         return -math.inf
     measure_gaps(tree, model, box, bounds)
-    length = np.int64(tree.boxes[box].length)
+    length = tree.boxes[box].length
     return tight_bound(bounds, length) if rules.tight else plain_bound(bounds, length)
 
 
@@ -216,7 +216,7 @@ def _split_next_in_line(tree: Tree, model: Model, bounds: Bounds, rules: Rules, 
 
 @jit
 def _dimension(tree: Tree, model: Model, bounds: Bounds, rules: Rules, box: int) -> tuple[int, int]:
-    length = np.int64(tree.boxes[box].length)
+    length = tree.boxes[box].length
     steps = min(length + 1, len(bounds.powers) - 1)
     measure_widths(tree, box, bounds)
     if not rules.telling:
@@ -228,4 +228,4 @@ def _dimension(tree: Tree, model: Model, bounds: Bounds, rules: Rules, box: int)
 @jit
 def _diameter_of(tree: Tree, box: int, bounds: Bounds) -> float:
     measure_widths(tree, box, bounds)
-    return diameter(bounds, np.int64(tree.boxes[box].length))
+    return diameter(bounds, tree.boxes[box].length)

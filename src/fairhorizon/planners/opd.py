@@ -87,12 +87,12 @@ def _grow(
     tree: Tree, model: Model, lanes: Lanes, budget: int, choices: Array, powers: Array
 ) -> None:
     plant(tree, model, lanes)
-    leaves = push(tree.boxes, NONE, np.int64(0))
+    leaves = push(tree.boxes, NONE, 0)
     while tree.used[CALLS] + tree.splits <= budget and tree.boxes[leaves].length < len(powers) - 1:
         box, leaves = leaves, pop(tree.boxes, leaves)
         parent = tree.boxes[box]
-        split(tree, box, np.int64(parent.length), np.int64(0), 0.0)
-        expand(tree, box, np.int64(0))
+        split(tree, box, parent.length, 0, 0.0)
+        expand(tree, box, 0)
         _simulate_choices(tree, model, lanes, choices)
         for number in range(parent.children, parent.children + tree.splits):
             child = tree.boxes[number]

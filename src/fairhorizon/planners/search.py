@@ -145,5 +145,5 @@ def conclude(tree: Tree, model: Model, lanes: Lanes, floors: Array, sequence: Ar
     best = best_leaf(tree, floors[:0] if outside else floors)
     box = tree.boxes[best]
     sample(tree, best, sequence)
-    decode(model, sequence[: box.length])
+    decode(model.inputs, sequence[: box.length])
     return box.length, box.value, box.violation, tree.used[CALLS], outside

@@ -93,7 +93,7 @@ def _search(
 ) -> Found:
     plant(tree, model, lanes)
     leaves, depths, paid = rounds.leaves, 1, True
-    leaves[0] = push(tree.boxes, NONE, np.int64(0))
+    leaves[0] = push(tree.boxes, NONE, 0)
     while paid:
         first = tree.used[BOXES]
         paid = _split_round(tree, rounds, floors, depths)
@@ -123,5 +123,5 @@ def _split_round(tree: Tree, rounds: _Rounds, floors: Array, depths: int) -> boo
             return False
         shallower, rounds.leaves[depth] = box, pop(tree.boxes, box)
         split(tree, box, dimension.step, dimension.input, dimension.width)
-        expand(tree, box, np.int64(0))
+        expand(tree, box, 0)
     return True

@@ -78,7 +78,8 @@ class Lanes(NamedTuple):
 
 def tree_bytes(model: Model, boxes: int, nodes: int) -> int:
     """The memory that `new_tree` takes."""
-    return boxes * (BOX.itemsize + 4) + nodes * (8 * (len(model.root) + model.inputs.shape[1]) + 4)
+    node: int = 8 * (len(model.root) + model.inputs.shape[1]) + 4
+    return boxes * (BOX.itemsize + 4) + nodes * node
 
 
 def new_tree(model: Model, splits: int, boxes: int, nodes: int) -> Tree:
