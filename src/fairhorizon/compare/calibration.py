@@ -57,7 +57,7 @@ def verify(bench: Bench, method: Method) -> Procedure[Method]:
         return method
     if method.effort != "horizon":
         return (
-            yield from _scale(bench, method, bench.target, bench.pilot, 0.1, rounds=3)
+            yield from _scale(bench, method, bench.target, bench.pilot, 0.1, rounds=4)
         ) or method
     for _ in range(3):
         seconds = bench.time((yield bench.pilot(method)))
@@ -76,7 +76,7 @@ def _scale(
     tolerance: float,
     rounds: int,
 ) -> Procedure[Method | None]:
-    """The secant rule on log time against log budget."""
+    """Probe budgets, by the secant rule, until the time of one is near `aim`."""
     times: dict[int, float] = {}
     refused: list[int] = []
     budget, lost = max(1, effort_of(method)), 0
@@ -99,14 +99,23 @@ def _scale(
 def _next_budget(times: dict[int, float], refused: list[int], aim: float) -> int:
     if not times:
         return max(1, min(refused) // _STRIDE)
-    *earlier, (budget, seconds) = times.items()
-    slope = 1.0
-    if earlier and abs(span := math.log(budget / earlier[-1][0])) > 0.3:
-        slope = min(max(math.log(seconds / earlier[-1][1]) / span, 0.4), 3.0)
-    guess = budget * min(max((aim / seconds) ** (1 / slope), 1 / _STRIDE), _STRIDE)
+    budget, seconds = next(reversed(times.items()))
+    guess, walls = budget * aim / seconds, list(refused)
+    # Between budgets that are close together, the slope would be mostly noise.
+    if other := next((n for n in reversed(times) if abs(math.log(n / budget)) > 0.3), None):
+        power = math.log(seconds / times[other]) / math.log(budget / other)
+        if power > 1:
+            guess = budget * (aim / seconds) ** (1 / power)
+        elif power > 0:
+            guess = budget + (aim - seconds) * (budget - other) / (seconds - times[other])
+        else:
+            guess = math.inf if seconds < aim else 0
+        if power < 0.5:
+            walls += [n for n, time in times.items() if (time < aim) != (seconds < aim)]
+    guess = min(max(guess, budget / _STRIDE), budget * _STRIDE)
     if round(guess) == budget:
         guess += math.copysign(1, aim - seconds)
-    for wall in sorted(refused, key=lambda wall: abs(wall - budget)):
+    for wall in sorted(walls, key=lambda wall: abs(wall - budget)):
         if min(budget, guess) - 0.5 <= wall <= max(budget, guess) + 0.5:
             return round(math.sqrt(wall * budget))
     return max(1, round(guess))

@@ -4,9 +4,11 @@ A Dask worker only supervises: each episode runs in a sandbox of its own beneath
 solver that hangs or crashes there costs one episode, as it does on one machine.
 """
 
+import functools
 import multiprocessing
 import os
 import socket
+import threading
 import time
 import uuid
 import warnings
@@ -28,7 +30,7 @@ _ATTEMPTS = 3
 _ROLL_CALL_SECONDS = 1.0
 
 # On a Dask worker: each study's sandboxes, by seat.
-_sandboxes: dict[str, dict[int, Sandbox]] = {}
+_sandboxes: dict[str, dict["_Seat", Sandbox]] = {}
 
 
 class _Seat(NamedTuple):
@@ -64,6 +66,7 @@ class ClusterPool:
         self._hosts: dict[str, _Host] = {}
         self._busy: dict[_Seat, tuple[Job, Any, int]] = {}
         self._orphans: list[tuple[Job, int]] = []
+        self._news = threading.Event()
         self._client.wait_for_workers(1)
         self._survey()
         kinds = [host.machine for host in self._hosts.values()]
@@ -81,11 +84,8 @@ class ClusterPool:
         return not self._orphans and self._submit(job, attempt=1)
 
     def collect(self) -> Iterator[tuple[Job, Outcome]]:
-        if futures := [future for _, future, _ in self._busy.values()]:
-            with suppress(TimeoutError):
-                distributed.wait(futures, _ROLL_CALL_SECONDS, "FIRST_COMPLETED")  # type: ignore[no-untyped-call]
-        else:
-            time.sleep(_ROLL_CALL_SECONDS / 10)
+        self._news.wait(_ROLL_CALL_SECONDS)
+        self._news.clear()
         if time.monotonic() > self._surveyed + _ROLL_CALL_SECONDS:
             self._survey()
             self._seats = self._seating()
@@ -126,8 +126,9 @@ class ClusterPool:
         free = (s for s in self._seats if s not in self._busy and s.address in self._hosts)
         if (seat := next(free, None)) is None:
             return False
-        arguments = self._study, seat.number, self._scene, job.order
-        future = self._client.submit(_work, *arguments, workers=[seat.address], pure=False)
+        work = functools.partial(_work, self._study, seat, self._scene, job.order)
+        future = self._client.submit(work, workers=[seat.address], key=f"episode-{uuid.uuid4()}")
+        future.add_done_callback(lambda _: self._news.set())
         self._busy[seat] = job, future, attempt
         return True
 
@@ -163,11 +164,10 @@ def _describe() -> _Host:
     return _Host(socket.gethostname(), worker.machine(), frozenset(cpus), cores(), threads=0)
 
 
-def _work(study: str, seat: int, scene: bytes, order: Order) -> Outcome:
+def _work(study: str, seat: _Seat, scene: bytes, order: Order) -> Outcome:
     # Dask starts its workers as daemons, which may have no children. Ours end when it does.
     multiprocessing.current_process().daemon = False
-    address = distributed.get_worker().address
-    sandbox = _sandboxes.setdefault(study, {}).setdefault(hash((address, seat)), Sandbox(scene))
+    sandbox = _sandboxes.setdefault(study, {}).setdefault(seat, Sandbox(scene))
     sandbox.start(order)
     while (outcome := sandbox.poll(0.1)) is None:
         pass

@@ -35,7 +35,8 @@ class Journal:
             )
             if pages and owner != APPLICATION_ID:
                 raise sqlite3.DatabaseError("another program made it")
-            execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            if not pages:
+                execute(f"PRAGMA application_id = {APPLICATION_ID}")
             execute("PRAGMA journal_mode = WAL")
             execute("PRAGMA synchronous = NORMAL")
             execute(

@@ -17,6 +17,7 @@ from fairhorizon.compare.jobs import Fault, Job, Order, Outcome
 _LIBRARIES = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR")
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in _LIBRARIES} | {"VECLIB_MAXIMUM_THREADS": "1"}
 _START_TIMEOUT = 600.0
+_KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 
 
 def cores() -> int:
@@ -54,8 +55,11 @@ class Sandbox:
                     return message
                 self._begin(*message)
         except (EOFError, ConnectionError):
-            self._process.join(1)
-            return self._lose("crashed", f"crashed ({_cause(self._process.exitcode)})")
+            self._process.join(5)
+            code = self._process.exitcode
+            if code in (-_KILL, -signal.SIGTERM):  # By a user or a batch system, so worth a retry.
+                return self._lose("raised", f"was stopped from outside ({_cause(code)})")
+            return self._lose("crashed", f"crashed ({_cause(code)})")
         if time.monotonic() > self._began + self._allowed:
             return self._lose("hung", f"was killed after {self._allowed:g} s")
         return None
@@ -64,7 +68,7 @@ class Sandbox:
         """Kill the process."""
         if self._process is not None:
             if self._process.is_alive():
-                os.kill(self._process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+                os.kill(self._process.pid, _KILL)
             self._process.join()
             self.connection.close()
         self._process, self.key = None, ""

@@ -178,7 +178,7 @@ class Results:
                     "violation": table["violation"].max(),
                     "failures": int(table["failures"].sum()),
                     "ranked": not standings.objections[number],
-                    "note": "; ".join(standings.objections[number] or self._dip(standings, number)),
+                    "note": "; ".join(standings.objections[number] or standings.remarks(number)),
                 }
             )
         return pd.DataFrame(rows)
@@ -196,14 +196,3 @@ class Results:
     def _statuses(self, number: int) -> dict[str, int]:
         ran = self.episodes_of(number)
         return {s.value: sum(int((e.statuses == s.value).sum()) for e in ran) for s in Status}
-
-    def _dip(self, standings: Standings, number: int) -> list[str]:
-        """A remark, if the method did clearly better with less time."""
-        entries = self.manifest["entries"]
-        ours = entries[number]
-        for other, theirs in enumerate(entries):
-            same = theirs["method"] == ours["method"] and ours["role"] == theirs["role"] == "timed"
-            sooner = same and theirs["target_seconds"] < ours["target_seconds"]
-            if sooner and standings.difference(number, other)["verdict"] == "worse":
-                return [f"worse than with {1e3 * theirs['target_seconds']:.3g} ms"]
-        return []

@@ -101,6 +101,22 @@ class Standings:
         members = [n for n in np.flatnonzero(self._ran).tolist() if belongs(n)]
         return sorted(members, key=lambda n: (bool(self.objections[n]), self._shortfall(n).sum()))
 
+    def remarks(self, number: int) -> list[str]:
+        """What a reader should know of a ranked entry: time left unused, or that it did harm."""
+        ours, found = self._entries[number], []
+        if ours["role"] != "timed":
+            return []
+        target = ours["target_seconds"]
+        share = self._results.seconds(number).mean() / target
+        scaled = ours["effort"] not in (None, "horizon") and not self._results.manifest["deadline"]
+        if scaled and share < 1 / TOO_SLOW:
+            found.append(f"uses only {share:.0%} of the time")
+        for other, theirs in enumerate(self._entries):
+            sooner = theirs["method"] == ours["method"] and theirs["target_seconds"] < target
+            if sooner and self.difference(number, other)["verdict"] == "worse":
+                return [*found, f"worse than with {1e3 * theirs['target_seconds']:.3g} ms"]
+        return found
+
     def _shortfall(self, entry: int) -> Array:
         shortfall: Array = self.best[self._telling] - self.returns[entry, self._telling]
         return shortfall
@@ -152,6 +168,8 @@ class Standings:
         if not as_safe(violation, least):
             count = (self._violations[number] > FEASIBLE).sum()
             found.append(f"breaks constraints in {count} of {lost.size} episodes")
+        if not self._telling.any():
+            found.append("diverges from every start")
         if count := (np.isinf(self._shortfall(number)) & ~lost.any(axis=1)[self._telling]).sum():
             found.append(f"diverges from {count} of {len(lost)} starts")
         return found

@@ -83,6 +83,12 @@ class Study:
         if not any(isinstance(method, Idle) for method in self.methods.values()):
             self.methods[labels.unused("Idle", self.methods)] = Idle()
         self.seconds_per_step = [] if seconds_per_step is None else _times(seconds_per_step)
+        for label, method in [*self.methods.items(), *self.match]:
+            if method.settings.get("threads") not in (None, 1):
+                raise ValueError(
+                    f"{label} has threads={method.settings['threads']}, but a study gives every "
+                    "method one thread: set threads=1, or time it with fh.simulate"
+                )
         self.steps = problem.steps if steps is None else checks.count("steps", steps)
         self.timeout = None if timeout is None else checks.positive("timeout", timeout, 1e8)
         self.trials = checks.count("trials", trials, 0)

@@ -1,0 +1,147 @@
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from study_tools import Budgeted, Gain, line, row, use_formula_pool
+
+import fairhorizon as fh
+
+TIMES = [5e-4, 5e-3, 5e-2]
+
+
+@pytest.fixture
+def ran(monkeypatch):
+    return use_formula_pool(monkeypatch)
+
+
+@dataclass(frozen=True)
+class Shaped(Budgeted):
+    shape: str = "linear"
+
+    def __post_init__(self):
+        if self.shape == "bounded" and not 50 <= self.budget <= 1000:
+            raise ValueError("budget is out of range")
+
+    def seconds(self):
+        n = self.budget
+        return {
+            "linear": 2e-5 + 1e-6 * n,
+            "overhead": 4e-4 + 1e-8 * n,
+            "quadratic": 1e-9 * n**2,
+            "root": 1e-5 * math.sqrt(n),
+            "stairs": 1e-4 * (1 + n // 100),
+            "converges": 1e-6 * min(n, 300),
+            "bounded": 1e-6 * n,
+            "hangs": 1e-6 * n if n < 2000 else 1e9,
+        }[self.shape]
+
+
+@dataclass(frozen=True)
+class Ladder(Gain):
+    """Best at horizon 8, and worse on both sides of it. A step takes 0.1 ms for each stage."""
+
+    horizon: int = 20
+    effort = "horizon"
+
+    def law(self, now, random):
+        return -(0.44 - 0.1 * abs(math.log(self.horizon / 8))) * now.state
+
+    def seconds(self):
+        return 1e-4 * self.horizon
+
+
+@pytest.mark.parametrize("shape", ["linear", "overhead", "quadratic", "root", "stairs"])
+@pytest.mark.parametrize("budget", [1, 10**6])
+def test_a_budget_lands_on_each_target(ran, shape, budget):
+    method = Shaped(shape=shape, budget=budget)
+    results = fh.Study(line(), [method], seconds_per_step=TIMES).run()
+    for target in TIMES:
+        found = row(results, "Shaped", target)
+        assert found.mean_seconds == pytest.approx(target, rel=0.1)
+        assert found.mean_seconds == pytest.approx(method.replace(budget=found.effort).seconds())
+        assert found.ranked
+    assert len(ran) < 25 * len(TIMES)
+
+
+def test_a_method_that_cannot_get_down_to_the_time_is_marked_and_not_ranked(ran):
+    methods = {"slow": Budgeted(gain=0.44, overhead=2e-3), "quick": Budgeted(gain=0.1)}
+    results = fh.Study(line(), methods, seconds_per_step=[1e-3, 1e-2], starts=8).run()
+    assert not row(results, "slow", 1e-3).ranked
+    assert "too slow" in row(results, "slow", 1e-3).note
+    assert row(results, "slow", 1e-2).ranked
+    early, late = results.verdict()
+    assert "quick has the best" in early
+    assert "Not ranked: slow" in early
+    assert "slow has the best" in late
+
+
+@pytest.mark.parametrize(
+    ("shape", "most"), [("converges", 10**4), ("bounded", 1000), ("hangs", 2000)]
+)
+def test_a_budget_that_cannot_fill_the_time_stays_usable(ran, shape, most):
+    found = row(fh.Study(line(), [Shaped(shape=shape)], seconds_per_step=1e-2).run(), "Shaped")
+    assert 100 <= found.effort <= most
+    assert found.ranked
+    assert "uses only" in found.note
+
+
+def test_a_budget_stops_at_the_least_that_the_method_accepts(ran):
+    results = fh.Study(line(), [Shaped(shape="bounded")], seconds_per_step=1e-5).run()
+    assert row(results, "Shaped").effort == 50
+
+
+def test_time_that_depends_on_the_start_is_corrected_on_the_scored_episodes(ran):
+    @dataclass(frozen=True)
+    class Uneven(Budgeted):
+        def seconds(self):
+            return lambda start: 1e-6 * self.budget * (3 if start == (1,) else 1)
+
+    results = fh.Study(line(), [Uneven()], seconds_per_step=1e-3).run()
+    assert row(results, "Uneven").mean_seconds == pytest.approx(1e-3, rel=0.1)
+
+
+def test_the_ladder_takes_the_best_horizon_that_fits_and_not_the_longest(ran):
+    results = fh.Study(line(), [Ladder()], seconds_per_step=[5e-5, 5.5e-4, 1e-3, 1e-1]).run()
+    rows = results.summary().query("method == 'Ladder'")
+    assert rows["effort"].tolist() == [1, 5, 8, 8]
+    assert rows["ranked"].tolist() == [False, True, True, True]
+    assert max(job.contender.method.settings.get("horizon", 0) for job in ran) <= 30
+
+
+def test_the_ladder_steps_down_if_the_scored_starts_take_longer(ran):
+    @dataclass(frozen=True)
+    class Uneven(Ladder):
+        def seconds(self):
+            return lambda start: 1e-4 * self.horizon * (3 if start == (1,) else 1)
+
+    assert row(fh.Study(line(), [Uneven()], seconds_per_step=1e-3).run(), "Uneven").effort == 3
+
+
+def test_match_gives_the_others_the_time_of_each_reference(ran):
+    references = [Ladder(horizon=5), Ladder(horizon=30)]
+    results = fh.Study(line(), [Budgeted(), Ladder(horizon=5)], match=references).run()
+    table = results.summary().set_index("method")
+    assert table.loc["Ladder", "effort"].tolist() == [5, 30]
+    assert results.targets == pytest.approx([5e-4, 3e-3])
+    assert table.loc["Budgeted", "mean_seconds"].tolist() == pytest.approx([5e-4, 3e-3], rel=0.1)
+    tried = {job.contender.method.settings.get("horizon") for job in ran}
+    assert tried == {None, 5, 30}
+
+
+def test_a_method_without_an_effort_runs_once_and_competes_where_it_is_fast_enough(ran):
+    results = fh.Study(line(), [Gain(), Budgeted(gain=0.1)], seconds_per_step=[1e-6, 1e-3]).run()
+    assert np.isnan(row(results, "Gain").target_seconds)
+    assert ["Gain" in text for text in results.verdict()] == [False, True]
+
+
+def test_a_deadline_leaves_room_unless_the_method_stops_by_the_clock(ran):
+    @dataclass(frozen=True)
+    class Anytime(Budgeted):
+        anytime = True
+
+    results = fh.Study(line(), [Budgeted(), Anytime()], seconds_per_step=1e-3, deadline=True).run()
+    assert row(results, "Budgeted").effort < 850
+    assert row(results, "Anytime").effort > 1000
+    scored = {job.contender.label: job.run.deadline for job in ran if job.run.start == (1,)}
+    assert scored == {"Budgeted": 1e-3, "Anytime": 1e-3, "Idle": None}

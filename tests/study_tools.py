@@ -1,0 +1,175 @@
+"""Small problems and methods for tests of studies, and a pool whose clock is a formula."""
+
+import dataclasses
+import faulthandler
+import os
+import pickle
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from unittest.mock import Mock
+
+import numpy as np
+
+import fairhorizon as fh
+from fairhorizon.compare.jobs import Order, Outcome
+from fairhorizon.compare.worker import _Desk
+
+
+def line(**changes):
+    """x+ = 0.8 x + u, with cost x^2 + u^2. The best gain is 0.439."""
+    return fh.Problem(
+        name="line",
+        states=[fh.State("x", span=(-2, 2))],
+        inputs=[fh.Input("u", -1, 1)],
+        step=lambda x, u: 0.8 * x + u,
+        cost=lambda x, u: x**2 + u**2,
+        discount=0.9,
+        start=[1],
+        steps=8,
+    ).replace(**changes)
+
+
+def line_return(gain, start, discount=0.9, steps=8):
+    """The return of u = -gain x on `line`, in closed form."""
+    ratio = discount * (0.8 - gain) ** 2
+    return -(1 + gain**2) * start**2 * (1 - ratio**steps) / (1 - ratio)
+
+
+class Feedback(fh.Controller):
+    def __init__(self, problem, law):
+        super().__init__(problem)
+        self.law = law
+
+    def reset(self, seed=0):
+        self.random = np.random.default_rng(seed)
+
+    def solve(self, now):
+        return fh.Plan(np.reshape(self.law(now, self.random), (1, -1)))
+
+
+@dataclass(frozen=True)
+class Gain(fh.Method):
+    """u = -gain x + noise. It appends each episode's start to the file `log`."""
+
+    gain: float = 0.4
+    noise: float = 0.0
+    log: str | None = None
+    pause: float = 0.0
+
+    def build(self, problem):
+        return Feedback(problem, self.law)
+
+    def law(self, now, random):
+        if self.log and now.step == 1:  # Step 0 is also run to warm up.
+            with Path(self.log).open("a") as file:
+                file.write(f"{os.getpid()} {now.state[0]}\n")
+        if self.pause:
+            time.sleep(self.pause)
+        return -self.gain * now.state + self.noise * random.standard_normal()
+
+    def seconds(self):
+        return 1e-5
+
+
+@dataclass(frozen=True)
+class Budgeted(Gain):
+    """Under `FormulaPool`, a step takes `overhead` and a microsecond for each unit of budget."""
+
+    budget: int = 100
+    overhead: float = 2e-5
+    effort = "budget"
+
+    def seconds(self):
+        return self.overhead + 1e-6 * self.budget
+
+
+@dataclass(frozen=True)
+class Faulty(Gain):
+    """Hangs, crashes or raises once the state is below -1."""
+
+    fault: str = "hang"
+
+    def law(self, now, random):
+        if now.state[0] < -1:
+            if self.fault == "raise":
+                raise ArithmeticError("singular")
+            if self.fault == "crash":
+                faulthandler.disable()
+                faulthandler._sigsegv()
+            if self.log:
+                Path(self.log).write_text(f"{os.getpid()} hanging\n")
+            sum(range(10**18))  # This holds the GIL, as a solver written in C does.
+        return super().law(now, random)
+
+
+class FormulaPool:
+    """Runs jobs in this process, and takes their times from the method's `seconds()`.
+
+    Tests that use it give the same answer on a loaded machine.
+    """
+
+    size = 2
+
+    def __init__(self, scene, ran, cpu):
+        self.machine, self._ran = {"cpu": cpu}, ran
+        self._desk, self._jobs = _Desk(pickle.loads(scene), lambda *_: None), []
+
+    def offer(self, job):
+        self._jobs.append(job)
+        return True
+
+    def collect(self):
+        jobs, self._jobs = self._jobs, []
+        for job in jobs:
+            self._ran.append(job)
+            yield job, self._answer(job)
+
+    def _answer(self, job):
+        method = job.contender.method
+        seconds = getattr(method, "seconds", lambda: 1e-5)()
+        if callable(seconds):
+            seconds = seconds(job.run.start)
+        if seconds * job.run.steps > job.timeout:
+            return Outcome(fault="hung", reason="killed")
+        run = job.run._replace(deadline=None)
+        outcome = self._desk.answer(Order(job.contender.key, method, run, 1.0, 1.0))
+        if outcome.episode:
+            outcome.episode.seconds[:] = seconds
+        return dataclasses.replace(outcome, build_seconds=0.25)
+
+    def close(self):
+        pass
+
+
+def use_formula_pool(monkeypatch, cpu="formula"):
+    """Make studies use a `FormulaPool`. Returns the list to which it adds each job."""
+    ran = []
+    monkeypatch.setattr("fairhorizon.compare.worker.gc", Mock())
+    # Unpickling a class in the process that pickled it would rewrite the original.
+    monkeypatch.setattr("fairhorizon.compare.worker.pickle", Mock(loads=lambda method: method))
+    monkeypatch.setattr(
+        "fairhorizon.compare.study.LocalPool", lambda scene, _: FormulaPool(scene, ran, cpu)
+    )
+    return ran
+
+
+def row(results, method, target=None, **options):
+    """One row of the summary."""
+    table = results.summary(**options)
+    table = table[table["method"] == method]
+    (found,) = (table if target is None else table[table["target_seconds"] == target]).itertuples()
+    return found
+
+
+def wait_until(condition, seconds=120):
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end, "it never happened"
+        time.sleep(0.02)
+
+
+def logged(path):
+    """The lines of a `Gain.log`, each as (process id, the rest)."""
+    lines = path.read_text().splitlines() if path.exists() else []
+    return [(int(text.split()[0]), text.split()[1]) for text in lines]
