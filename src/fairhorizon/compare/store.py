@@ -18,6 +18,7 @@ from fairhorizon.compare.journal import Journal
 if TYPE_CHECKING:
     from fairhorizon.compare.results import Results
 
+# Every later release must read this version. Fields may be added, if readers can do without them.
 FORMAT, VERSION = "fairhorizon results", 1
 MANIFEST, EPISODES, STEPS, JOURNAL = "manifest.json", "episodes.csv", "steps.npz", "journal.sqlite"
 FILES = (
@@ -120,18 +121,13 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
 def read_csv(path: str | Path) -> pd.DataFrame:
     """A table that `write_csv` wrote. Labels such as "NA", "1" and "=x" come back as they were."""
-    table = pd.read_csv(
-        path,
-        dtype=dict.fromkeys(_TEXT, str),
-        keep_default_na=False,
-        na_values=[""],
-        float_precision="round_trip",
-    )
-    return table.assign(**{n: table[n].fillna("").map(_unguard) for n in _TEXT if n in table})
-
-
-def _unguard(cell: str) -> str:
-    return cell.removeprefix("'")
+    table, cells = pd.read_csv(path), pd.read_csv(path, dtype=str, keep_default_na=False)
+    for name in table.columns:
+        if name in _TEXT:
+            table[name] = cells[name].str.removeprefix("'")
+        elif table[name].dtype == float:  # By default, pandas need not read the last bit right.
+            table[name] = [float(cell or "nan") for cell in cells[name]]
+    return table
 
 
 def _guard(cell: str) -> str:

@@ -73,6 +73,7 @@ def _entry(entry: Entry, outcomes: Sequence[Outcome]) -> dict[str, Any]:
     unbuilt = not any(outcome.built for outcome in outcomes)
     return {
         "method": entry.label,
+        "kind": entry.method.label,
         "role": entry.role,
         "target_seconds": entry.target,
         "effort": entry.method.effort,
