@@ -1,0 +1,148 @@
+"""Lemma 3's constants: estimated for any problem, and exact for Example 4."""
+
+import math
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import expm
+
+from fairhorizon import checks
+from fairhorizon.checks import Array, Interval
+from fairhorizon.controller import Unsupported
+from fairhorizon.models.problem import Problem
+from fairhorizon.models.variables import Input, State
+
+
+class Lipschitz(NamedTuple):
+    """Lemma 3's constants, in the Euclidean norm, for rewards and inputs scaled to [0, 1].
+
+    Attributes:
+        dynamics: L_f.
+        reward: L_rho.
+    """
+
+    dynamics: float
+    reward: float
+    discount: float
+
+    @property
+    def value(self) -> float:
+        """L_v; infinite if `discount * dynamics` is not below 1, where the lemma says nothing."""
+        margin = 1 - self.discount * self.dynamics
+        return self.reward / margin if margin > 0 else math.inf
+
+
+def reward_scale(problem: Problem) -> Interval:
+    """The range of the rewards, once it is clear that the analysis covers `problem`."""
+    outside = {
+        "discount 1": problem.discount == 1,
+        "constraints or limits": problem.constrained,
+        "terminated": problem.terminated,
+        "a terminal_cost": problem.terminal_cost,
+        "a Signal": problem.parameters.signals,
+        "change_cost or max_change": any(channel.remembered for channel in problem.inputs),
+    }
+    if found := [feature for feature, present in outside.items() if present]:
+        raise Unsupported(f"the analysis does not cover a problem with {found[0]}: take it out")
+    if not problem.reward_bounds:
+        name = "cost_range" if problem.cost else "reward_range"
+        raise Unsupported(f"Assumption 1 needs bounded rewards: give the problem {name}")
+    return problem.reward_bounds
+
+
+def estimate_lipschitz(problem: Problem, samples: int = 2000, seed: int = 0) -> Lipschitz:
+    """The largest Jacobian norms at random states and inputs. An estimate, and no guarantee.
+
+    It can only fall short: it misses steeper places between the samples or outside the states'
+    `region`, and jumps (`sign`, `if_else`) altogether.
+    """
+    low, high = reward_scale(problem)
+    states, inputs = len(problem.states), len(problem.inputs)
+    samples = checks.count("samples", samples)
+    size = 32 * samples * (states + 1) * (states + inputs)
+    checks.fits_memory(f"{samples:,} samples", size, "take fewer")
+    x, u, p = problem.equations.advance.sx_in()
+    outputs = ca.vertcat(*problem.equations.transition(x, u, u, p))
+    point = ca.vertcat(x, u)
+    jacobian = ca.Function("slopes", [point, p], [ca.jacobian(outputs, point)]).map(samples)
+    slopes = jacobian(_points(problem, samples, seed).T, problem.parameters.at(0)).full()
+    slopes = slopes.reshape(states + 1, samples, states + inputs).swapaxes(0, 1)
+    slopes[..., states:] *= problem.high - problem.low
+    reward = _steepest(slopes[:, states:], states) / (high - low)
+    return Lipschitz(_steepest(slopes[:, :states], states), reward, problem.discount)
+
+
+def _points(problem: Problem, samples: int, seed: int) -> Array:
+    if unbounded := [state.name for state in problem.states if not state.region]:
+        raise ValueError(f"state {unbounded[0]!r} has no bounds to sample in: give it a span")
+    sides = [state.region for state in problem.states] + [(c.low, c.high) for c in problem.inputs]
+    low, high = np.array(sides).T
+    # Slopes tend to be steepest at the edges, so a third of all coordinates lie on one.
+    shares = np.random.default_rng(seed).uniform(-0.25, 1.25, (samples, len(sides)))
+    points: Array = low + np.clip(shares, 0, 1) * (high - low)
+    return points
+
+
+def _steepest(slopes: Array, states: int) -> float:
+    """The norm of Jacobians (sample, output, argument) under the metric ||dx|| + sum |du|."""
+    if not np.isfinite(slopes).all():
+        return math.inf
+    by_state = np.linalg.matrix_norm(slopes[..., :states], ord=2).max()
+    return float(max(by_state, np.linalg.norm(slopes[..., states:], axis=1).max()))
+
+
+def linear_quadratic(
+    a: ArrayLike,
+    b: ArrayLike,
+    q: ArrayLike,
+    r: float,
+    *,
+    state_limits: ArrayLike,
+    input_limit: float,
+    discount: float,
+    start: ArrayLike | None = None,
+) -> tuple[Problem, Lipschitz]:
+    """Example 4, and its proven constants: x+ = sat(a x + b w), with cost x' q x + r w^2.
+
+    Args:
+        state_limits, input_limit: the states saturate at plus and minus these; w lies within its.
+    """
+    limits = checks.numbers("state_limits", state_limits).reshape(-1)
+    size, top = len(limits), checks.positive("input_limit", input_limit)
+    a = checks.vector("a", a, size**2, "pair of states").reshape(size, size)
+    q = checks.vector("q", q, size**2, "pair of states").reshape(size, size)
+    b, q, r = checks.vector("b", b, size, "state"), (q + q.T) / 2, checks.number("r", r, 0)
+    if np.linalg.eigvalsh(q).min() < -1e-12 * abs(q).max():
+        raise ValueError("q must be positive semidefinite, so that no cost is negative")
+    # The paper's x' Q is the worst case only if no entry of Q is negative.
+    reach = limits @ abs(q)
+    worst = float(reach @ limits + r * top**2)
+    problem = Problem(
+        name="linear-quadratic",
+        states=[State(f"x{index}", saturate=(-end, end)) for index, end in enumerate(limits)],
+        inputs=[Input("w", -top, top)],
+        step=lambda x, w: ca.DM(a) @ x + ca.DM(b) * w,
+        cost=lambda x, w: ca.bilin(ca.DM(q), x, x) + r * w**2,
+        cost_range=(0, worst),
+        discount=discount,
+        start=start,
+    )
+    dynamics = max(float(np.linalg.norm(a, 2)), 2 * top * float(np.linalg.norm(b)))
+    reward = max(2 * float(np.linalg.norm(reach)), 8 * r * top**2) / worst
+    return problem, Lipschitz(dynamics, reward, problem.discount)
+
+
+def example_motor() -> tuple[Array, Array]:
+    """The matrices `a` and `b` of Example 4's DC motor: angle, speed and current, every 5 ms.
+
+    The paper names two states, but it gives an inductance, and its L_f needs the third.
+    """
+    inertia, torque, resistance, inductance, friction = 1e-4, 0.02, 10, 0.01, 3e-6
+    rates = np.zeros((4, 4))  # The fourth state is the voltage, which is held.
+    rates[0, 1] = 1
+    rates[1, 1:3] = -friction / inertia, torque / inertia
+    rates[2, 1:] = -torque / inductance, -resistance / inductance, 1 / inductance
+    held = np.asarray(expm(0.005 * rates), dtype=np.float64)
+    return held[:3, :3], held[:3, 3]
