@@ -1,0 +1,82 @@
+"""Several inputs: the planners on the two-link arm, where rule (6) picks a step and an input."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from fairhorizon.baselines.idle import Idle
+from fairhorizon.baselines.nmpc import NMPC
+from fairhorizon.compare.study import Study
+from fairhorizon.controller import Method
+from fairhorizon.figures import style
+from fairhorizon.figures.paper import drawing, episodes
+from fairhorizon.models import two_link_arm
+from fairhorizon.planners.soop import SOOP
+from fairhorizon.planners.sopc import SOPC
+
+_SHORT = "SOPC, planning with discount 0.85"
+_LOOKS = {
+    "SOPC": drawing.look("SOPC"),
+    _SHORT: drawing.look("SOPC", label=_SHORT, linestyle="--", markerfacecolor="white"),
+    "SOOP": drawing.look("SOOP"),
+}
+
+
+def measure(quick: bool) -> pd.DataFrame:
+    """A row for each method, budget and step."""
+    problem = two_link_arm()
+    budgets = (300, 3000, 30_000) if quick else (300, 1000, 3000, 10_000, 30_000, 100_000, 300_000)
+    planners = {"SOPC": SOPC(), _SHORT: SOPC(discount=0.85), "SOOP": SOOP()}
+    runs: list[tuple[str, Method]] = [
+        (label, planner.replace(budget=budget))
+        for label, planner in planners.items()
+        for budget in budgets
+    ]
+    runs += [("Idle", Idle())] if quick else [("Idle", Idle()), ("NMPC", NMPC(40))]
+    methods = {f"{label} #{number}": method for number, (label, method) in enumerate(runs)}
+    results = Study(problem, methods, trials=0).run()
+    tables = []
+    for key, (label, method) in zip(methods, runs, strict=True):
+        episode = results.episode(key)
+        table = episodes.history(problem, episode).assign(
+            method=label,
+            budget=method.settings.get("budget", float("nan")),
+            discounted_return=episode.discounted_return,
+            seconds=episode.seconds,
+        )
+        tables.append(table)
+    return pd.concat(tables)
+
+
+def plot(table: pd.DataFrame) -> Figure:
+    """Return against budget, and SOPC's episode at the largest budget."""
+    figure = Figure(figsize=(9, 4), layout="constrained")
+    panels = figure.subplot_mosaic("ab;ac")
+    returns, angles, torques = axes = [panels[key] for key in "abc"]
+    for method, options in _LOOKS.items():
+        rows = table[table["method"] == method]
+        returns.plot(rows.groupby("budget")["discounted_return"].first(), **options)
+    if not (rows := table[table["method"] == "NMPC"]).empty:
+        level = rows["discounted_return"].iloc[0]
+        label = f"NMPC, horizon 2 s, {1e3 * rows['seconds'].mean():.2g} ms a step"
+        returns.axhline(level, **drawing.look("NMPC", marker=None, label=label))
+    style.dress(returns, drawing.BUDGET, drawing.RETURN)
+    drawing.log_axis(returns, [300, 3000, 30_000, 300_000])
+    drawing.legend(returns, loc="lower right", **drawing.idle_note(table))
+
+    budget = table["budget"].max()
+    rows = table[(table["method"] == "SOPC") & (table["budget"] == budget)]
+    for joint, colour in zip(("shoulder", "elbow"), drawing.PAIR, strict=True):
+        drawing.angle(angles, rows["time"], rows[joint], color=colour, label=joint)
+        torques.step(rows["time"], rows[f"{joint}_torque"], where="post", color=colour)
+    torques.sharex(angles)
+    style.dress(angles, ylabel="angle (rad)")
+    style.dress(torques, drawing.TIME, "torque (N m)")
+    drawing.legend(angles, loc="upper right", ncols=2)
+    drawing.titles(
+        axes,
+        "Returns",
+        f"SOPC, n = {budget:,.0f}, {1e3 * rows['seconds'].mean():.3g} ms a step",
+        "Its two inputs",
+    )
+    figure.align_ylabels([angles, torques])
+    return figure

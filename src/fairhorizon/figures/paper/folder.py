@@ -1,0 +1,169 @@
+"""Run the experiments, and keep each figure beside its table in one folder."""
+
+import importlib
+import json
+import time
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from os import PathLike
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from fairhorizon.compare.worker import machine
+from fairhorizon.figures import style
+from fairhorizon.figures.paper import claims
+
+FIGURES = (
+    *("boxes", "tuning", "budgets", "trajectory", "deadzone", "mpc"),  # Figures 1 to 6
+    *("timing", "realtime", "deadzone-mpc", "arm", "diameter", "convergence", "swing-up"),
+)
+
+RECORD = "paper-runs.json"
+"""When and where each table was measured. Files that it does not name are someone else's."""
+
+_QUICK = "Quick pass: fewer settings and starts than the full run. Not for quoting."
+
+
+def run(
+    out: str | PathLike[str],
+    only: Iterable[str] | None = None,
+    quick: bool = False,
+    redraw: bool = False,
+) -> None:
+    """Write each figure to the folder `out` as CSV, PDF and PNG, and then the table of claims.
+
+    Args:
+        only: names from `FIGURES`, if not all.
+        quick: a rough pass. Its files end in "-quick", so it never replaces a full run's.
+        redraw: run nothing, and draw the tables that `out` holds; with `quick`, the quick ones.
+    """
+    wanted = [only] if isinstance(only, str) else list(only or ())
+    if unknown := [name for name in wanted if name not in FIGURES]:
+        raise ValueError(f"there is no figure {unknown[0]!r}. Give one of: {', '.join(FIGURES)}")
+    folder, names = Path(out), [name for name in FIGURES if name in (wanted or FIGURES)]
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file: out must be a folder")
+    if redraw:
+        jobs = _stored(folder, names, quick, every=bool(wanted))
+    else:
+        jobs = [(name, quick) for name in names]
+    _protect(folder, jobs)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".paper.lock").acquire(timeout=0)
+    except Timeout:
+        raise ValueError(f"another run is writing to {folder}: wait, or choose another") from None
+    with lock:
+        for name, rough in jobs:
+            began = time.perf_counter()
+            if not redraw:
+                _measure(folder, name, rough)
+            _draw(folder, name, rough)
+            _write_claims(folder, rough)  # Now, so that an interrupted run leaves none stale.
+            seconds = time.perf_counter() - began
+            print(f"{folder / _stem(name, rough)}.pdf  ({seconds:.1f} s)", flush=True)
+    for rough in dict.fromkeys(rough for _, rough in jobs):
+        print(f"{folder / _stem('claims', rough)}.md")
+
+
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{name.replace('-', '_')}")
+
+
+def _stem(name: str, quick: bool) -> str:
+    return f"{name}-quick" if quick else name
+
+
+def _table(folder: Path, name: str, quick: bool) -> Path:
+    return folder / f"{_stem(name, quick)}.csv"
+
+
+def _read(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path, float_precision="round_trip")
+
+
+def _runs(folder: Path) -> dict[str, Any]:
+    path = folder / RECORD
+    return dict(json.loads(path.read_text(encoding="utf-8"))) if path.exists() else {}
+
+
+def _held(folder: Path, name: str, quick: bool) -> bool:
+    return _stem(name, quick) in _runs(folder) and _table(folder, name, quick).exists()
+
+
+def _stored(folder: Path, names: list[str], quick: bool, every: bool) -> list[tuple[str, bool]]:
+    passes = [True] if quick else [False, True]
+    jobs = [(name, rough) for rough in passes for name in names if _held(folder, name, rough)]
+    missing = [name for name in names if name not in dict(jobs)]
+    if not jobs or (every and missing):
+        raise ValueError(
+            f"{folder} holds no table {_stem(missing[0], quick)}.csv from an earlier run: "
+            "run without redraw first"
+        )
+    return jobs
+
+
+def _protect(folder: Path, jobs: list[tuple[str, bool]]) -> None:
+    runs = _runs(folder)
+    ours = {*runs, *(_stem("claims", record["quick"]) for record in runs.values())}
+    stems = {_stem(name, quick) for figure, quick in jobs for name in (figure, "claims")}
+    for stem in sorted(stems - ours):
+        for kind in ("csv", "pdf", "png", "gif", "md"):
+            if (path := folder / f"{stem}.{kind}").exists():
+                raise ValueError(f"{path} would be overwritten: choose another folder")
+
+
+def _measure(folder: Path, name: str, quick: bool) -> None:
+    began = time.perf_counter()
+    table = _module(name).measure(quick)
+    record = {
+        "quick": quick,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "seconds": round(time.perf_counter() - began, 1),
+        "machine": machine(),
+    }
+    scratch = folder / ".paper.writing"
+    runs = {**_runs(folder), _stem(name, quick): record}
+    scratch.write_text(json.dumps(runs, indent=1) + "\n", encoding="utf-8")
+    scratch.replace(folder / RECORD)
+    table.to_csv(scratch, index=False)
+    scratch.replace(_table(folder, name, quick))
+
+
+def _draw(folder: Path, name: str, quick: bool) -> None:
+    module, path = _module(name), _table(folder, name, quick)
+    try:
+        table = _read(path)
+        figure = module.plot(table)
+    except (ValueError, LookupError, TypeError) as error:
+        raise ValueError(f"{path} cannot be drawn ({error!r}): run without redraw") from error
+    if quick:
+        figure.suptitle(_QUICK, color="#B2182B", fontsize="medium")
+    style.save(figure, folder / _stem(name, quick))
+    if hasattr(module, "animate"):
+        module.animate(table, path.with_suffix(".gif"))
+
+
+def _write_claims(folder: Path, quick: bool) -> None:
+    judging = [name for name in FIGURES if hasattr(_module(name), "claims")]
+    held = [name for name in judging if _held(folder, name, quick)]
+    rows = [
+        (name, *claim)
+        for name in held
+        for claim in _module(name).claims(_read(_table(folder, name, quick)))
+    ]
+    table = pd.DataFrame(rows, columns=["figure", *claims.Claim._fields])
+    runs = _runs(folder)
+    used = [runs[_stem(name, quick)]["machine"] for name in held]
+    machines = dict.fromkeys(f"{each['cpu']} with CasADi {each['casadi']}" for each in used)
+    notes = [f"**{_QUICK}**"] if quick else []
+    notes += [f"Measured on {where}." for where in machines]
+    if absent := [name for name in judging if name not in held]:
+        notes.append(f"Not run, so their claims are missing: {', '.join(absent)}.")
+    table.to_csv(_table(folder, "claims", quick), index=False)
+    page = folder / f"{_stem('claims', quick)}.md"
+    page.write_text(claims.markdown(table, notes), encoding="utf-8")

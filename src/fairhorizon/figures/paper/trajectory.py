@@ -1,0 +1,66 @@
+"""Figure 4: SOPC swings the pendulum up, at n = 5,000."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fairhorizon.compare.episode import simulate
+from fairhorizon.figures import style
+from fairhorizon.figures.paper import drawing, episodes
+from fairhorizon.figures.paper.claims import Claim, Finding, judge
+from fairhorizon.models import rotary_pendulum
+from fairhorizon.planners.sopc import SOPC
+
+_MANY = 10
+_ROD, _ARM = "rod, \N{GREEK SMALL LETTER ALPHA}", "arm, θ"
+
+
+def measure(quick: bool) -> pd.DataFrame:
+    """A row for each start and step."""
+    problem, tables = rotary_pendulum(), []
+    for number, start in enumerate(episodes.starts(problem, quick)):
+        episode = simulate(problem, SOPC(5000), start=start)
+        labels = {"start": number, "discounted_return": episode.discounted_return}
+        tables.append(episodes.history(problem, episode).assign(**labels))
+    return pd.concat(tables)
+
+
+def plot(table: pd.DataFrame) -> Figure:
+    """Angles, speeds, voltage and reward, from the paper's start."""
+    figure, axes = style.new_figure(4, 1, (6, 6), sharex=True)
+    rows = table[table["start"] == 0]
+    draw_angles(axes[0], rows)
+    for name, colour in zip(("alpha_dot", "theta_dot"), drawing.PAIR, strict=True):
+        axes[1].plot(rows["time"], rows[name], color=colour)
+    style.dress(axes[1], ylabel="speed (rad/s)")
+    draw_voltage(axes[2], rows)
+    axes[3].plot(rows["time"], rows["reward"], color="black")
+    style.dress(axes[3], drawing.TIME, "reward")
+    figure.align_ylabels()
+    return figure
+
+
+def draw_angles(ax: Axes, rows: pd.DataFrame) -> None:
+    """The rod's angle and the arm's, against time."""
+    for name, label, colour in zip(("alpha", "theta"), (_ROD, _ARM), drawing.PAIR, strict=True):
+        drawing.angle(ax, rows["time"], rows[name], color=colour, label=label)
+    style.dress(ax, ylabel="angle (rad)")
+    drawing.legend(ax, loc="upper right", ncols=2)
+    ax.margins(x=0)
+
+
+def draw_voltage(ax: Axes, rows: pd.DataFrame) -> None:
+    """The input, held over each step."""
+    ax.step(rows["time"], rows["voltage"], where="post", color="black", linewidth=1.1)
+    style.dress(ax, ylabel="voltage (V)")
+    ax.margins(x=0)
+
+
+def claims(table: pd.DataFrame) -> list[Claim]:
+    """What the paper says of this figure."""
+    return [judge(f"SOPC uses many input levels ({_MANY} or more)", table, _many_levels)]
+
+
+def _many_levels(rows: pd.DataFrame) -> Finding:
+    levels = rows["voltage"].round(6).nunique()
+    return levels >= _MANY, f"{levels} levels in {len(rows)} steps"

@@ -1,0 +1,89 @@
+"""Figure 2: each planner's return as its one setting varies, at n = 2,000."""
+
+from functools import partial
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from fairhorizon.baselines.idle import Idle
+from fairhorizon.figures import style
+from fairhorizon.figures.paper import drawing, episodes
+from fairhorizon.figures.paper.claims import Claim, Finding, Test, judge, listing
+from fairhorizon.models import rotary_pendulum
+
+BUDGET = 2000
+_CONSTANTS = (0.3, 0.5, 0.7, 0.9, 1, 1.1, 1.3, 1.5, 2)
+_SETTINGS = {
+    "SOPC": ("epsilon", (1 / 4, 1 / 3, 0.4, 0.45)),
+    "OPC": ("lipschitz", _CONSTANTS),
+    "LP": ("lipschitz", _CONSTANTS),
+    "SOOP": ("alpha", (0.5, 0.7, 0.8, 0.85, 0.9, 0.95)),
+}
+
+
+def measure(quick: bool) -> pd.DataFrame:
+    """A row for each planner, value of its setting, and start."""
+    problem = rotary_pendulum()
+    rows: list[episodes.Row] = []
+    planners = {planner.label: planner for planner in episodes.PLANNERS}
+    for label, (setting, values) in _SETTINGS.items():
+        for value in values:
+            method = planners[label].replace(budget=BUDGET, **{setting: value})
+            rows += episodes.scored(problem, method, quick, setting=setting, value=value)
+    return pd.DataFrame([*rows, *episodes.scored(problem, Idle(), quick)])
+
+
+def plot(table: pd.DataFrame) -> Figure:
+    """A panel for each kind of setting."""
+    figure, axes = style.new_figure(1, 3, (8.5, 3.4), sharey=True)
+    table = table.assign(x=table["value"])
+    table.loc[table["method"] == "SOPC", "x"] = BUDGET ** table["value"]
+    for ax, methods in zip(axes, (["SOPC"], ["OPC", "LP"], ["SOOP"]), strict=True):
+        for method in methods:
+            rows = table[table["method"] == method]
+            drawing.curve(ax, rows, "x", "discounted_return", drawing.look(method))
+    for ax in axes:
+        drawing.idle_line(ax, table)
+    style.dress(axes[0], ylabel=drawing.RETURN)
+    axes[0].set_xlabel(r"greatest depth $h_{\max} = n^\varepsilon$", parse_math=True)
+    style.dress(axes[1], "Lipschitz constant L")
+    style.dress(axes[2], "\N{GREEK SMALL LETTER ALPHA}")
+    drawing.legend(figure, loc="outside lower center", ncols=5)
+    drawing.titles(axes, "SOPC", "OPC and LP", "SOOP")
+    return figure
+
+
+def claims(table: pd.DataFrame) -> list[Claim]:
+    """What the paper says of this figure."""
+    tests: dict[str, Test] = {
+        "SOPC does best with ε = 0.45": partial(_best_between, "SOPC", 0.45, 0.45),
+        "OPC does best with L near 1 (0.9 to 1.3)": partial(_best_between, "OPC", 0.9, 1.3),
+        "LP does best with L near 1 (0.9 to 1.3)": partial(_best_between, "LP", 0.9, 1.3),
+        "SOOP does best with alpha = 0.8": partial(_best_between, "SOOP", 0.8, 0.8),
+        "SOPC and SOOP are less sensitive to their setting than OPC and LP": _robust,
+        "SOPC beats OPC at OPC's best L": _beats_tuned,
+    }
+    return [judge(statement, table, test) for statement, test in tests.items()]
+
+
+def _best_between(method: str, low: float, high: float, rows: pd.DataFrame) -> Finding:
+    returns = rows[rows["method"] == method].set_index("value")["discounted_return"]
+    inside = (returns.index >= low) & (returns.index <= high)
+    claimed, other = returns[inside], returns[~inside]
+    found = (
+        f"{claimed.max():.4f} at {claimed.idxmax():.3g}; "
+        f"otherwise at most {other.max():.4f}, at {other.idxmax():.3g}"
+    )
+    return None if claimed.max() == other.max() else claimed.max() > other.max(), found
+
+
+def _robust(rows: pd.DataFrame) -> Finding:
+    returns = rows.groupby("method")["discounted_return"]
+    spread = (returns.max() - returns.min())[["SOPC", "SOOP", "OPC", "LP"]]
+    steadier = spread[["SOPC", "SOOP"]].max() < spread[["OPC", "LP"]].min()
+    return steadier, f"range of returns: {listing(spread)}"
+
+
+def _beats_tuned(rows: pd.DataFrame) -> Finding:
+    best = rows.groupby("method")["discounted_return"].max()[["SOPC", "OPC"]]
+    return best["SOPC"] > best["OPC"], listing(best)
