@@ -1,0 +1,171 @@
+"""The axes and actions of the tables, how large they are, and the model that fills them."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+
+from fairhorizon import checks
+from fairhorizon.baselines.value_iteration.loops import Axes, Scratch
+from fairhorizon.checks import Array
+from fairhorizon.controller import Unsupported
+from fairhorizon.models.parameters import Parameters
+from fairhorizon.models.problem import Problem
+
+MOST_WORK = 2e10
+"""The most multiplications in one sweep: some seconds, and there are tens to hundreds of sweeps."""
+
+_DEFAULT_WORK = 2.5e7
+_NEGLIGIBLE = 1e-4
+
+
+class _Axis(NamedTuple):
+    row: int
+    points: int
+    low: float
+    high: float
+    period: float = 0.0
+
+
+class Grid:
+    """An axis for each state, remembered input, and measured parameter that varies.
+
+    Attributes:
+        changes: the last step at which a previewed signal changes.
+        kept: how many steps have a table of their own.
+        foresight: how many steps past those still matter.
+    """
+
+    def __init__(
+        self, problem: Problem, parameters: Parameters, discount: float, points: int, levels: int
+    ) -> None:
+        self._inputs, self._levels = len(problem.inputs), levels
+        self._constrained = problem.constrained
+        self._axes = _axes(problem, parameters, points, levels)
+        self.size = math.prod(axis.points for axis in self._axes)
+        self.width: int = levels**self._inputs
+        previewed = [s.values for s in parameters.signals.values() if s.preview]
+        self.changes = max(map(_last_change, previewed), default=0)
+        self.kept = min(self.changes, problem.steps) + 1
+        self.foresight = math.ceil(math.log(_NEGLIGIBLE) / math.log(discount))
+
+    @property
+    def work(self) -> int:
+        """Multiplications in one sweep. Up to eight actions cost the same, in SIMD lanes."""
+        corners: int = 2 ** len(self._axes)
+        return self.size * self.width * corners * max(self.width, 8)
+
+    @property
+    def memory(self) -> int:
+        """Bytes, for the transitions and the tables."""
+        tables = (self.kept + 3) * (1 + self._constrained)
+        return self.size * self.width * (40 + 6 * len(self._axes) + 8 * tables)
+
+    def check_size(self) -> None:
+        """Refuse a grid that is past a limit."""
+        if self.memory > checks.MAX_BYTES or self.work > MOST_WORK:
+            shape = " x ".join(str(axis.points) for axis in self._axes)
+            raise Unsupported(
+                f"value iteration needs {self.size * self.width:,} cells (a grid of {shape}, with "
+                f"{self.width:,} actions): {self.memory // 2**20:,} MiB of memory and "
+                f"{self.work:,} multiplications a sweep. The limits are "
+                f"{checks.MAX_BYTES // 2**20:,} MiB and {MOST_WORK:,.0f}: give fewer points, or "
+                "use a method that plans online"
+            )
+
+    def axes(self) -> Axes:
+        """The axes, for the compiled loops."""
+        rows, points, *reals = zip(*self._axes, strict=True)
+        strides = [math.prod(points[axis + 1 :]) for axis in range(len(points))]
+        whole = (np.array(values, np.int64) for values in (rows, points, strides))
+        return Axes(*whole, *(np.array(values, np.float64) for values in reals))
+
+    def actions(self) -> Array:
+        """A column for each action."""
+        return lattice(self._levels, self._inputs)
+
+    def scratch(self) -> Scratch:
+        count = len(self._axes)
+        reals = (np.zeros(size) for size in (2**count, count, self.width, self.width))
+        return Scratch(np.zeros(2**count, np.int64), *reals)
+
+
+def default_grid(
+    problem: Problem, parameters: Parameters, discount: float, levels: int | None
+) -> Grid:
+    """The finest grid that takes a few seconds. An odd count puts a point at the middle."""
+    if levels is None:
+        few_states = len(problem.states) + sum(i.remembered for i in problem.inputs) <= 2
+        levels = {1: (5, 9), 2: (3, 5)}.get(len(problem.inputs), (3, 3))[few_states]
+    for points in range(401, 3, -2):
+        grid = Grid(problem, parameters, discount, points, levels)
+        # Each step of backward induction also simulates the whole grid again.
+        steps = min(grid.changes, grid.kept + grid.foresight)
+        if grid.work * (1 + steps / 20) <= _DEFAULT_WORK:
+            break
+    return grid
+
+
+def lattice(levels: int, inputs: int) -> Array:
+    """Equidistant actions in [-1, 1], as columns. Small ones come first, and so win ties."""
+    columns = itertools.product(np.linspace(-1, 1, levels), repeat=inputs)
+    return np.ascontiguousarray(np.transpose(sorted(columns, key=lambda c: math.hypot(*c))))
+
+
+def model(problem: Problem) -> ca.Function:
+    """[x, previous input, p, next p, action] -> [next x, input, next p, reward, margin, ended].
+
+    An action in [-1, 1] spans an input's bounds, or what its `max_change` can reach. The reward
+    is NaN if anything is undefined.
+    """
+    equations = problem.equations
+    x, action, previous, p = equations.transition.sx_in()
+    next_p = ca.SX.sym("next_p", p.numel())
+    low = ca.fmin(ca.fmax(previous - problem.max_change, problem.low), problem.high)
+    high = ca.fmax(ca.fmin(previous + problem.max_change, problem.high), problem.low)
+    u = ca.fmin(ca.fmax((low + high) / 2 + action * (high - low) / 2, low), high)
+    following, reward = equations.transition(equations.wrap(x), u, previous, p)
+    g = ca.vertcat(
+        equations.state_constraints(following, next_p),
+        equations.input_constraints(equations.wrap(x), u, p),
+    )
+    defined = ca.fabs(ca.sum1(following) + ca.sum1(g)) < ca.inf
+    outcome = [
+        ca.if_else(defined, reward, math.nan),
+        ca.mmax(g) if g.numel() else 0,
+        equations.terminated(equations.wrap(x), u, p),
+    ]
+    given = ca.vertcat(x, previous, p, next_p, action)
+    return ca.Function("grid_step", [given], [ca.vertcat(following, u, next_p, *outcome)])
+
+
+def _axes(problem: Problem, parameters: Parameters, points: int, levels: int) -> list[_Axis]:
+    axes = []
+    for row, state in enumerate(problem.states):
+        if state.region is None:
+            raise Unsupported(
+                f"value iteration needs a range for its grid, and state {state.name!r} has none: "
+                "give that State a span=(low, high)"
+            )
+        period = state.periodic[1] - state.periodic[0] if state.periodic else 0.0
+        axes.append(_Axis(row, points, *state.region, period))
+    for row, channel in enumerate(problem.inputs, len(problem.states)):
+        if channel.remembered:
+            # Without a max_change, the previous input is always one of the levels.
+            count = points if channel.max_change else levels
+            axes.append(_Axis(row, count, channel.low, channel.high))
+    first = len(problem.states) + len(problem.inputs)
+    for name, size in parameters.sizes.items():
+        if name in parameters.signals and not parameters[name].preview:
+            for row, column in enumerate(parameters[name].values.reshape(-1, size).T, first):
+                if len(seen := np.unique(column)) > 1:
+                    axes.append(_Axis(row, 2 if len(seen) == 2 else points, seen[0], seen[-1]))
+        first += size
+    return axes
+
+
+def _last_change(values: Array) -> int:
+    differs = (values != values[-1]).reshape(len(values), -1).any(axis=1)
+    return int(np.flatnonzero(differs).max(initial=-1)) + 1

@@ -1,0 +1,123 @@
+"""The settings of value iteration, and the feedback law that its tables give."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairhorizon import checks
+from fairhorizon.baselines.value_iteration import loops
+from fairhorizon.baselines.value_iteration.grid import Grid, default_grid, lattice, model
+from fairhorizon.baselines.value_iteration.solution import Solution
+from fairhorizon.controller import (
+    FEASIBLE,
+    Controller,
+    Method,
+    Plan,
+    Situation,
+    Status,
+    Unsupported,
+)
+from fairhorizon.models.parameters import Parameters
+from fairhorizon.models.problem import Problem
+from fairhorizon.native.kernel import Kernel, table
+
+
+@dataclass(frozen=True)
+class ValueIteration(Method):
+    """Fuzzy Q-iteration: solved offline on a grid over each `State.region`, then looked up.
+
+    Attributes:
+        points: on each state and input axis. By default, as many as take a few seconds.
+        input_points: on each input axis, if that is to differ from `points`.
+        discount: the discount that it plans with, below 1; by default the problem's.
+        lookahead: choose each input by one true step of the model, with the table after it.
+            If False, apply the grid's action with the best interpolated value.
+    """
+
+    points: int | None = None
+    input_points: int | None = None
+    discount: float | None = None
+    lookahead: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("points", "input_points"):
+            if (value := getattr(self, name)) is not None:
+                checks.settle(self, **{name: checks.count(name, value, 2)})
+        if self.discount is not None:
+            checks.settle(self, discount=checks.positive("discount", self.discount, 1))
+        if self.lookahead not in (True, False):
+            raise TypeError(f"lookahead must be True or False, not {self.lookahead!r}")
+
+    def build(self, problem: Problem) -> Controller:
+        return _Feedback(problem, self)
+
+
+class _Feedback(Controller):
+    def __init__(self, problem: Problem, method: ValueIteration) -> None:
+        super().__init__(problem)
+        self._method, self._discount = method, method.discount or problem.discount
+        if self._discount == 1:
+            raise Unsupported(
+                "value iteration needs a discount below 1, or its values grow without end: "
+                "plan with one of its own, such as ValueIteration(discount=0.99)"
+            )
+        grid = self._grid(problem.parameters)
+        self._kernel = Kernel(model(problem))
+        self._offline = self._latest = self._solve(grid, problem.parameters, 0)
+        inputs = len(problem.inputs)
+        levels = {1: 17, 2: 7}.get(inputs, 3)
+        pattern, radii = lattice(levels, inputs), min(2 / (levels - 1), 0.5) ** np.arange(3)
+        function = self._kernel.function
+        tables = (table(n, pattern.shape[1]) for n in (function.numel_in(0), function.numel_out(0)))
+        self._search = loops.Search(self._kernel.address, *tables, pattern, radii)
+        self._loaded: Parameters | None = None
+        self.plan(problem.start)  # Compiling the lookup is offline work too.
+
+    def _grid(self, parameters: Parameters) -> Grid:
+        points, levels = self._method.points, self._method.input_points
+        if points is None:
+            grid = default_grid(self.problem, parameters, self._discount, levels)
+        else:
+            grid = Grid(self.problem, parameters, self._discount, points, levels or points)
+        grid.check_size()
+        return grid
+
+    def _solve(self, grid: Grid, parameters: Parameters, first: int) -> Solution:
+        return Solution(self.problem, self._kernel, grid, self._discount, parameters, first)
+
+    def _solution(self, now: Situation) -> Solution:
+        for solution in (self._offline, self._latest):
+            if solution.covers(now.parameters, now.step):
+                return solution
+        self._latest = self._solve(self._grid(now.parameters), now.parameters, now.step)
+        return self._latest
+
+    def solve(self, now: Situation) -> Plan:
+        solution, search = self._solution(now), self._search
+        axes, scratch = solution.axes, solution.scratch
+        states, inputs = len(now.state), len(now.previous_input)
+        self._load(now)
+        if self._method.lookahead:
+            tables = solution.tables(now.step + 1)
+            best, value, margin = loops.look_ahead(axes, tables, self._discount, search, scratch)
+            results, calls = search.results, search.pattern.shape[1] * len(search.radii)
+        else:
+            action = loops.look_up(axes, solution.tables(now.step), search.given, 0, scratch)
+            value, margin = float(scratch.values[action]), float(scratch.margins[action])
+            search.given[-inputs:, 0] = solution.actions[:, action]
+            (results,), calls = self._kernel(search.given[:, :1]), 1
+            best = 0 if np.isfinite(results[loops.REWARD, 0]) else -1
+        if best < 0:
+            resting = self.problem.admissible(self.problem.rest, now.previous_input)
+            return Plan(resting[None], model_calls=calls, status=Status.FAILED)
+        status = Status.OK if solution.converged else Status.UNCONVERGED
+        u = results[None, states : states + inputs, best].copy()
+        return Plan(u, value, calls, Status.INFEASIBLE if margin > FEASIBLE else status)
+
+    def _load(self, now: Situation) -> None:
+        given, states, inputs = self._search.given, len(now.state), len(now.previous_input)
+        given[:states] = now.state[:, None]
+        given[states : states + inputs] = now.previous_input[:, None]
+        if now.parameters.signals or now.parameters is not self._loaded:
+            self._loaded = now.parameters
+            given[states + inputs : -inputs] = now.parameters.forecast(now.step, 2).reshape(-1, 1)

@@ -1,0 +1,153 @@
+"""The offline work: simulate every grid point and action, and sweep until the tables settle."""
+
+import numpy as np
+
+from fairhorizon.baselines.value_iteration import loops
+from fairhorizon.baselines.value_iteration.grid import Grid
+from fairhorizon.baselines.value_iteration.loops import Policy, Tables, Transitions
+from fairhorizon.checks import Array
+from fairhorizon.models.parameters import Parameters
+from fairhorizon.models.problem import Problem
+from fairhorizon.native.kernel import Kernel
+
+_CHUNK = 2**14
+_TOLERANCE = 1e-6
+_MARGIN_TOLERANCE = 1e-4
+_MOST_MARGIN_SWEEPS = 300
+_MOST_ROUNDS = 500
+_POLICY_SWEEPS = 20
+
+
+class Solution:
+    """The tables for some parameters, from step `first` on.
+
+    Attributes:
+        converged: whether the sweeps settled within their limit.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        kernel: Kernel,
+        grid: Grid,
+        discount: float,
+        parameters: Parameters,
+        first: int,
+    ) -> None:
+        self._problem, self._kernel, self._grid, self._discount = problem, kernel, grid, discount
+        self._parameters, self._first = parameters, min(first, grid.changes)
+        self.axes, self.actions, self.scratch = grid.axes(), grid.actions(), grid.scratch()
+        self._offset = len(problem.states) + len(problem.inputs)
+        self._measured = np.flatnonzero(self.axes.rows >= self._offset)
+        shape = grid.size, grid.width
+        self._policy = Policy(np.zeros(shape, np.int32).reshape(-1), np.zeros(shape, bool))
+        last = min(grid.changes, self._first + grid.kept + grid.foresight)
+        tables = self._stationary(self._simulate(last, 0))
+        self._tables: dict[int, Tables] = {}
+        for step in range(last, self._first - 1, -1):
+            if step < last:  # Backward induction, while a previewed signal still changes.
+                steps = self._simulate(step, 1)
+                margins = self._earlier_margins(steps, tables.margins)
+                tables = Tables(self._earlier_values(steps, tables), margins)
+            if step < self._first + grid.kept:
+                self._tables[step] = tables
+        del self._policy
+
+    def tables(self, step: int) -> Tables:
+        """The tables of a step that it `covers`."""
+        return self._tables[min(step, self._grid.changes)]
+
+    def covers(self, parameters: Parameters, step: int) -> bool:
+        """Whether these tables hold for what is known of `parameters` at `step` and the next."""
+        if any(min(at, self._grid.changes) not in self._tables for at in (step, step + 1)):
+            return False
+        if parameters is self._parameters:
+            return True
+        signals = [*parameters.signals.values(), *self._parameters.signals.values()]
+        rows = max((len(signal.values) for signal in signals if signal.preview), default=1)
+        low, high = (self._parameters.forecast(step, rows) for _ in range(2))
+        measured = self.axes.rows[self._measured] - self._offset
+        low[:, measured] = self.axes.low[self._measured]
+        high[:, measured] = self.axes.high[self._measured]
+        wanted = parameters.forecast(step, rows)
+        held = wanted[:, measured] == wanted[0, measured]
+        return bool(held.all() and (low <= wanted).all() and (wanted <= high).all())
+
+    def _simulate(self, step: int, ahead: int) -> Transitions:
+        axes, total = self.axes, self._grid.size * self._grid.width
+        rewards, margins = np.empty(total), np.empty(total)
+        cells, fractions = np.empty(total, np.int32), np.empty((total, len(axes.rows)), np.float32)
+        forecast = self._parameters.forecast(step, 2)[[0, ahead]]
+        inputs, width = self.actions.shape
+        common = np.r_[np.zeros(self._offset), forecast.ravel(), np.zeros(inputs)]
+        for start in range(0, total, _CHUNK):
+            part = slice(start, min(start + _CHUNK, total))
+            point, action = np.divmod(np.arange(part.start, part.stop), width)
+            given = np.repeat(common[:, None], len(point), axis=1)
+            shares = np.array(np.unravel_index(point, axes.points)).T / (axes.points - 1)
+            given[axes.rows] = (axes.low * (1 - shares) + axes.high * shares).T
+            measured = axes.rows[self._measured]
+            given[measured + self._parameters.size] = given[measured]
+            given[-inputs:] = self.actions[:, action]
+            (results,) = self._kernel(given)
+            loops.locate(axes, np.ascontiguousarray(results), cells[part], fractions[part])
+            rewards[part], margins[part] = results[loops.REWARD], results[loops.MARGIN]
+            cells[part][results[loops.TERMINATED] != 0] = loops.ENDED
+        # What is undefined is worse than any future, but finite, so that it spoils only its cells.
+        if (undefined := ~np.isfinite(rewards)).any():
+            worst, widest = rewards[~undefined].min(initial=0), abs(margins[~undefined])
+            rewards[undefined] = (worst - _size(rewards[~undefined])) / (1 - self._discount)
+            margins[undefined], cells[undefined] = 2 * widest.max(initial=1e-3), loops.ENDED
+        return Transitions(rewards, margins, cells, fractions)
+
+    def _stationary(self, steps: Transitions) -> Tables:
+        shape = self._grid.size, self._grid.width
+        margins = steps.margins.reshape(shape)[: shape[0] * self._problem.constrained]
+        settled = _MARGIN_TOLERANCE * _size(steps.margins)
+        for _ in range(_MOST_MARGIN_SWEEPS):
+            old, margins = margins, self._earlier_margins(steps, margins)
+            if (margins - old).max(initial=0) <= settled:
+                break
+        values, settled = np.zeros(shape), _TOLERANCE * _size(steps.rewards)
+        for _ in range(_MOST_ROUNDS):
+            old, values = values, self._earlier_values(steps, Tables(values, margins))
+            change = values - old
+            # A change that is the same everywhere moves no choice, and its sum is known (MacQueen).
+            self.converged = bool(np.ptp(change) <= settled + 1e-13 * abs(values).max())
+            if self.converged:
+                values += np.median(change) * self._discount / (1 - self._discount)
+                break
+            values = self._follow_policy(steps, values)
+        return Tables(values, margins)
+
+    def _earlier_margins(self, steps: Transitions, old: Array) -> Array:
+        new = np.empty_like(old)
+        loops.sweep_margins(self.axes, steps, old, new.reshape(-1), self.scratch)
+        return new
+
+    def _earlier_values(self, steps: Transitions, old: Tables) -> Array:
+        new = np.empty_like(old.values)
+        flat = new.reshape(-1)
+        loops.sweep_values(self.axes, steps, self._discount, old, flat, self._policy, self.scratch)
+        return new
+
+    def _follow_policy(self, steps: Transitions, values: Array) -> Array:
+        """Modified policy iteration. Only the last sweep needs the entries that no choice reads."""
+
+        def sweep(steps: Transitions, choices: Array) -> Array:
+            new = np.empty(len(choices))
+            loops.sweep_policy(self.axes, steps, self._discount, values, new, choices, self.scratch)
+            return new
+
+        read = np.flatnonzero(self._policy.read)
+        few = Transitions(*(column[read] for column in steps)), self._policy.choices[read]
+        for _ in range(_POLICY_SWEEPS):
+            values.reshape(-1)[read] = sweep(*few)
+        return sweep(steps, self._policy.choices).reshape(values.shape)
+
+
+def _size(numbers: Array) -> float:
+    """How much most of `numbers` differ; outliers count only if the rest are equal."""
+    if not numbers.size:
+        return 1.0
+    return float(np.ptp(np.percentile(numbers, [10, 90])) or np.ptp(numbers) or 1.0)
