@@ -1,5 +1,20 @@
+from . import figures as figures
 from . import models as models
+from .baselines.cem import CEM as CEM
 from .baselines.idle import Idle as Idle
+from .baselines.ilqr import ILQR as ILQR
+from .baselines.mppi import MPPI as MPPI
+from .baselines.nmpc import NMPC as NMPC
+from .baselines.value_iteration import ValueIteration as ValueIteration
+from .compare import gym as gym
+from .compare.episode import Episode as Episode
+from .compare.episode import simulate as simulate
+from .compare.on_model import OnModel as OnModel
+from .compare.plant import Plant as Plant
+from .compare.realtime import SimulatedRig as SimulatedRig
+from .compare.realtime import run_realtime as run_realtime
+from .compare.results import Results as Results
+from .compare.study import Study as Study
 from .controller import Controller as Controller
 from .controller import Method as Method
 from .controller import Plan as Plan
@@ -10,5 +25,14 @@ from .models import Input as Input
 from .models import Problem as Problem
 from .models import Signal as Signal
 from .models import State as State
+from .models.lqr import lqr_terminal_cost as lqr_terminal_cost
+from .models.smoothing import smooth as smooth
+from .planners import theory as theory
+from .planners.lp import LP as LP
+from .planners.opc import OPC as OPC
+from .planners.opd import OPD as OPD
+from .planners.refined import RefinedSOPC as RefinedSOPC
+from .planners.soop import SOOP as SOOP
+from .planners.sopc import SOPC as SOPC
 
 __version__: str

@@ -47,6 +47,13 @@ def count(name: str, value: object, least: int = 1) -> int:
     return int(value)
 
 
+def flag(name: str, value: object) -> bool:
+    """Return `value` if it is True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def numbers(name: str, value: object) -> Array:
     """Return `value` as a new array of finite floats."""
     try:

@@ -22,10 +22,24 @@ def jit(function: _Function) -> _Function:
     It releases the GIL and keeps no reference counts, which would cost more than most of these
     loops do. So it cannot allocate or return an array: pass it the arrays that it fills.
     """
+    return _compiled(function, forceinline=True)
+
+
+def inner(function: _Function) -> _Function:
+    """As `jit`, in half the time, for compiled callers alone: a call from Python would crash."""
+    return _compiled(function, no_cpython_wrapper=True)
+
+
+def inline(function: _Function) -> _Function:
+    """As `inner`, for a small function in a hot loop."""
+    return _compiled(function, no_cpython_wrapper=True, forceinline=True)
+
+
+def _compiled(function: _Function, **options: bool) -> _Function:
     # numba names its cache by the function, and would miss a change to a callee in another file.
     function.__qualname__ += "_" + _digest(function.__module__)
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False}
-    dispatcher = numba.njit(**options, no_cfunc_wrapper=True, forceinline=True)(function)
+    options |= {"cache": True, "nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
+    dispatcher = numba.njit(**options, error_model="numpy")(function)
     # Left alone, numba compiles a function anew for each width of integer and for each literal.
     resolve = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(_widened, args)), kws)

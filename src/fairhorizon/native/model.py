@@ -13,7 +13,7 @@ from fairhorizon.checks import Array
 from fairhorizon.controller import FEASIBLE, Plan, Situation, Status
 from fairhorizon.models.problem import Problem
 from fairhorizon.native import build, emit
-from fairhorizon.native.jit import jit, read_clock
+from fairhorizon.native.jit import inline, jit, read_clock
 from fairhorizon.native.kernel import Kernel
 from fairhorizon.native.stage import STATE, VALUE, WEIGHT, carrying, remembered
 
@@ -124,14 +124,14 @@ def _clock() -> Any:
     return ctypes.CFUNCTYPE(ctypes.c_double)(("fh_now", library))
 
 
-@jit
+@inline
 def time_left(model: Model) -> float:
     """Seconds until the search must stop; infinite, at no cost, if there is no deadline."""
     stop: float = model.stop[0]
     return stop if stop == math.inf else stop - read_clock(model.clock)
 
 
-@jit
+@inline
 def load_context(model: Model, step: int, contexts: Array, lane: int) -> None:
     """Write the context of `step` into one column of the table `contexts`."""
     row = min(step, len(model.contexts) - 1)
@@ -139,7 +139,7 @@ def load_context(model: Model, step: int, contexts: Array, lane: int) -> None:
         contexts[index, lane] = model.contexts[row, index]
 
 
-@jit
+@inline
 def outcome(model: Model, columns: Array, column: int) -> tuple[float, float]:
     """The value, with the terminal reward, and the violation of the rollout in a column."""
     value = columns[model.score, column]

@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from fairhorizon.checks import Array
-from fairhorizon.native.jit import jit
+from fairhorizon.native.jit import inline, inner
 from fairhorizon.native.model import Model
 from fairhorizon.native.stage import REWARD
 from fairhorizon.planners.tree import Tree
@@ -30,7 +30,7 @@ class Bounds(NamedTuple):
     gaps: Array
 
 
-@jit
+@inline
 def measure_widths(tree: Tree, box: int, bounds: Bounds) -> None:
     """Fill in the widths of `box`, and of the first step past its end."""
     for step in range(tree.boxes[box].length + 1):
@@ -41,7 +41,7 @@ def measure_widths(tree: Tree, box: int, bounds: Bounds) -> None:
         box = tree.boxes[box].parent
 
 
-@jit
+@inline
 def measure_gaps(tree: Tree, model: Model, box: int, bounds: Bounds) -> None:
     """Fill in the gaps of the sample of `box`."""
     node = tree.boxes[box].tail
@@ -50,7 +50,7 @@ def measure_gaps(tree: Tree, model: Model, box: int, bounds: Bounds) -> None:
         node = tree.earlier[node]
 
 
-@jit
+@inline
 def _width(bounds: Bounds, step: int) -> float:
     total = 0.0
     for index in range(bounds.widths.shape[1]):
@@ -58,7 +58,7 @@ def _width(bounds: Bounds, step: int) -> float:
     return total
 
 
-@jit
+@inline
 def diameter(bounds: Bounds, length: int) -> float:
     """Equation (4)."""
     total: float = bounds.widths.shape[1] * bounds.powers[length] / (1 - bounds.powers[1])
@@ -67,7 +67,7 @@ def diameter(bounds: Bounds, length: int) -> float:
     return max(bounds.lipschitz, 1.0) * total
 
 
-@jit
+@inline
 def plain_bound(bounds: Bounds, length: int) -> float:
     """Equation (5)."""
     value = 0.0
@@ -76,7 +76,7 @@ def plain_bound(bounds: Bounds, length: int) -> float:
     return value + diameter(bounds, length)
 
 
-@jit
+@inline
 def tight_bound(bounds: Bounds, length: int) -> float:
     """Equation (8), less 1 / (1 - discount): boxes whose every term saturates tie at exactly 0."""
     bound = reach = 0.0
@@ -86,7 +86,7 @@ def tight_bound(bounds: Bounds, length: int) -> float:
     return bound
 
 
-@jit
+@inline
 def widest(bounds: Bounds, steps: int) -> tuple[int, int]:
     """Rule (6), among the first `steps`: the step and the input to split."""
     largest, best = -1.0, (0, 0)
@@ -98,7 +98,7 @@ def widest(bounds: Bounds, steps: int) -> tuple[int, int]:
     return best
 
 
-@jit
+@inner
 def most_telling(bounds: Bounds, length: int, steps: int, splits: int) -> tuple[int, int]:
     """LP's rule: the split that would lower bound (8) most; rule (6) if none would lower it.
 

@@ -4,12 +4,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fairhorizon.native.jit import jit
+from fairhorizon.native.jit import inline
 
 NONE = -1
 
 
-@jit
+@inline
 def precedes(boxes: NDArray[Any], first: int, second: int) -> bool:
     """Less violation, then higher priority, then shallower, then higher value, then earlier."""
     a, b = boxes[first], boxes[second]
@@ -24,7 +24,7 @@ def precedes(boxes: NDArray[Any], first: int, second: int) -> bool:
     return bool(a.round < b.round or (a.round == b.round and first < second))
 
 
-@jit
+@inline
 def _merge(boxes: NDArray[Any], first: int, second: int) -> int:
     if precedes(boxes, second, first):
         first, second = second, first
@@ -33,14 +33,14 @@ def _merge(boxes: NDArray[Any], first: int, second: int) -> int:
     return first
 
 
-@jit
+@inline
 def push(boxes: NDArray[Any], heap: int, box: int) -> int:
     """The heap with `box` added."""
     boxes[box].below = NONE
     return box if heap == NONE else _merge(boxes, heap, box)
 
 
-@jit
+@inline
 def pop(boxes: NDArray[Any], heap: int) -> int:
     """The heap without its top."""
     pairs, box = NONE, int(boxes[heap].below)

@@ -15,7 +15,7 @@ from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.controller import Range, Tunable
 from fairhorizon.models.problem import Problem
-from fairhorizon.native.jit import jit
+from fairhorizon.native.jit import inline, jit
 from fairhorizon.native.model import Model, Simulator, time_left
 from fairhorizon.planners.bounds import (
     Bounds,
@@ -176,7 +176,7 @@ def _search(
     return conclude(tree, model, lanes, floors, sequence)  # line 7
 
 
-@jit
+@inline
 def _b_value(tree: Tree, model: Model, bounds: Bounds, rules: Rules, box: int) -> float:
     if tree.boxes[box].value == -math.inf:
         return -math.inf
@@ -185,7 +185,7 @@ def _b_value(tree: Tree, model: Model, bounds: Bounds, rules: Rules, box: int) -
     return tight_bound(bounds, length) if rules.tight else plain_bound(bounds, length)
 
 
-@jit
+@inline
 def _split_next_in_line(tree: Tree, model: Model, bounds: Bounds, rules: Rules, leaves: int) -> int:
     """Split the top leaf if the budget allows, and those after it whose rollouts are no longer."""
     spare = rules.budget // 2 - (tree.used[NODES] - 1 - tree.used[CALLS])
@@ -214,7 +214,7 @@ def _split_next_in_line(tree: Tree, model: Model, bounds: Bounds, rules: Rules, 
     return leaves
 
 
-@jit
+@inline
 def _dimension(tree: Tree, model: Model, bounds: Bounds, rules: Rules, box: int) -> tuple[int, int]:
     length = tree.boxes[box].length
     steps = min(length + 1, len(bounds.powers) - 1)

@@ -10,7 +10,7 @@ from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.controller import Range, Tunable, Unsupported
 from fairhorizon.models.problem import Problem
-from fairhorizon.native.jit import jit
+from fairhorizon.native.jit import inline, jit
 from fairhorizon.native.model import CHUNK, Model, Simulator, time_left
 from fairhorizon.native.stage import REWARD
 from fairhorizon.planners.heap import NONE, pop, push
@@ -104,7 +104,7 @@ def _grow(
             break
 
 
-@jit
+@inline
 def _simulate_choices(tree: Tree, model: Model, lanes: Lanes, choices: Array) -> None:
     for first in range(0, len(choices), CHUNK):
         queue, free = tree.queue[first : min(first + CHUNK, len(choices))], tree.used[NODES]

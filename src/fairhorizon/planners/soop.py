@@ -10,7 +10,7 @@ from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.controller import Range, Tunable
 from fairhorizon.models.problem import Problem
-from fairhorizon.native.jit import jit
+from fairhorizon.native.jit import inline, jit
 from fairhorizon.native.model import Model, Simulator, time_left
 from fairhorizon.planners.heap import NONE, pop, push
 from fairhorizon.planners.schedule import affordable
@@ -108,7 +108,7 @@ def _search(
     return conclude(tree, model, lanes, floors, sequence)
 
 
-@jit
+@inline
 def _split_round(tree: Tree, rounds: _Rounds, floors: Array, depths: int) -> bool:
     """Expand one round's boxes, shallow to deep. Says whether the budget paid for them all."""
     shallower = NONE

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhorizon.native.atomic import exchange, load
-from fairhorizon.native.jit import jit
+from fairhorizon.native.jit import inline, inner, jit
 from fairhorizon.native.kernel import PAD
 from fairhorizon.native.model import Model
 from fairhorizon.planners.tree import (
@@ -60,7 +60,7 @@ def _help(tree: Tree, model: Model, lanes: Lanes, row: NDArray[np.int64]) -> Non
             _take(tree, model, lanes, row)
 
 
-@jit
+@inner
 def _take(tree: Tree, model: Model, lanes: Lanes, row: NDArray[np.int64]) -> None:
     if exchange(row, 0, _POSTED, _TAKEN):
         earlier, lanes.outside[0] = lanes.outside[0], 0
@@ -69,7 +69,7 @@ def _take(tree: Tree, model: Model, lanes: Lanes, row: NDArray[np.int64]) -> Non
         exchange(row, 0, _TAKEN, _IDLE)
 
 
-@jit
+@inline
 def simulate_together(tree: Tree, model: Model, lanes: Lanes, desk: NDArray[np.int64]) -> None:
     """`simulate` a queue of equally long rollouts. It takes `PAD` spare nodes for each helper."""
     last, free, steps = tree.used[QUEUED], tree.used[NODES], new_steps(tree, tree.queue[0])

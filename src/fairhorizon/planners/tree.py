@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
-from fairhorizon.native.jit import evaluate, jit
+from fairhorizon.native.jit import evaluate, inline, inner
 from fairhorizon.native.kernel import table
 from fairhorizon.native.model import CHUNK, Model, load_context, outcome
 from fairhorizon.native.stage import REWARD
@@ -101,7 +101,7 @@ def new_lanes(model: Model) -> Lanes:
     return Lanes(starts, contexts, np.zeros((3, CHUNK), np.int64), np.zeros(16, np.int64))
 
 
-@jit
+@inline
 def plant(tree: Tree, model: Model, lanes: Lanes) -> None:
     """Start again from the root: the box of all sequences."""
     for row in range(len(model.root)):
@@ -111,14 +111,14 @@ def plant(tree: Tree, model: Model, lanes: Lanes) -> None:
     lanes.outside[0] = 0
 
 
-@jit
+@inline
 def price(tree: Tree, box: int, step: int) -> int:
     """The model calls that splitting `box` at `step` costs."""
     length: int = tree.boxes[box].length
     return tree.splits if step == length else (tree.splits - 1) * (length - step)
 
 
-@jit
+@inline
 def split(tree: Tree, box: int, step: int, index: int, width: float) -> None:
     """Make the children of `box` along a dimension of this `width`, and queue the new samples.
 
@@ -140,7 +140,7 @@ def split(tree: Tree, box: int, step: int, index: int, width: float) -> None:
             _enqueue(tree, first + number)
 
 
-@jit
+@inline
 def expand(tree: Tree, box: int, round_: int) -> None:
     """Pay for the children of a box that was `split`, and make them leaves in its place."""
     first = tree.boxes[box].children
@@ -150,13 +150,13 @@ def expand(tree: Tree, box: int, round_: int) -> None:
         tree.boxes[child].leaf, tree.boxes[child].round = True, round_
 
 
-@jit
+@inline
 def new_steps(tree: Tree, box: int) -> int:
     """The transitions that a queued box needs."""
     return int(tree.boxes[box].length - tree.boxes[box].step)
 
 
-@jit
+@inline
 def _enqueue(tree: Tree, box: int) -> None:
     place = tree.used[QUEUED]
     tree.used[QUEUED] += 1
@@ -166,14 +166,14 @@ def _enqueue(tree: Tree, box: int) -> None:
     tree.queue[place] = box
 
 
-@jit
+@inline
 def simulate(tree: Tree, model: Model, lanes: Lanes) -> None:
     """Simulate all the queued boxes."""
     tree.used[NODES] = simulate_part(tree, model, lanes, 0, tree.used[QUEUED], tree.used[NODES])
     tree.used[QUEUED] = 0
 
 
-@jit
+@inner
 def simulate_part(tree: Tree, model: Model, lanes: Lanes, first: int, last: int, free: int) -> int:
     """Simulate the queue from `first` to `last`, into nodes from `free`. Returns the next free."""
     for start in range(first, last, CHUNK):
@@ -183,7 +183,7 @@ def simulate_part(tree: Tree, model: Model, lanes: Lanes, first: int, last: int,
     return free
 
 
-@jit
+@inline
 def lay_out(tree: Tree, lanes: Lanes, queue: NDArray[np.int32], free: int) -> None:
     """Fill in the actions of the new nodes, walking each parent's chain back to the split.
 
@@ -216,7 +216,7 @@ def lay_out(tree: Tree, lanes: Lanes, queue: NDArray[np.int32], free: int) -> No
             nodes[lane] = tree.earlier[nodes[lane]]
 
 
-@jit
+@inline
 def roll_out(tree: Tree, model: Model, lanes: Lanes, queue: NDArray[np.int32], free: int) -> int:
     """Simulate the nodes that were laid out, and score their boxes. Returns the next free node."""
     nodes, steps, counts = lanes.numbers[0], lanes.numbers[1], lanes.numbers[2]
@@ -249,7 +249,7 @@ def roll_out(tree: Tree, model: Model, lanes: Lanes, queue: NDArray[np.int32], f
     return free
 
 
-@jit
+@inline
 def sample(tree: Tree, box: int, sequence: Array) -> None:
     """Write the actions of a box's sample into the first rows of `sequence`."""
     node = tree.boxes[box].tail
@@ -259,7 +259,7 @@ def sample(tree: Tree, box: int, sequence: Array) -> None:
         node = tree.earlier[node]
 
 
-@jit
+@inline
 def advantage(tree: Tree, first: int, second: int, floors: Array) -> float:
     """Above 0 if the first box's sample is the better, and 0 if they are equal.
 
@@ -280,7 +280,7 @@ def advantage(tree: Tree, first: int, second: int, floors: Array) -> float:
     return difference if abs(difference) > 1e-15 * abs(floors[a.length]) else 0.0
 
 
-@jit
+@inner
 def best_leaf(tree: Tree, floors: Array) -> int:
     """The leaf with the best sample; the earliest of equals."""
     best = 0

@@ -1,0 +1,131 @@
+"""The cross-entropy method, with the coloured noise and kept elites of iCEM (Pinneri et al. 2020)."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fairhorizon import checks
+from fairhorizon.checks import Array
+from fairhorizon.controller import Controller, Range, Tunable
+from fairhorizon.models.problem import Problem
+from fairhorizon.native.jit import inner, jit
+from fairhorizon.native.model import Model, time_left
+from fairhorizon.native.sampling import (
+    Noise,
+    Samples,
+    draw,
+    new_samples,
+    rank,
+    read,
+    score,
+    write,
+)
+from fairhorizon.native.shooting import ShootingController, ShootingMethod
+
+_MOMENTUM = 0.1
+_KEPT_SHARE = 0.3
+_MOST_ELITES = 32
+
+
+@dataclass(frozen=True)
+class CEM(ShootingMethod):
+    """Sample sequences, refit a Gaussian to the best, and repeat. It applies the best one seen.
+
+    Attributes:
+        spread: the first standard deviation, as a share of half an input's range.
+        colour: the noise's power falls as frequency**-colour.
+        iterations: among which the budget is shared. By default they grow with it.
+    """
+
+    _: KW_ONLY
+    spread: float = 0.6
+    colour: float = 1.0
+    iterations: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.positive("spread", self.spread)
+        checks.number("colour", self.colour, 0, 10)
+        if self.iterations is not None:
+            checks.settle(self, iterations=checks.count("iterations", self.iterations))
+
+    def tunable(self, problem: Problem) -> Tunable:
+        own = {"spread": Range(0.1, 1.5, log=True), "colour": Range(0.0, 3.0)}
+        return {**super().tunable(problem), **own}
+
+    def build(self, problem: Problem) -> Controller:
+        return _CEMController(self, problem).warm_up()
+
+
+class _Fit(NamedTuple):
+    """The Gaussian, and the elites that go on to the next iteration and the next plan."""
+
+    mean: Array
+    spread: Array
+    kept: Array
+    iterations: int
+    elites: int
+
+
+class _CEMController(ShootingController):
+    def __init__(self, method: CEM, problem: Problem) -> None:
+        horizon = method.steps(problem, least=8 * (method.iterations or 1))
+        total = method.budget // horizon
+        iterations = method.iterations or max(1, min(total // 8, round(1.3 * total ** (1 / 3))))
+        population = total // iterations
+        size = 8 * population * (horizon * len(problem.inputs) + 3)
+        checks.fits_memory(f"a budget of {method.budget:,}", size, "lower the budget")
+        super().__init__(problem, method.discount, horizon, method.colour)
+        self.spread = method.spread
+        self.samples = new_samples(self.simulator.model, horizon, population)
+        elites = max(3, min(population // 12, _MOST_ELITES))
+        kept = np.zeros((math.ceil(_KEPT_SHARE * elites), *self.best.shape))
+        self.fit = _Fit(self.best.copy(), self.best.copy(), kept, iterations, elites)
+
+    def search(self, model: Model) -> tuple[float, float, int]:
+        fit = self.fit
+        fit.kept[:, :-1] = fit.kept[:, 1:]
+        if self.fresh:
+            fit.kept[:] = self.best
+        fit.mean[:], fit.spread[:] = self.best, self.spread
+        return _search(model, self.samples, self.noise, fit, self.best)
+
+
+@jit
+def _search(
+    model: Model, samples: Samples, noise: Noise, fit: _Fit, best: Array
+) -> tuple[float, float, int]:
+    population, calls = len(samples.values), 0
+    for _ in range(fit.iterations):
+        # The best so far is the first of the kept elites, so no iteration loses it.
+        for lane in range(len(fit.kept)):
+            write(fit.kept[lane], samples.actions, lane)
+        write(fit.mean, samples.actions, len(fit.kept))
+        draw(noise, fit.mean, fit.spread, samples.actions, len(fit.kept) + 1, population)
+        score(model, samples, 0, population)
+        calls += population * len(best)
+        rank(samples, population, fit.elites)
+        for lane in range(len(fit.kept)):
+            read(samples.actions, samples.ranking[lane], fit.kept[lane])
+        _refit(samples, fit)
+        if time_left(model) < 0:
+            break
+    winner = samples.ranking[0]
+    read(samples.actions, winner, best)
+    return samples.values[winner], samples.violations[winner], calls
+
+
+@inner
+def _refit(samples: Samples, fit: _Fit) -> None:
+    for step in range(len(fit.mean)):
+        for index in range(fit.mean.shape[1]):
+            total = squares = 0.0
+            for elite in range(fit.elites):
+                offset = samples.actions[step, index, samples.ranking[elite]] - fit.mean[step, index]
+                total, squares = total + offset, squares + offset * offset
+            move = total / fit.elites
+            spread = math.sqrt(max(squares / fit.elites - move * move, 0.0))
+            fit.mean[step, index] += (1 - _MOMENTUM) * move
+            fit.spread[step, index] += (1 - _MOMENTUM) * (spread - fit.spread[step, index])

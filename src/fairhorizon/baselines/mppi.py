@@ -1,0 +1,151 @@
+"""Model predictive path integral control (Williams et al. 2017)."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fairhorizon import checks
+from fairhorizon.checks import Array
+from fairhorizon.controller import Controller, Range, Tunable
+from fairhorizon.models.problem import Problem
+from fairhorizon.native.jit import inline, inner, jit
+from fairhorizon.native.model import Model, time_left
+from fairhorizon.native.sampling import (
+    Noise,
+    Samples,
+    draw,
+    new_samples,
+    rank,
+    read,
+    score,
+    write,
+)
+from fairhorizon.native.shooting import ShootingController, ShootingMethod
+
+_YARDSTICK_RANK = 32
+_LAST_SPREAD = 0.1
+
+
+@dataclass(frozen=True)
+class MPPI(ShootingMethod):
+    """Perturb the last plan, and average the samples with weights exp(value / lambda).
+
+    Attributes:
+        temperature: lambda, as a share of the gap between the best sample and the 32nd best (or
+            the median, if that is better). So it does not depend on the units of the cost.
+        spread: the noise's standard deviation, as a share of half an input's range. Over several
+            iterations it narrows to a tenth of that.
+        colour: the noise's power falls as frequency**-colour.
+        iterations: among which the budget is shared. By default they grow with it.
+    """
+
+    _: KW_ONLY
+    temperature: float = 0.3
+    spread: float = 0.6
+    colour: float = 1.0
+    iterations: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.positive("temperature", self.temperature)
+        checks.positive("spread", self.spread)
+        checks.number("colour", self.colour, 0, 10)
+        if self.iterations is not None:
+            checks.settle(self, iterations=checks.count("iterations", self.iterations))
+
+    def tunable(self, problem: Problem) -> Tunable:
+        own = {"spread": Range(0.1, 1.5, log=True), "temperature": Range(0.05, 2.0, log=True)}
+        return {**super().tunable(problem), **own, "colour": Range(0.0, 3.0)}
+
+    def build(self, problem: Problem) -> Controller:
+        return _MPPIController(self, problem).warm_up()
+
+
+class _Update(NamedTuple):
+    spreads: Array  # (iterations, steps, inputs)
+    temperature: float
+    weights: Array
+
+
+class _MPPIController(ShootingController):
+    def __init__(self, method: MPPI, problem: Problem) -> None:
+        horizon = method.steps(problem, least=4 * (method.iterations or 1) + 1)
+        total = method.budget // horizon - 1
+        iterations = method.iterations or max(1, min(total // 8, round(0.6 * total ** (1 / 3))))
+        population = total // iterations
+        size = 8 * population * (horizon * len(problem.inputs) + 4)
+        checks.fits_memory(f"a budget of {method.budget:,}", size, "lower the budget")
+        super().__init__(problem, method.discount, horizon, method.colour)
+        self.samples = new_samples(self.simulator.model, horizon, population + 1)
+        narrowing = method.spread * np.geomspace(1, _LAST_SPREAD, iterations)
+        spreads = narrowing[:, None, None] * np.ones_like(self.best)
+        self.update = _Update(spreads, float(method.temperature), np.zeros(population))
+
+    def search(self, model: Model) -> tuple[float, float, int]:
+        return _search(model, self.samples, self.noise, self.update, self.best)
+
+
+@jit
+def _search(
+    model: Model, samples: Samples, noise: Noise, update: _Update, mean: Array
+) -> tuple[float, float, int]:
+    population, calls = len(update.weights), len(mean)
+    for iteration in range(len(update.spreads)):
+        write(mean, samples.actions, 0)
+        draw(noise, mean, update.spreads[iteration], samples.actions, 1, population)
+        score(model, samples, 0, population)
+        calls += population * len(mean)
+        _weigh(samples, update)
+        _average(samples.actions, update.weights, mean)
+        if time_left(model) < 0:
+            break
+    write(mean, samples.actions, population)
+    score(model, samples, population, population + 1)
+    # An average of feasible sequences need not be feasible, or even finite.
+    winner = samples.ranking[0]
+    if samples.violations[population] <= samples.violations[winner]:
+        winner = population
+    read(samples.actions, winner, mean)
+    return samples.values[winner], samples.violations[winner], calls
+
+
+@inner
+def _weigh(samples: Samples, update: _Update) -> None:
+    """Weigh the feasible samples by value; if there are none, all samples by violation."""
+    population = len(update.weights)
+    top = min(_YARDSTICK_RANK, population // 2)
+    rank(samples, population, top)
+    best, gap = samples.ranking[0], 0.0
+    for place in range(top):
+        loss = _loss(samples, samples.ranking[place], best)
+        if loss < math.inf:
+            gap = loss
+    total = 0.0
+    for lane in range(population):
+        loss = _loss(samples, lane, best)
+        exponent = loss / (update.temperature * gap) if loss > 0 else 0.0
+        update.weights[lane] = math.exp(-exponent) if exponent < 20 else 0.0
+        total += update.weights[lane]
+    for lane in range(population):
+        update.weights[lane] /= total
+
+
+@inline
+def _loss(samples: Samples, lane: int, best: int) -> float:
+    if samples.violations[lane] == samples.violations[best] == math.inf:
+        return 0.0
+    if samples.violations[best] > 0:
+        return float(samples.violations[lane] - samples.violations[best])
+    return math.inf if samples.violations[lane] > 0 else samples.values[best] - samples.values[lane]
+
+
+@inner
+def _average(actions: Array, weights: Array, mean: Array) -> None:
+    mean[:] = 0
+    for lane, weight in enumerate(weights):
+        if weight > 0:
+            for step in range(len(mean)):
+                for index in range(mean.shape[1]):
+                    mean[step, index] += weight * actions[step, index, lane]
