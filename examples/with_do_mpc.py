@@ -16,6 +16,7 @@ class DoMPC:
     """Undiscounted MPC, for problems with `limits`, `change_cost` and constant parameters."""
 
     horizon: int = 20
+    tolerance: float = 1e-8
     effort = "horizon"
     label = "do-mpc"
 
@@ -30,6 +31,7 @@ class DoMPC:
         mpc = do_mpc.controller.MPC(model)
         mpc.set_param(n_horizon=self.horizon, t_step=problem.dt, use_terminal_bounds=True)
         mpc.settings.supress_ipopt_output()
+        mpc.settings.nlpsol_opts["ipopt.tol"] = self.tolerance
         x, u = model.x["x"], model.u["u"]
         mpc.set_objective(-equations.terminal_reward(x, p), -equations.reward(x, u, u, p))
         # do-mpc weighs the changes of the scaled inputs.

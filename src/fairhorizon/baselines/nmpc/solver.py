@@ -29,6 +29,8 @@ _FUNCTIONS = {
 # CasADi evaluates this at the answer. `_residuals` does that job, so it is left empty.
 _AT_THE_END = {"nlp_grad": ["f", "g", "grad_gamma_x", "grad_gamma_p"]}
 SOLVERS = tuple(_FUNCTIONS)
+# No tolerance can be met this many scales out, and Fatrop's restoration may never return.
+_FARTHEST = 1e9
 
 
 class Settings(NamedTuple):
@@ -111,6 +113,8 @@ class Solver:
         """Improve `guess`, a path whose first node is the present one."""
         program, results = self.program, self._solve.results
         self._guess[program.columns] = guess.reshape(-1)[: len(self._scale)] / self._scale
+        if not np.abs(self._guess).max() < _FARTHEST:
+            return Solution(guess, False, math.inf, 0.0)
         present = slice(program.node)
         self._bounds["lbx"][present] = self._bounds["ubx"][present] = self._guess[present]
         self._solve.run()
@@ -173,12 +177,13 @@ def _options(settings: Settings, program: Program, clock: "_Clock") -> tuple[str
             "bound_relax_factor": 0,
         }
         return "ipopt", {"iteration_callback": clock, "ipopt": interior | warm}
-    quiet = {"print_header": False, "print_iter": False, "print_info": False}
     return "sqpmethod", {
         "iteration_callback": clock,
-        "qpsol": "qrqp",
-        "qpsol_options": {"error_on_fail": False, **quiet},
+        # Active-set methods cycle where a bound and a max_change bind together.
+        "qpsol": "piqp",
+        "qpsol_options": {"error_on_fail": False, "piqp": {"verbose": False}},
         "convexify_strategy": "eigen-reflect",
+        "max_iter_eig": 1000,
         "max_iter": 1 if settings.real_time else settings.max_iterations,
         "max_iter_ls": 0 if settings.real_time else 8,
         "tol_pr": settings.tolerance,

@@ -9,16 +9,18 @@ import numpy as np
 
 from fairhorizon import checks
 from fairhorizon.baselines.value_iteration.loops import Axes, Scratch
-from fairhorizon.checks import Array
+from fairhorizon.checks import Array, Interval
 from fairhorizon.controller import Unsupported
 from fairhorizon.models.parameters import Parameters
 from fairhorizon.models.problem import Problem
+from fairhorizon.models.variables import State
 
 MOST_WORK = 2e10
 """The most multiplications in one sweep: some seconds, and there are tens to hundreds of sweeps."""
 
 _DEFAULT_WORK = 2.5e7
 _NEGLIGIBLE = 1e-4
+_SAMPLES = 256
 
 
 class _Axis(NamedTuple):
@@ -115,7 +117,7 @@ def lattice(levels: int, inputs: int) -> Array:
 
 
 def model(problem: Problem) -> ca.Function:
-    """[x, previous input, p, next p, action] -> [next x, input, next p, reward, margin, ended].
+    """[x, previous input, p, next p, action] -> [next x, input, next p, the rows in `loops`].
 
     An action in [-1, 1] spans an input's bounds, or what its `max_change` can reach. The reward
     is NaN if anything is undefined.
@@ -132,7 +134,13 @@ def model(problem: Problem) -> ca.Function:
         equations.input_constraints(equations.wrap(x), u, p),
     )
     defined = ca.fabs(ca.sum1(following) + ca.sum1(g)) < ca.inf
+    first, last = np.transpose([extent(state) for state in problem.states])
+    outside = ca.fmax(ca.fmax(first - following, following - last), 0) / (last - first)
+    if __import__("os").environ.get("L")=="0":
+        lim = np.transpose([s.limits or (-np.inf,np.inf) for s in problem.states])
+        outside = ca.fmax(ca.fmax((first - following)*(lim[0]<first), (following - last)*(lim[1]>last)), 0) / (last - first)
     outcome = [
+        ca.sum1(outside),
         ca.if_else(defined, reward, math.nan),
         ca.mmax(g) if g.numel() else 0,
         equations.terminated(equations.wrap(x), u, p),
@@ -141,16 +149,47 @@ def model(problem: Problem) -> ca.Function:
     return ca.Function("grid_step", [given], [ca.vertcat(following, u, next_p, *outcome)])
 
 
+def extent(state: State) -> Interval:
+    """A state's region, stretched to any limit nearby: a table cannot foresee one beyond it."""
+    if state.region is None:
+        raise Unsupported(
+            f"value iteration needs a range for its grid, and state {state.name!r} has none: "
+            "give that State a span=(low, high)"
+        )
+    (low, high), (least, most) = state.region, state.limits or state.region
+    reach = (high - low) / 2
+    return least if 0 < low - least <= reach else low, most if 0 < most - high <= reach else high
+
+
+def check_drift(problem: Problem) -> None:
+    """Refuse a plant whose episode must leave the grid, since a state only ever moves one way."""
+    if problem.terminated:
+        return
+    low, high = np.transpose([extent(state) for state in problem.states])
+    random = np.random.default_rng(0)
+    x, u = (
+        # Half of the numbers are at an end of their range, where the extremes usually are.
+        np.clip(random.uniform(a - (b - a) / 2, b + (b - a) / 2, (_SAMPLES, len(a))), a, b).T
+        for a, b in ((low, high), (problem.low, problem.high))
+    )
+    p = problem.parameters.trajectory(problem.steps)[random.integers(problem.steps, size=_SAMPLES)]
+    moves = problem.equations.transition(x, u, u, ca.DM(p.T))[0].full() - x
+    for state, start, move in zip(problem.states, problem.start, moves, strict=True):
+        (first, last), nearest = extent(state), np.clip(0, move.min(), move.max())
+        end = start + problem.steps * nearest
+        if not state.periodic and (end > max(last, start) or end < min(first, start)):
+            raise Unsupported(
+                f"value iteration needs a grid that holds the episode, but state {state.name!r} "
+                f"leaves ({first:g}, {last:g}) whatever the inputs: widen its span to {end:.3g} or "
+                "further, or use a method that plans online"
+            )
+
+
 def _axes(problem: Problem, parameters: Parameters, points: int, levels: int) -> list[_Axis]:
     axes = []
     for row, state in enumerate(problem.states):
-        if state.region is None:
-            raise Unsupported(
-                f"value iteration needs a range for its grid, and state {state.name!r} has none: "
-                "give that State a span=(low, high)"
-            )
         period = state.periodic[1] - state.periodic[0] if state.periodic else 0.0
-        axes.append(_Axis(row, points, *state.region, period))
+        axes.append(_Axis(row, points, *extent(state), period))
     for row, channel in enumerate(problem.inputs, len(problem.states)):
         if channel.remembered:
             # Without a max_change, the previous input is always one of the levels.

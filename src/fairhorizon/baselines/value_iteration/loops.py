@@ -17,8 +17,9 @@ from fairhorizon.native.jit import evaluate, jit
 ENDED = -1
 """The cell of a transition that has no future."""
 
-# The last rows of what the model's kernel returns.
-REWARD, MARGIN, TERMINATED = -3, -2, -1
+# The last rows of what the model's kernel returns. OUTSIDE is how far the next state is from the
+# grid, in lengths of its axes.
+OUTSIDE, REWARD, MARGIN, TERMINATED = -4, -3, -2, -1
 
 
 class Axes(NamedTuple):
@@ -212,7 +213,7 @@ class Search(NamedTuple):
 
 @jit
 def look_ahead(
-    axes: Axes, tables: Tables, discount: float, search: Search, scratch: Scratch
+    axes: Axes, tables: Tables, discount: float, toll: float, search: Search, scratch: Scratch
 ) -> tuple[int, float, float]:
     """The best column after one true step, its value and its margin; -1 if all are undefined."""
     given, results, pattern = search.given, search.results, search.pattern
@@ -232,7 +233,7 @@ def look_ahead(
                 continue
             if not results[TERMINATED, column]:
                 action = look_up(axes, tables, results, column, scratch)
-                value += discount * scratch.values[action]
+                value += discount * scratch.values[action] - toll * results[OUTSIDE, column]
                 margin = max(margin, scratch.margins[action])
             margin = margin if margin > FEASIBLE else 0.0
             if margin < least or (margin == least and value > highest):

@@ -6,7 +6,7 @@ import numpy as np
 
 from fairhorizon import checks
 from fairhorizon.baselines.value_iteration import loops
-from fairhorizon.baselines.value_iteration.grid import Grid, default_grid, lattice, model
+from fairhorizon.baselines.value_iteration.grid import Grid, check_drift, default_grid, lattice, model
 from fairhorizon.baselines.value_iteration.solution import Solution
 from fairhorizon.controller import (
     FEASIBLE,
@@ -62,6 +62,7 @@ class _Feedback(Controller):
                 "plan with one of its own, such as ValueIteration(discount=0.99)"
             )
         grid = self._grid(problem.parameters)
+        check_drift(problem)
         self._kernel = Kernel(model(problem))
         self._offline = self._latest = self._solve(grid, problem.parameters, 0)
         inputs = len(problem.inputs)
@@ -99,7 +100,9 @@ class _Feedback(Controller):
         self._load(now)
         if self._method.lookahead:
             tables = solution.tables(now.step + 1)
-            best, value, margin = loops.look_ahead(axes, tables, self._discount, search, scratch)
+            best, value, margin = loops.look_ahead(
+                axes, tables, self._discount, solution.toll, search, scratch
+            )
             results, calls = search.results, search.pattern.shape[1] * len(search.radii)
         else:
             action = loops.look_up(axes, solution.tables(now.step), search.given, 0, scratch)
@@ -110,7 +113,8 @@ class _Feedback(Controller):
         if best < 0:
             resting = self.problem.admissible(self.problem.rest, now.previous_input)
             return Plan(resting[None], model_calls=calls, status=Status.FAILED)
-        status = Status.OK if solution.converged else Status.UNCONVERGED
+        on_grid = results[loops.TERMINATED, best] or results[loops.OUTSIDE, best] <= FEASIBLE
+        status = Status.OK if solution.converged and on_grid else Status.UNCONVERGED
         u = results[None, states : states + inputs, best].copy()
         return Plan(u, value, calls, Status.INFEASIBLE if margin > FEASIBLE else status)
 

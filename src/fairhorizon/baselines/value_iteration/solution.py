@@ -23,6 +23,8 @@ class Solution:
 
     Attributes:
         converged: whether the sweeps settled within their limit.
+        toll: the price of a step that ends one length of an axis outside the grid. With none,
+            the edge would be a free brake, and the policy would learn to lean on it.
     """
 
     def __init__(
@@ -75,7 +77,7 @@ class Solution:
 
     def _simulate(self, step: int, ahead: int) -> Transitions:
         axes, total = self.axes, self._grid.size * self._grid.width
-        rewards, margins = np.empty(total), np.empty(total)
+        rewards, margins, outside = np.empty(total), np.empty(total), np.empty(total, np.float32)
         cells, fractions = np.empty(total, np.int32), np.empty((total, len(axes.rows)), np.float32)
         forecast = self._parameters.forecast(step, 2)[[0, ahead]]
         inputs, width = self.actions.shape
@@ -92,9 +94,15 @@ class Solution:
             (results,) = self._kernel(given)
             loops.locate(axes, np.ascontiguousarray(results), cells[part], fractions[part])
             rewards[part], margins[part] = results[loops.REWARD], results[loops.MARGIN]
+            outside[part] = np.where(results[loops.TERMINATED], 0, results[loops.OUTSIDE].clip(0, 1e6))
             cells[part][results[loops.TERMINATED] != 0] = loops.ENDED
+        undefined = ~np.isfinite(rewards)
+        if not ahead:
+            import os
+            self.toll = float(os.environ.get("K", 1)) * _size(rewards[~undefined]) / (1 - self._discount)
+        rewards -= self.toll * outside
         # What is undefined is worse than any future, but finite, so that it spoils only its cells.
-        if (undefined := ~np.isfinite(rewards)).any():
+        if undefined.any():
             worst, widest = rewards[~undefined].min(initial=0), abs(margins[~undefined])
             rewards[undefined] = (worst - _size(rewards[~undefined])) / (1 - self._discount)
             margins[undefined], cells[undefined] = 2 * widest.max(initial=1e-3), loops.ENDED
@@ -104,7 +112,7 @@ class Solution:
         shape = self._grid.size, self._grid.width
         margins = steps.margins.reshape(shape)[: shape[0] * self._problem.constrained]
         settled = _MARGIN_TOLERANCE * _size(steps.margins)
-        for _ in range(_MOST_MARGIN_SWEEPS):
+        for _ in range(int(__import__("os").environ.get("H",300))):
             old, margins = margins, self._earlier_margins(steps, margins)
             if (margins - old).max(initial=0) <= settled:
                 break
