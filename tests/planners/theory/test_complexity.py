@@ -67,6 +67,16 @@ def static(reward):
     )
 
 
+@pytest.mark.parametrize("budget", [10, 1000, 30_000])
+def test_lemma_8_where_it_is_nearly_tight(budget):
+    problem = static(lambda x, u: u)  # L_f = L_rho = 1, so L_v = 2; and v* = 2.
+    controller = fh.OPC(budget, 2, bound=5).build(problem)
+    plan, boxes = controller.plan([0]), controller.boxes
+    deepest = boxes["depth"][boxes["leaf"]].max() - 1
+    assert plan.certificate == pytest.approx(theory.diameter(deepest, 0.5, lipschitz=2))
+    assert plan.certificate / 5 < theory.suboptimality(problem, plan, 2) <= plan.certificate
+
+
 def test_counts_match_an_enumeration_of_all_boxes():
     found = theory.estimate_branching(static(lambda x, u: u), 1, optimum=2, depth=8)
     done = np.zeros(9, int)

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from fairhorizon.baselines.idle import Idle
 from fairhorizon.baselines.nmpc import NMPC
-from fairhorizon.compare.study import Study
+from fairhorizon.compare.episode import simulate
 from fairhorizon.controller import Method
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import drawing, episodes
@@ -32,11 +32,9 @@ def measure(quick: bool) -> pd.DataFrame:
         for budget in budgets
     ]
     runs += [("Idle", Idle())] if quick else [("Idle", Idle()), ("NMPC", NMPC(40))]
-    methods = {f"{label} #{number}": method for number, (label, method) in enumerate(runs)}
-    results = Study(problem, methods, trials=0).run()
     tables = []
-    for key, (label, method) in zip(methods, runs, strict=True):
-        episode = results.episode(key)
+    for label, method in runs:
+        episode = simulate(problem, method)
         table = episodes.history(problem, episode).assign(
             method=label,
             budget=method.settings.get("budget", float("nan")),
@@ -48,8 +46,8 @@ def measure(quick: bool) -> pd.DataFrame:
 
 
 def plot(table: pd.DataFrame) -> Figure:
-    """Return against budget, and SOPC's episode at the largest budget."""
-    figure = Figure(figsize=(9, 4), layout="constrained")
+    """Return against budget, and SOPC's best episode."""
+    figure = Figure(figsize=(9, 4.4), layout="constrained")
     panels = figure.subplot_mosaic("ab;ac")
     returns, angles, torques = axes = [panels[key] for key in "abc"]
     for method, options in _LOOKS.items():
@@ -61,22 +59,21 @@ def plot(table: pd.DataFrame) -> Figure:
         returns.axhline(level, **drawing.look("NMPC", marker=None, label=label))
     style.dress(returns, drawing.BUDGET, drawing.RETURN)
     drawing.log_axis(returns, [300, 3000, 30_000, 300_000])
-    drawing.legend(returns, loc="lower right", **drawing.idle_note(table))
+    note = drawing.idle_note(table) | {"alignment": "center"}
+    drawing.legend(figure, loc="outside lower center", ncols=4, **note)
 
-    budget = table["budget"].max()
-    rows = table[(table["method"] == "SOPC") & (table["budget"] == budget)]
+    rows = table[table["method"].isin(["SOPC", _SHORT])]
+    method, budget = rows.sort_values("discounted_return")[["method", "budget"]].iloc[-1]
+    rows = rows[(rows["method"] == method) & (rows["budget"] == budget)]
     for joint, colour in zip(("shoulder", "elbow"), drawing.PAIR, strict=True):
         drawing.angle(angles, rows["time"], rows[joint], color=colour, label=joint)
         torques.step(rows["time"], rows[f"{joint}_torque"], where="post", color=colour)
     torques.sharex(angles)
     style.dress(angles, ylabel="angle (rad)")
     style.dress(torques, drawing.TIME, "torque (N m)")
-    drawing.legend(angles, loc="upper right", ncols=2)
-    drawing.titles(
-        axes,
-        "Returns",
-        f"SOPC, n = {budget:,.0f}, {1e3 * rows['seconds'].mean():.3g} ms a step",
-        "Its two inputs",
-    )
+    drawing.legend(angles, loc="lower right", ncols=2)
+    best = f"SOPC's best: n = {budget:,.0f}" + ", discount 0.85" * (method == _SHORT)
+    inputs = f"Its two inputs, planned in {1e3 * rows['seconds'].mean():.3g} ms a step"
+    drawing.titles(axes, "Returns", best, inputs)
     figure.align_ylabels([angles, torques])
     return figure

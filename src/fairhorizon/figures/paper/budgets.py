@@ -1,6 +1,11 @@
-"""Figure 3: return against budget, with value iteration on as many samples."""
+"""Figure 3: return against budget, with value iteration on as many samples.
+
+The settings that the paper found best need not be the best for a reconstruction. So each method
+runs both at the paper's settings and at its best here.
+"""
 
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
 import pandas as pd
@@ -9,13 +14,15 @@ from matplotlib.figure import Figure
 from fairhorizon.baselines.idle import Idle
 from fairhorizon.baselines.value_iteration import ValueIteration
 from fairhorizon.figures import style
-from fairhorizon.figures.paper import drawing, episodes
-from fairhorizon.figures.paper.claims import Claim, Finding, judge, listing
-from fairhorizon.models import rotary_pendulum
+from fairhorizon.figures.paper import drawing, episodes, tuning
+from fairhorizon.figures.paper.claims import Claim, Finding, Test, judge, listing
+from fairhorizon.models import Problem, rotary_pendulum
 
 _LARGE = 5000
 _RISING = 0.7
+_ROUNDING = 0.002  # Returns move by this much when near-ties in a search fall the other way.
 _GOOD = ["SOPC", "SOOP", "OPC"]
+_GRIDS = {"paper": "value iteration", "best": "value iteration, improved"}
 
 
 def grid_points(budget: int) -> int:
@@ -24,51 +31,73 @@ def grid_points(budget: int) -> int:
 
 
 def measure(quick: bool) -> pd.DataFrame:
-    """A row for each method, budget and start."""
-    problem = rotary_pendulum()
+    """A row for each choice of settings, method, budget and start."""
+    problem, budgets = rotary_pendulum(), episodes.QUICK_BUDGETS if quick else episodes.BUDGETS
+    choices = {"paper": episodes.PLANNERS, "best": tuning.best_planners(problem)}
+    measured: dict[str, list[episodes.Row]] = {}
     rows: list[episodes.Row] = []
-    # The paper's grids cover the whole domain, with speeds up to 100 rad/s.
-    whole = problem.replace(states=[replace(state, span=None) for state in problem.states])
-    for budget in episodes.QUICK_BUDGETS if quick else episodes.BUDGETS:
-        for planner in episodes.PLANNERS:
-            rows += episodes.scored(problem, planner.replace(budget=budget), quick, budget=budget)
-        points = grid_points(budget)
-        grid = ValueIteration(points=points)
-        rows += episodes.scored(whole, grid, quick, budget=budget, points=points)
+    for settings, planners in choices.items():
+        for planner in planners:
+            if (label := tuning.describe(planner)) not in measured:
+                measured[label] = list(episodes.over_budgets(problem, planner, quick))
+            rows += [{**row, "settings": settings, "label": label} for row in measured[label]]
+        for budget in budgets:
+            points = grid_points(budget)
+            facts = {"settings": settings, "label": _GRIDS[settings], "points": points}
+            rows += episodes.scored(
+                *_grid(problem, points, settings), quick, budget=budget, **facts
+            )
     return pd.DataFrame([*rows, *episodes.scored(problem, Idle(), quick)])
 
 
+def _grid(problem: Problem, points: int, settings: str) -> tuple[Problem, ValueIteration]:
+    """The paper's grid has speeds up to 100 rad/s, and its policy applies the grid's inputs.
+
+    The improved one spans only the speeds of a swing-up, and looks one true step ahead.
+    """
+    if settings == "best":
+        return problem, ValueIteration(points=points)
+    whole = problem.replace(states=[replace(state, span=None) for state in problem.states])
+    return whole, ValueIteration(points=points, lookahead=False)
+
+
 def plot(table: pd.DataFrame) -> Figure:
-    """All the methods, and the best of them from closer up."""
-    figure, axes = style.new_figure(1, 2, (8.5, 3.7))
-    everyone = [*_GOOD, "OPD", "LP", "ValueIteration"]
-    for ax, methods in zip(axes, (everyone, everyone[:4]), strict=True):
-        for method in methods:
-            rows = table[table["method"] == method]
-            drawing.curve(ax, rows, "budget", "discounted_return", drawing.look(method))
-        style.dress(ax, drawing.BUDGET, drawing.RETURN)
+    """A panel for each choice of settings."""
+    figure, axes = style.new_figure(1, 2, (9, 4.6), sharey=True)
+    for ax, settings in zip(axes, _GRIDS, strict=True):
+        chosen = table[table["settings"] == settings]
+        for (method, label), rows in chosen.groupby(["method", "label"], sort=False):
+            look = drawing.look(str(method), label=label)
+            drawing.curve(ax, rows, "budget", "discounted_return", look)
+        drawing.idle_line(ax, table)
+        style.dress(ax, drawing.BUDGET, drawing.RETURN * (ax is axes[0]))
         drawing.log_axis(ax, [100, 300, 1000, 3000, 10_000])
-    drawing.idle_line(axes[0], table)
-    axes[1].set_ylim(table[table["method"].isin(_GOOD)]["discounted_return"].min() - 0.004)
-    drawing.legend(figure, loc="outside lower center", ncols=7)
-    drawing.titles(axes, "All methods", "The best four, enlarged")
+        drawing.legend(ax, loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2)
+    drawing.titles(axes, "At the paper's settings", "At the settings that are best here")
     return figure
 
 
 def claims(table: pd.DataFrame) -> list[Claim]:
-    """What the paper says of this figure."""
+    """What the paper says of this figure, and whether its ranking survives other settings."""
     large = f"From n = {_LARGE:,}"
-    tests = {
+    ranking: dict[str, Test] = {
         "LP is the worst of the four planners": _lp_last,
-        "SOPC, SOOP and OPC gain reliably with the budget (rank correlation 0.7 or more)": _rising,
         "SOPC is best, SOOP next, then OPC": _order,
-        "Value iteration is worse than all planners but LP, at every budget": _grids_lose,
-        f"{large}, SOPC holds the pendulum up": lambda rows: _fate(rows, "SOPC", episodes.HELD),
-        f"{large}, SOOP swings it up and drops it": lambda r: _fate(r, "SOOP", episodes.DROPPED),
-        f"{large}, OPC swings it up and drops it": lambda r: _fate(r, "OPC", episodes.DROPPED),
+        "value iteration is worse than all planners but LP, at every budget": _grids_lose,
     }
-    timed = table[table["method"] != "Idle"]
-    return [judge(statement, timed, test) for statement, test in tests.items()]
+    tests: dict[str, Test] = {
+        **{f"At the paper's settings, {text}": test for text, test in ranking.items()},
+        f"LP is unpredictable (a larger budget loses over {_ROUNDING})": _lp_erratic,
+        f"SOPC, SOOP and OPC gain reliably with n (rank correlation {_RISING} or more)": _rising,
+        f"{large}, SOPC holds the pendulum up": partial(_fate, "SOPC", episodes.HELD),
+        f"{large}, SOOP swings it up and drops it": partial(_fate, "SOOP", episodes.DROPPED),
+        f"{large}, OPC swings it up and drops it": partial(_fate, "OPC", episodes.DROPPED),
+    }
+    paper, best = (table[table["settings"] == settings] for settings in _GRIDS)
+    return [judge(statement, paper, test) for statement, test in tests.items()] + [
+        judge(f"At the settings that are best here, {text}", best, test, in_paper=False)
+        for text, test in ranking.items()
+    ]
 
 
 def _returns(rows: pd.DataFrame) -> pd.DataFrame:
@@ -77,7 +106,14 @@ def _returns(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _lp_last(rows: pd.DataFrame) -> Finding:
     means = _returns(rows).mean()
-    return means["LP"] < means[_GOOD].min(), f"mean over budgets: {listing(means[['LP']])}"
+    shown = listing(means[["LP", means[_GOOD].idxmin()]])
+    return means["LP"] < means[_GOOD].min(), f"mean over budgets: {shown}"
+
+
+def _lp_erratic(rows: pd.DataFrame) -> Finding:
+    returns = _returns(rows)["LP"]
+    loss = (returns.cummax() - returns).max()
+    return loss > _ROUNDING, f"{returns.min():.4f} to {returns.max():.4f}; largest loss {loss:.4f}"
 
 
 def _rising(rows: pd.DataFrame) -> Finding:
@@ -100,10 +136,5 @@ def _grids_lose(rows: pd.DataFrame) -> Finding:
     return bool(worse.all()), found
 
 
-def _fate(rows: pd.DataFrame, method: str, claimed: str) -> Finding:
-    large = rows[(rows["method"] == method) & (rows["budget"] >= _LARGE)]
-    outcomes = large["outcome"]
-    found = "; ".join(f"{n:,.0f}: {o}" for n, o in zip(large["budget"], outcomes, strict=True))
-    if not outcomes.isin([claimed, episodes.UNSETTLED]).all():
-        return False, found
-    return True if (outcomes == claimed).all() else None, found
+def _fate(method: str, claimed: str, rows: pd.DataFrame) -> Finding:
+    return episodes.fate(claimed, rows[(rows["method"] == method) & (rows["budget"] >= _LARGE)])

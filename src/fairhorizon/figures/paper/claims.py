@@ -57,7 +57,10 @@ def markdown(table: pd.DataFrame, notes: Iterable[str]) -> str:
     for in_paper, title in (True, "Claims of section 5"), (False, "Further questions"):
         if (rows := table[table["in_paper"] == in_paper]).empty:
             continue
-        lines += [f"## {title}", "", "| figure | claim | measured | true from starts | verdict |"]
+        counts = rows["verdict"].value_counts()
+        tally = ", ".join(f"{word}: {counts.get(word, 0)}" for word in (HOLDS, FAILS, UNTOLD))
+        lines += [f"## {title}", "", f"{tally.capitalize()}.", ""]
+        lines.append("| figure | claim | measured | true from starts | verdict |")
         lines.append("|---" * 5 + "|")
         cells = rows[["figure", "claim", "measured", "evidence", "verdict"]].to_numpy()
         lines += ["| {} | {} | {} | {} | **{}** |".format(*row) for row in cells]

@@ -1,5 +1,7 @@
 """Figure 5: a deadzone with unequal gains, and SOPC's returns behind it."""
 
+from functools import partial
+
 import casadi as ca
 import numpy as np
 import pandas as pd
@@ -8,7 +10,7 @@ from matplotlib.figure import Figure
 from fairhorizon.baselines.idle import Idle
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import drawing, episodes
-from fairhorizon.figures.paper.claims import Claim, Finding, judge
+from fairhorizon.figures.paper.claims import Claim, Finding, Test, judge
 from fairhorizon.models import Problem, rotary_pendulum
 from fairhorizon.planners.sopc import SOPC
 
@@ -18,9 +20,7 @@ _ENOUGH = 3000
 def measure(quick: bool) -> pd.DataFrame:
     """A row for each budget and start, and then the actuator's curve."""
     problem = rotary_pendulum(deadzone=True)
-    rows: list[episodes.Row] = []
-    for budget in episodes.QUICK_BUDGETS if quick else episodes.BUDGETS:
-        rows += episodes.scored(problem, SOPC(budget), quick, budget=budget)
+    rows = [*episodes.over_budgets(problem, SOPC(), quick)]
     rows += episodes.scored(problem, Idle(), quick)
     volt = _push(rotary_pendulum(), 1.0)
     actuator = [{"command": u, "effect": _push(problem, u) / volt} for u in np.linspace(-9, 9, 37)]
@@ -56,12 +56,19 @@ def plot(table: pd.DataFrame) -> Figure:
 
 def claims(table: pd.DataFrame) -> list[Claim]:
     """What the paper says of this figure."""
-    statement = f"From n = {_ENOUGH:,}, SOPC solves the deadzone problem with one swing"
-    return [judge(statement, table[table["budget"] >= _ENOUGH], _one_swing)]
+    tests: dict[str, Test] = {
+        "gets the rod up with one swing": _one_swing,
+        "holds the rod up": partial(episodes.fate, episodes.HELD),
+    }
+    rows = table[table["budget"] >= _ENOUGH]
+    return [
+        judge(f"With the deadzone, from n = {_ENOUGH:,}, SOPC {text}", rows, test)
+        for text, test in tests.items()
+    ]
 
 
 def _one_swing(rows: pd.DataFrame) -> Finding:
-    solved = (rows["outcome"] == episodes.HELD) & (rows["swings"] <= 1)
+    solved = (rows["outcome"] != episodes.DOWN) & (rows["swings"] <= 1)
     returns = rows["discounted_return"]
-    found = f"held after one swing at {solved.sum()} of {len(rows)} budgets"
+    found = f"at {solved.sum()} of {len(rows)} budgets"
     return bool(solved.all()), f"{found}; returns {returns.min():.4f} to {returns.max():.4f}"

@@ -46,7 +46,7 @@ def measure(quick: bool) -> pd.DataFrame:
 
 def plot(table: pd.DataFrame) -> Figure:
     """The sweep over widths, and each start's lead of MPC over SOPC in the same time."""
-    figure, axes = style.new_figure(1, 3, (10.5, 3.7))
+    figure, axes = style.new_figure(1, 3, (10.5, 4))
     sweep = table[table["model"] == "sweep"].groupby("width")["discounted_return"].mean()
     axes[0].plot(sweep, **drawing.look("NMPC", label="NMPC, smoothed"))
     for method, model, label, dashes in (
@@ -61,7 +61,7 @@ def plot(table: pd.DataFrame) -> Figure:
     for ax, score in zip(axes[1:], ("discounted", "undiscounted"), strict=True):
         _draw_leads(ax, table, f"{score}_return")
         style.dress(ax, "NMPC's model, and its time a step", "NMPC's lead over SOPC")
-    drawing.legend(figure, loc="outside lower center", ncols=7, columnspacing=1.2)
+    drawing.legend(figure, loc="outside lower center", ncols=4)
     first = f"Mean of {table['start'].nunique()} starts"
     drawing.titles(axes, first, "Discounted return", "Undiscounted return")
     return figure
@@ -86,7 +86,7 @@ def _draw_leads(ax: Axes, table: pd.DataFrame, score: str) -> None:
         mean, low, high = statistics.mean(leads)
         ax.vlines(place + 0.15, low, high, color="black", linewidth=1.2)
         ax.plot(place + 0.15, mean, "s", color="black", markersize=4, label="mean, 95% interval")
-        names.append(f"{model}, {1e3 * _rows(table, 'NMPC', model)['seconds'].mean():.3g} ms")
+        names.append(f"{model}\n{1e3 * _rows(table, 'NMPC', model)['seconds'].mean():.3g} ms")
     ax.axhline(0, color="black", linewidth=0.7)
     ax.set_xticks([0, 1], names)
     ax.set_xlim(-0.55, 1.45)

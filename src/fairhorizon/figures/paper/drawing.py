@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import FixedLocator, NullLocator
 
 from fairhorizon.figures import style
 
@@ -31,10 +31,10 @@ def curve(ax: Axes, rows: pd.DataFrame, x: str, y: str, options: dict[str, Any])
     ax.fill_between(values.index, low, high, color=options["color"], alpha=0.15, linewidth=0)
 
 
-def idle_line(ax: Axes, table: pd.DataFrame) -> None:
+def idle_line(ax: Axes, table: pd.DataFrame, **changes: Any) -> None:
     """The discounted return of doing nothing."""
     idle = table[table["method"] == "Idle"]["discounted_return"].iloc[0]
-    ax.axhline(idle, **look("Idle", marker=None), zorder=1)
+    ax.axhline(idle, **look("Idle", marker=None, **changes), zorder=1)
 
 
 def idle_note(table: pd.DataFrame) -> dict[str, str]:
@@ -45,9 +45,10 @@ def idle_note(table: pd.DataFrame) -> dict[str, str]:
 
 
 def log_axis(ax: Axes, ticks: Any) -> None:
-    """A logarithmic x axis, with these ticks written out."""
+    """A logarithmic x axis, with those of these ticks that are in view written out."""
     ax.set_xscale("log")
-    ax.set_xticks(ticks, [f"{tick:,g}" for tick in ticks])
+    ax.xaxis.set_major_locator(FixedLocator(ticks))
+    ax.xaxis.set_major_formatter("{x:,g}")
     ax.xaxis.set_minor_locator(NullLocator())
 
 

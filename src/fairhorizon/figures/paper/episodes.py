@@ -11,6 +11,7 @@ from fairhorizon.compare.episode import Episode, run_episode
 from fairhorizon.compare.realtime import RealtimeRun
 from fairhorizon.compare.results import Results
 from fairhorizon.controller import Method, Status
+from fairhorizon.figures.paper.claims import Finding
 from fairhorizon.models.problem import Problem
 from fairhorizon.planners.lp import LP
 from fairhorizon.planners.opc import OPC
@@ -52,6 +53,15 @@ def swing_up(angles: Array, speeds: Array) -> tuple[str, int]:
     return HELD if len(up) - arrival > HOLDING else UNSETTLED, swings
 
 
+def fate(claimed: str, rows: pd.DataFrame) -> Finding:
+    """Whether the rod's outcome is `claimed` at every budget of `rows`."""
+    outcomes = rows["outcome"]
+    found = "; ".join(f"{n:,.0f}: {o}" for n, o in zip(rows["budget"], outcomes, strict=True))
+    if not outcomes.isin([claimed, UNSETTLED]).all():
+        return False, found
+    return True if set(outcomes) == {claimed} else None, found
+
+
 def scores(episode: Episode | None) -> Row:
     """One row's worth of a pendulum's episode. A lost episode has none."""
     if episode is None:
@@ -74,6 +84,12 @@ def scored(problem: Problem, method: Method, quick: bool, **labels: Any) -> Iter
     for number, start in enumerate(starts(problem, quick)):
         episode = run_episode(problem, controller, start=start)
         yield {"method": method.label, **labels, "start": number, **scores(episode)}
+
+
+def over_budgets(problem: Problem, planner: Method, quick: bool) -> Iterator[Row]:
+    """`scored`, at each of the paper's budgets."""
+    for budget in QUICK_BUDGETS if quick else BUDGETS:
+        yield from scored(problem, planner.replace(budget=budget), quick, budget=budget)
 
 
 def studied(results: Results) -> pd.DataFrame:

@@ -4,6 +4,7 @@ import importlib
 import json
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
@@ -25,6 +26,7 @@ FIGURES = (
 RECORD = "paper-runs.json"
 """When and where each table was measured. Files that it does not name are someone else's."""
 
+_DAMAGE = ValueError, LookupError, TypeError
 _QUICK = "Quick pass: fewer settings and starts than the full run. Not for quoting."
 
 
@@ -60,12 +62,12 @@ def run(
     with lock:
         for name, rough in jobs:
             began = time.perf_counter()
+            print(f"{folder / _stem(name, rough)}.pdf", end="  ", flush=True)
             if not redraw:
                 _measure(folder, name, rough)
             _draw(folder, name, rough)
             _write_claims(folder, rough)  # Now, so that an interrupted run leaves none stale.
-            seconds = time.perf_counter() - began
-            print(f"{folder / _stem(name, rough)}.pdf  ({seconds:.1f} s)", flush=True)
+            print(f"({time.perf_counter() - began:.1f} s)", flush=True)
     for rough in dict.fromkeys(rough for _, rough in jobs):
         print(f"{folder / _stem('claims', rough)}.md")
 
@@ -88,7 +90,13 @@ def _read(path: Path) -> pd.DataFrame:
 
 def _runs(folder: Path) -> dict[str, Any]:
     path = folder / RECORD
-    return dict(json.loads(path.read_text(encoding="utf-8"))) if path.exists() else {}
+    try:
+        runs = dict(json.loads(path.read_text(encoding="utf-8"))) if path.exists() else {}
+        if all(record.keys() >= {"quick", "machine"} for record in runs.values()):
+            return runs
+    except (ValueError, TypeError, AttributeError):
+        pass
+    raise ValueError(f"{path} is not a record of earlier runs: choose another folder")
 
 
 def _held(folder: Path, name: str, quick: bool) -> bool:
@@ -139,7 +147,7 @@ def _draw(folder: Path, name: str, quick: bool) -> None:
     try:
         table = _read(path)
         figure = module.plot(table)
-    except (ValueError, LookupError, TypeError) as error:
+    except _DAMAGE as error:
         raise ValueError(f"{path} cannot be drawn ({error!r}): run without redraw") from error
     if quick:
         figure.suptitle(_QUICK, color="#B2182B", fontsize="medium")
@@ -150,12 +158,12 @@ def _draw(folder: Path, name: str, quick: bool) -> None:
 
 def _write_claims(folder: Path, quick: bool) -> None:
     judging = [name for name in FIGURES if hasattr(_module(name), "claims")]
-    held = [name for name in judging if _held(folder, name, quick)]
-    rows = [
-        (name, *claim)
-        for name in held
-        for claim in _module(name).claims(_read(_table(folder, name, quick)))
-    ]
+    held: dict[str, list[claims.Claim]] = {}
+    for name in judging:
+        if _held(folder, name, quick):
+            with suppress(*_DAMAGE):  # One damaged table must not stop the run that replaces it.
+                held[name] = _module(name).claims(_read(_table(folder, name, quick)))
+    rows = [(name, *claim) for name, found in held.items() for claim in found]
     table = pd.DataFrame(rows, columns=["figure", *claims.Claim._fields])
     runs = _runs(folder)
     used = [runs[_stem(name, quick)]["machine"] for name in held]
@@ -163,7 +171,7 @@ def _write_claims(folder: Path, quick: bool) -> None:
     notes = [f"**{_QUICK}**"] if quick else []
     notes += [f"Measured on {where}." for where in machines]
     if absent := [name for name in judging if name not in held]:
-        notes.append(f"Not run, so their claims are missing: {', '.join(absent)}.")
+        notes.append(f"No usable table, so their claims are missing: {', '.join(absent)}.")
     table.to_csv(_table(folder, "claims", quick), index=False)
     page = folder / f"{_stem('claims', quick)}.md"
     page.write_text(claims.markdown(table, notes), encoding="utf-8")

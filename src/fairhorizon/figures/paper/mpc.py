@@ -59,7 +59,8 @@ def plot(table: pd.DataFrame) -> Figure:
     for number, ax in enumerate(axes):
         style.dress(ax, "MPC's horizon (s)" * (number >= len(axes) - 3), measures[number % 3])
     axes[2].set_ylim(0)
-    drawing.titles(axes, *(SOLVERS[solver] for solver in solvers for _ in measures))
+    shown = "discounted score", "undiscounted score", "time"
+    drawing.titles(axes, *(f"{SOLVERS[solver]}: {what}" for solver in solvers for what in shown))
     idle = table[table["method"] == "Idle"].iloc[0]
     scale = f"Doing nothing scores {idle['discounted_return']:.3f} discounted"
     note = f"{scale}, {idle['undiscounted_return']:.1f} undiscounted"

@@ -42,7 +42,7 @@ def plot(table: pd.DataFrame) -> Figure:
     labels = {"seconds": "planning", "jitter": "jitter"}
     for (column, label), colour, marker in zip(labels.items(), drawing.PAIR, "o^", strict=True):
         ax.plot(rows["time"], 1e3 * rows[column], marker, color=colour, ms=2.5, label=label)
-    ax.set(yscale="log", ylim=(None, 1000))
+    ax.set(yscale="log", ylim=(None, 1000), xmargin=0)
     ax.yaxis.set_major_formatter("{x:g}")
     style.dress(ax, drawing.TIME, "duration (ms)")
     drawing.legend(ax, loc="upper right", ncols=3, borderaxespad=0)

@@ -1,5 +1,7 @@
 """Each planner's time against its budget."""
 
+import time
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -11,6 +13,7 @@ from fairhorizon.models import rotary_pendulum
 
 _LINEAR = 0.75, 1.25
 _PAST_OVERHEAD = 1000
+_QUIET = 0.85  # The least share of the time for which a planner must have had the processor.
 
 
 def measure(quick: bool) -> pd.DataFrame:
@@ -18,8 +21,11 @@ def measure(quick: bool) -> pd.DataFrame:
     problem = rotary_pendulum()
     rows: list[episodes.Row] = []
     for planner in episodes.PLANNERS:
-        for budget in episodes.QUICK_BUDGETS if quick else episodes.BUDGETS:
-            rows += episodes.scored(problem, planner.replace(budget=budget), quick, budget=budget)
+        planner.build(problem)  # Any compiling is done before the clocks start.
+        began, worked = time.perf_counter(), time.process_time()
+        measured = list(episodes.over_budgets(problem, planner, quick))
+        share = (time.process_time() - worked) / (time.perf_counter() - began)
+        rows += [{**row, "cpu_share": share} for row in measured]
     return pd.DataFrame(rows)
 
 
@@ -56,4 +62,7 @@ def _linear(rows: pd.DataFrame) -> Finding:
     times = rows.pivot(index="budget", columns="method", values="median_seconds")
     slopes = np.polyfit(np.log(times.index), np.log(times.to_numpy()), 1)[0]
     powers = pd.Series(slopes, times.columns)
-    return bool(powers.between(*_LINEAR).all()), f"powers: {listing(powers, 2)}"
+    found = f"powers: {listing(powers, 2)}"
+    if rows["cpu_share"].min() < _QUIET:
+        return None, f"{found}; the machine was busy"
+    return bool(powers.between(*_LINEAR).all()), found

@@ -12,6 +12,7 @@ from fairhorizon.models import rotary_pendulum
 from fairhorizon.planners.sopc import SOPC
 
 _MANY = 10
+_BALANCED = 0.1  # rad
 _ROD, _ARM = "rod, \N{GREEK SMALL LETTER ALPHA}", "arm, θ"
 
 
@@ -58,7 +59,19 @@ def draw_voltage(ax: Axes, rows: pd.DataFrame) -> None:
 
 def claims(table: pd.DataFrame) -> list[Claim]:
     """What the paper says of this figure."""
-    return [judge(f"SOPC uses many input levels ({_MANY} or more)", table, _many_levels)]
+    tests = {
+        f"SOPC uses many input levels ({_MANY} or more)": _many_levels,
+        "Keeping the rod upright still takes adjustments": _adjusts,
+    }
+    return [judge(statement, table, test) for statement, test in tests.items()]
+
+
+def _adjusts(rows: pd.DataFrame) -> Finding:
+    after = rows[(rows["alpha"].abs() < _BALANCED).cummax()]
+    if len(after) <= episodes.HOLDING:
+        return None, "the rod was not balanced for long enough"
+    moves = (after["voltage"].abs() > 1e-6).sum()
+    return moves > 0, f"a voltage at {moves} of the {len(after)} steps after it is balanced"
 
 
 def _many_levels(rows: pd.DataFrame) -> Finding:

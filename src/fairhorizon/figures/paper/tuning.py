@@ -6,10 +6,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fairhorizon.baselines.idle import Idle
+from fairhorizon.compare.episode import run_episode
+from fairhorizon.controller import Method
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import drawing, episodes
 from fairhorizon.figures.paper.claims import Claim, Finding, Test, judge, listing
-from fairhorizon.models import rotary_pendulum
+from fairhorizon.models import Problem, rotary_pendulum
 
 BUDGET = 2000
 _CONSTANTS = (0.3, 0.5, 0.7, 0.9, 1, 1.1, 1.3, 1.5, 2)
@@ -19,18 +21,42 @@ _SETTINGS = {
     "LP": ("lipschitz", _CONSTANTS),
     "SOOP": ("alpha", (0.5, 0.7, 0.8, 0.85, 0.9, 0.95)),
 }
+_SYMBOLS = {"epsilon": "ε", "lipschitz": "L", "alpha": "\N{GREEK SMALL LETTER ALPHA}"}
+_TUNED = [planner for planner in episodes.PLANNERS if planner.label in _SETTINGS]
 
 
 def measure(quick: bool) -> pd.DataFrame:
     """A row for each planner, value of its setting, and start."""
     problem = rotary_pendulum()
     rows: list[episodes.Row] = []
-    planners = {planner.label: planner for planner in episodes.PLANNERS}
-    for label, (setting, values) in _SETTINGS.items():
-        for value in values:
-            method = planners[label].replace(budget=BUDGET, **{setting: value})
+    for planner in _TUNED:
+        setting = _SETTINGS[planner.label][0]
+        for method in _variants(planner):
+            value = method.settings[setting]
             rows += episodes.scored(problem, method, quick, setting=setting, value=value)
     return pd.DataFrame([*rows, *episodes.scored(problem, Idle(), quick)])
+
+
+def _variants(planner: Method) -> list[Method]:
+    setting, values = _SETTINGS[planner.label]
+    return [planner.replace(budget=BUDGET, **{setting: value}) for value in values]
+
+
+def best_planners(problem: Problem) -> list[Method]:
+    """Each planner at its best value from hanging, as the paper chooses. The paper's wins a tie."""
+
+    def score(method: Method) -> float:
+        return run_episode(problem, method.build(problem)).discounted_return
+
+    return [max(each.replace(budget=BUDGET), *_variants(each), key=score) for each in _TUNED]
+
+
+def describe(planner: Method) -> str:
+    """As in "OPC, L = 1.1"."""
+    if planner.label not in _SETTINGS:
+        return planner.label
+    setting = _SETTINGS[planner.label][0]
+    return f"{planner.label}, {_SYMBOLS[setting]} = {planner.settings[setting]:.3g}"
 
 
 def plot(table: pd.DataFrame) -> Figure:
@@ -43,11 +69,11 @@ def plot(table: pd.DataFrame) -> Figure:
             rows = table[table["method"] == method]
             drawing.curve(ax, rows, "x", "discounted_return", drawing.look(method))
     for ax in axes:
-        drawing.idle_line(ax, table)
+        drawing.idle_line(ax, table, label="doing nothing" if ax is axes[-1] else None)
     style.dress(axes[0], ylabel=drawing.RETURN)
     axes[0].set_xlabel(r"greatest depth $h_{\max} = n^\varepsilon$", parse_math=True)
     style.dress(axes[1], "Lipschitz constant L")
-    style.dress(axes[2], "\N{GREEK SMALL LETTER ALPHA}")
+    style.dress(axes[2], f"weight {_SYMBOLS['alpha']} in the choice of dimension")
     drawing.legend(figure, loc="outside lower center", ncols=5)
     drawing.titles(axes, "SOPC", "OPC and LP", "SOOP")
     return figure
@@ -55,13 +81,14 @@ def plot(table: pd.DataFrame) -> Figure:
 
 def claims(table: pd.DataFrame) -> list[Claim]:
     """What the paper says of this figure."""
+    alpha = _SYMBOLS["alpha"]
     tests: dict[str, Test] = {
         "SOPC does best with ε = 0.45": partial(_best_between, "SOPC", 0.45, 0.45),
         "OPC does best with L near 1 (0.9 to 1.3)": partial(_best_between, "OPC", 0.9, 1.3),
         "LP does best with L near 1 (0.9 to 1.3)": partial(_best_between, "LP", 0.9, 1.3),
-        "SOOP does best with alpha = 0.8": partial(_best_between, "SOOP", 0.8, 0.8),
+        f"SOOP does best with {alpha} = 0.8": partial(_best_between, "SOOP", 0.8, 0.8),
         "SOPC and SOOP are less sensitive to their setting than OPC and LP": _robust,
-        "SOPC beats OPC at OPC's best L": _beats_tuned,
+        "SOPC beats OPC at the best of these L": _beats_tuned,
     }
     return [judge(statement, table, test) for statement, test in tests.items()]
 
