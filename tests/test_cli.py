@@ -62,7 +62,10 @@ def test_list_names_every_problem_and_method(run):
 
 def test_the_default_methods_have_mpc_with_both_objectives():
     labels = {method.label for method in lookup.default_methods(cli.ON_REQUEST)}
-    assert {"SOPC", "OPC", "NMPC", "NMPC undiscounted", "ValueIteration", "Idle"} <= labels
+    assert labels == {
+        *("SOPC", "OPC", "RefinedSOPC", "NMPC", "NMPC undiscounted", "ValueIteration"),
+        *("CEM", "MPPI", "ILQR", "Idle"),
+    }
     assert lookup.method("nmpc(horizon=7, solver='ipopt')") == fh.NMPC(horizon=7, solver="ipopt")
 
 
@@ -74,7 +77,7 @@ def test_compare_runs_built_in_methods_on_a_built_in_problem(run, tmp_path):
     assert row(results, "Idle").discounted_return == pytest.approx(6.133325, abs=1e-6)
     assert row(results, "SOPC").discounted_return > 6.2
     assert row(results, "SOPC").target_seconds == row(results, "NMPC").mean_seconds
-    assert "6.1333" in output
+    assert all(text in output for text in ("6.1333", "p95", "worst", "Offline seconds"))
 
 
 def test_compare_takes_the_problem_and_a_method_from_a_file(run, tmp_path, monkeypatch):
@@ -101,6 +104,9 @@ def test_suite_sums_up_several_problems_and_resumes(run, tmp_path, monkeypatch):
     ran.clear()
     monkeypatch.setattr(fh.figures, "write_report", lambda *_: None)
     assert (run(command)[0], ran) == (0, [])
+    assert not (tmp_path / "s" / "earlier").exists()
+    run(command.replace("-p own.py:unstable", ""))
+    assert len(store.read_csv(tmp_path / "s" / "earlier" / "1" / "suite.csv")) == 6
 
 
 @pytest.mark.parametrize(

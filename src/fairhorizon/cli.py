@@ -225,7 +225,7 @@ def _progress(prefix: str = "") -> Iterator[Callable[[str, int, int], None]]:
 
 
 def _show(results: "Results") -> None:
-    from fairhorizon.figures.tables import score_table
+    from fairhorizon.figures.tables import offline_line, score_table
 
     groups = score_table(results)
     notes: dict[tuple[str, str], None] = {}
@@ -235,7 +235,7 @@ def _show(results: "Results") -> None:
     _print_table(groups)
     verdicts = results.verdict()
     remarks = [f"{label}: {note}" for label, note in notes if note not in "".join(verdicts)]
-    _console().print("\n\n".join([*verdicts, *remarks]), end="\n\n")
+    _console().print("\n\n".join([*verdicts, *remarks, offline_line(results)]), end="\n\n")
 
 
 def _print_table(groups: Sequence[Sequence[Mapping[str, str]]]) -> None:

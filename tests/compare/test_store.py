@@ -43,15 +43,15 @@ def test_a_second_run_redoes_only_what_changed(tmp_path, ran):
     def new_jobs(methods, starts=3, times=1e-3, **options):
         ran.clear()
         fh.Study(line(), methods, seconds_per_step=times, starts=starts, **options).run(tmp_path)
-        return [job.contender.label for job in ran]
+        return sorted(job.contender.label for job in ran)
 
     methods = {"timed": Budgeted(), "fixed": Gain()}
     new_jobs(methods)
     assert new_jobs(methods) == []
     assert new_jobs({"renamed": Budgeted(), "fixed": Gain()}) == []
     assert new_jobs({**methods, "fixed": Gain(0.3)}) == ["fixed"] * 3
-    assert new_jobs(methods, starts=4) == ["timed", "fixed", "Idle"]
-    assert new_jobs(methods, seeds=2) == ["timed"] * 3 + ["fixed"] * 3 + ["Idle"] * 3
+    assert new_jobs(methods, starts=4) == ["Idle", "fixed", "timed"]
+    assert new_jobs(methods, seeds=2) == ["Idle"] * 3 + ["fixed"] * 3 + ["timed"] * 3
     assert set(new_jobs(methods, times=[1e-3, 1e-2])) == {"timed"}
     assert new_jobs(methods, plant=fh.Plant(line(), delay=1)).count("fixed") == 3
     assert new_jobs(methods) == []

@@ -25,6 +25,8 @@ from study_tools import (
 )
 
 import fairhorizon as fh
+from fairhorizon.compare.backlog import Backlog
+from fairhorizon.compare.jobs import Contender, Job, Run
 from fairhorizon.compare.pool import cores
 
 STARTS = np.array([1.0, -1.5, 0.5])
@@ -119,6 +121,21 @@ def test_under_a_deadline_a_late_answer_is_a_failed_step_and_the_plant_is_scored
     assert found.discounted_return == pytest.approx(2 * line_return(0, 1))
 
 
+def test_workers_keep_to_the_method_that_they_have_built_until_only_one_is_left():
+    backlog = Backlog()
+    for method, count in ((Gain(0.1), 2), (Gain(0.2), 1), (Faulty(), 4)):
+        for seed in range(count):
+            backlog.add(Job(Contender(method, ""), Run((0.0,), seed, 1), 1, 1))
+    running, order = [], []
+    while job := backlog.next():
+        backlog.start(job)
+        running.append(job)
+        order.append((job.contender.method.gain, job.run.seed))
+        if len(running) == 2:
+            backlog.end(running.pop(0))
+    assert order == [(0.1, 0), (0.4, 0), (0.1, 1), (0.4, 1), (0.2, 0), (0.4, 2), (0.4, 3)]
+
+
 def test_a_killed_study_resumes_and_gives_the_returns_of_an_uninterrupted_one(tmp_path):
     body = (
         "class Own(Gain):\n"
@@ -143,6 +160,29 @@ def test_a_killed_study_resumes_and_gives_the_returns_of_an_uninterrupted_one(tm
         start = results.manifest["starts"][found.start]
         whole = fh.simulate(line(), Gain(0.4, noise=0.2), start=start, seed=found.seed)
         assert found.discounted_return == pytest.approx(whole.discounted_return, rel=1e-12)
+
+
+def test_a_study_killed_after_calibration_scores_all_episodes_with_the_recorded_budget(tmp_path):
+    body = (
+        "import os, time\n"
+        "class Own(Budgeted):\n"
+        "    def law(self, now, random):\n"
+        "        time.sleep(1e-5 * self.budget)\n"
+        "        return -(0.4 + 1e-5 * self.budget) * now.state\n"
+        "def progress(stage, done, total):\n"
+        "    if stage == 'Scoring' and done >= 36 and not os.path.exists('killed'):\n"
+        "        open('killed', 'w').close()\n"
+        "        os.kill(os.getpid(), 9)\n"
+        "study = fh.Study(line(steps=3), [Own()], seconds_per_step=5e-3, starts=48)\n"
+        "study.run('out', progress=progress)"
+    )
+    assert launch(tmp_path, body).wait() != 0
+    assert not (tmp_path / "out" / "manifest.json").exists()
+    assert launch(tmp_path, body).wait() == 0
+    results = fh.Results.load(tmp_path / "out")
+    gain, starts = 0.4 + 1e-5 * results.settings("Own")["budget"], results.manifest["starts"]
+    found = results.episodes.query("method == 'Own'")["discounted_return"]
+    np.testing.assert_allclose(found, line_return(gain, np.ravel(starts), steps=3), rtol=1e-12)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it ends only after its timeout")

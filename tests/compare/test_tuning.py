@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from study_tools import Budgeted, line, row, use_formula_pool
+from study_tools import Budgeted, Gain, line, row, use_formula_pool
 
 import fairhorizon as fh
 from fairhorizon.compare.adapt import as_method
@@ -52,6 +52,22 @@ def test_tuning_mends_a_poor_default_and_keeps_a_good_one_with_equal_trials(ran)
     found = row(results, "Poor")
     assert found.tuning_seconds > 0
     assert found.offline_seconds == pytest.approx(found.tuning_seconds + 0.25)
+
+
+@pytest.mark.parametrize("deadline", [False, True])
+def test_a_method_without_an_effort_gets_the_same_trials_once(ran, deadline):
+    @dataclass(frozen=True)
+    class Fixed(Gain):
+        gain: float = 0.05
+        tunable = Poor.tunable
+
+    study = fh.Study(line(), [Fixed()], seconds_per_step=[1e-3, 1e-2], deadline=deadline)
+    results = study.run()
+    assert results.settings("Fixed", 1e-3)["gain"] == pytest.approx(0.44, abs=0.1)
+    assert len(gains(ran, "Fixed")) == 8
+    scored = [job for job in ran if job.run.start == (1,) and job.contender.label == "Fixed"]
+    assert [job.run.deadline for job in scored] == ([1e-3, 1e-2] if deadline else [None])
+    assert fh.Study(line(), [Fixed()]).run().settings("Fixed")["gain"] == 0.05
 
 
 @pytest.mark.parametrize("starts", [None, 30, [[1.0], [-0.5]]])

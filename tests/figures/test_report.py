@@ -12,7 +12,7 @@ from study_tools import Budgeted, Faulty, Gain, line, use_formula_pool
 
 import fairhorizon as fh
 from fairhorizon.compare import store
-from fairhorizon.figures import style
+from fairhorizon.figures import style, tables
 
 HOSTILE = r"_<script>document.title='taken'</script> $\nope{$ 5% & #1"
 
@@ -89,11 +89,39 @@ def test_a_browser_shows_the_page_and_runs_nothing(folder, tmp_path):
 
 def test_latex_has_a_row_for_each_entry_and_no_bare_special_character(results):
     text = fh.figures.latex_table(results)
-    rows = [row for row in text.splitlines() if row.endswith(r"\\")]
+    *rows, key = [row for row in text.splitlines() if row.endswith(r"\\")]
+    assert "Not ranked" in key
     assert len(rows) == 1 + len(results.summary())
-    assert {len(re.split(r"(?<!\\)&", row)) for row in rows} == {7}
-    assert not re.search(r"(?<!\\)[%$#_<>]|\\nope", text)
+    assert {len(re.split(r"(?<!\\)&", row)) for row in rows} == {9}
+    assert not re.search(r"(?<!\\)[%$#_<>]|\\nope", text.replace("$-$", ""))
     assert r"lossy\dag{}" in text
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_latex_compiles_whatever_the_names(results, tmp_path):
+    names = [HOSTILE, "[1em]", "*", r"\end{tabular}", "^^5cnope", "a\n\nb\x0c\x00\x7f", "~|<é>"]
+    odd = tables.tabular([[{"name": name, "value": "-1 [-2, 3e-05]"} for name in names]])
+    assert "$-$1 {[}$-$2, 3e-05{]}" in odd
+    head = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    source = "\n".join([head, fh.figures.latex_table(results), odd, r"\end{document}"])
+    (tmp_path / "paper.tex").write_text(source, encoding="utf-8")
+    command = [
+        "pdflatex",
+        "-halt-on-error",
+        "-interaction=nonstopmode",
+        "-no-shell-escape",
+        "paper",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace", timeout=120)
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_violation_is_shown_beside_the_return_only_where_there_is_one(results, monkeypatch):
+    use_formula_pool(monkeypatch)
+    problem = line(constraints=lambda x, u: -u - 0.1)
+    (rows,) = tables.score_table(fh.Study(problem, [Gain(0.4)]).run())
+    assert {row["method"]: row["violation"] for row in rows} == {"Gain": "0.3", "Idle": "0"}
+    assert "violation" not in tables.score_table(results)[0][0]
 
 
 @pytest.mark.parametrize("score", ["discounted", "undiscounted"])

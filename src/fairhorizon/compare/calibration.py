@@ -10,7 +10,7 @@ from fairhorizon.controller import Method
 HORIZONS = (1, 2, 3, 5, 8, 12, 20, 30, 45, 70, 100)
 LADDER_STARTS = range(8)
 _STRIDE = 30
-_PROBE_SECONDS = 1.5
+_PROBE_SECONDS = 0.5
 
 
 def effort_of(method: Method) -> int:

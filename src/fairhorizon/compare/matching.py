@@ -47,8 +47,7 @@ def match_times(
     done: Callable[[], object],
 ) -> Procedure[list[Entry]]:
     """An entry for each group, in order of time. What won at one time is the holder at the next."""
-    changes = tuning.trial_settings(method, groups[0].bench.problem, trials)
-    candidates = [method.replace(**change) if change else method for change in changes]
+    changes, candidates = _candidates(method, groups[0].bench, trials)
     entries, holder, before = [], 0, None
     for group, bench in sorted(groups, key=lambda group: group.bench.target):
         facts = candidates, group, bench.steps, bench.strict, bench.starts
@@ -66,6 +65,22 @@ def match_times(
         entries.append(Entry(bench.label, chosen, "timed", bench.target, tuned, *choice["spent"]))
         done()
     return entries
+
+
+def tune_once(method: Method, bench: Bench, trials: int) -> Procedure[Entry]:
+    """The entry of a method that has no effort. It gets the same trials as any other."""
+    changes, candidates = _candidates(method, bench, trials)
+    if len(candidates) == 1:
+        return Entry(bench.label, method, "fixed")
+    trial, spent = yield from _metered(tuning.tune_fixed(bench, candidates))
+    return Entry(bench.label, candidates[trial], "fixed", None, list(changes[trial]), *spent)
+
+
+def _candidates(
+    method: Method, bench: Bench, trials: int
+) -> tuple[list[dict[str, Any]], list[Method]]:
+    changes = tuning.trial_settings(method, bench.problem, trials)
+    return changes, [method.replace(**change) if change else method for change in changes]
 
 
 def _seeded(

@@ -1,11 +1,11 @@
 """Drives procedures: sends their jobs to the workers, unless the outcome is already known."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from fairhorizon.compare import content
+from fairhorizon.compare.backlog import Backlog
 from fairhorizon.compare.jobs import Job, Outcome, Pool, Procedure, T
 from fairhorizon.compare.journal import Journal
 
@@ -30,7 +30,7 @@ class Runner:
         self._pool, self._journal, self.scope = pool, journal, scope
         self._known: dict[str, Outcome] = {}
         self._unbuilt: dict[str, Outcome] = {}
-        self._queue: deque[Job] = deque()
+        self._backlog = Backlog()
         self._waiting: dict[str, list[_Task]] = {}
         self.warnings: dict[tuple[str, str], tuple[str, str]] = {}
 
@@ -54,14 +54,13 @@ class Runner:
         return content.digest(self.scope, job.contender.key, job.run)
 
     def _dispatch(self) -> None:
-        while self._queue:
-            job = self._queue[0]
-            if refusal := self._unbuilt.get(job.contender.key):
-                self._finish(self._queue.popleft(), refusal)
-            elif self._pool.offer(job):
-                self._queue.popleft()
-            else:
+        while job := self._backlog.next():
+            refusal = self._unbuilt.get(job.contender.key)
+            if not (refusal or self._pool.offer(job)):
                 return
+            self._backlog.start(job)
+            if refusal:
+                self._finish(job, refusal)
 
     def _advance(self, task: _Task) -> None:
         """Run a procedure until it ends or needs an outcome that is not known."""
@@ -82,13 +81,14 @@ class Runner:
             if outcome := self._journal.outcome(key, job.timeout):
                 self._learn(key, job, outcome)
                 return key
-            self._queue.append(job)
+            self._backlog.add(job)
         self._waiting.setdefault(key, []).append(task)
         task.missing.add(key)
         return key
 
     def _finish(self, job: Job, outcome: Outcome) -> None:
         key = self._key(job)
+        self._backlog.end(job)
         self._learn(key, job, outcome)
         for task in self._waiting.pop(key):
             task.missing.remove(key)

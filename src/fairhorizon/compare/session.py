@@ -1,8 +1,8 @@
 """One run of a study, stage by stage."""
 
-import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -10,9 +10,9 @@ import numpy as np
 from fairhorizon.baselines.idle import Idle
 from fairhorizon.compare import content, tabulate
 from fairhorizon.compare.bench import Bench, episode_timeout
-from fairhorizon.compare.jobs import Contender, Job, Outcome, Pool, Run, outcomes_of
+from fairhorizon.compare.jobs import Contender, Job, Outcome, Pool, Procedure, Run, outcomes_of
 from fairhorizon.compare.journal import Journal
-from fairhorizon.compare.matching import Entry, Group, match_times
+from fairhorizon.compare.matching import Entry, Group, match_times, tune_once
 from fairhorizon.compare.results import Results
 from fairhorizon.compare.runner import Runner
 from fairhorizon.controller import Method
@@ -60,44 +60,51 @@ class Session:
                     f"{entry.label} in match finished no episode, so it has no time to give the "
                     f"others: {outcomes[0].reason}"
                 )
-            timed.append(dataclasses.replace(entry, target=float(np.concatenate(times).mean())))
+            timed.append(replace(entry, target=float(np.concatenate(times).mean())))
         return timed
 
     def _fit(self, targets: Mapping[object, float]) -> list[Entry]:
         study, runner = self._study, self._runner
-        scaled = {label: m for label, m in study.methods.items() if m.effort and targets}
-        fitted = {}
-        if scaled:
+        rivals = {label: m for label, m in study.methods.items() if not isinstance(m, Idle)}
+        if not targets:
+            fitted = {label: [Entry(label, method, "fixed")] for label, method in rivals.items()}
+        else:
             starts, width = study.tuning_starts(), min(self._pool.size, len(self._runs))
             shared = starts, self._runs, width, study.deadline, study.timeout
-            counter, total = itertools.count(), len(scaled) * len(targets)
+            counter = itertools.count()
+            total = sum(len(targets) if method.effort else 1 for method in rivals.values())
 
             def done() -> None:
                 self._progress("Calibrating and tuning", next(counter), total)
 
-            def groups(label: str) -> list[Group]:
-                return [
+            def fit(label: str, method: Method) -> Procedure[list[Entry]]:
+                groups = [
                     Group(k, Bench(study.problem, label, t, *shared)) for k, t in targets.items()
                 ]
+                if method.effort is None:
+                    return self._without_effort(method, [group.bench for group in groups], done)
+                return match_times(method, groups, study.trials, self._journal, runner.scope, done)
 
             done()
-            procedures = [
-                match_times(method, groups(label), study.trials, self._journal, runner.scope, done)
-                for label, method in scaled.items()
-            ]
-            fitted = dict(zip(scaled, runner.run(procedures), strict=True))
+            procedures = list(itertools.starmap(fit, rivals.items()))
+            fitted = dict(zip(rivals, runner.run(procedures), strict=True))
         return [
             entry
             for label, method in study.methods.items()
-            for entry in fitted.get(label) or self._as_set(label, method, targets.values())
+            for entry in fitted.get(label) or [Entry(label, method, "idle")]
         ]
 
-    def _as_set(self, label: str, method: Method, targets: Iterable[float]) -> list[Entry]:
-        if isinstance(method, Idle):
-            return [Entry(label, method, "idle")]
+    def _without_effort(
+        self, method: Method, benches: list[Bench], done: Callable[[], None]
+    ) -> Procedure[list[Entry]]:
+        benches = sorted(benches, key=lambda bench: bench.target)
+        entries = [(yield from tune_once(method, benches[-1], self._study.trials))]
         if self._study.deadline:
-            return [Entry(label, method, "timed", target) for target in sorted(targets)]
-        return [Entry(label, method, "fixed")]
+            entries = [replace(entries[0], role="timed", target=bench.target) for bench in benches]
+        # Score it now: a long build then takes one worker, while the rest have other work.
+        yield [job for entry in entries for job in self._jobs(entry)]
+        done()
+        return entries
 
     def _score(self, stage: str, entries: list[Entry]) -> list[list[Outcome]]:
         if not (total := len(entries) * len(self._runs)):

@@ -5,6 +5,7 @@ import itertools
 import json
 import tempfile
 import zipfile
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -80,12 +81,22 @@ def write(folder: Path, results: "Results") -> None:
         packing.write_episodes(scratch / STEPS, [e for e in results.trajectories if e])
         text = json.dumps(results.manifest, indent=1, allow_nan=False)
         (scratch / MANIFEST).write_text(text + "\n", encoding="utf-8")
-        old = folder / EPISODES
-        if old.exists() and old.read_bytes() != (scratch / EPISODES).read_bytes():
-            _set_aside(folder)
+        set_aside_if_changed(folder, scratch / EPISODES, FILES)
         # The manifest goes last: where it is present, the rest is whole.
         for file in (EPISODES, STEPS, "summary.csv", MANIFEST):
             (scratch / file).replace(folder / file)
+
+
+def set_aside_if_changed(folder: Path, new: Path, files: Iterable[str]) -> None:
+    """Move `files` to earlier/1, 2, ... if `folder` has a different file of the name of `new`."""
+    if not (old := folder / new.name).exists() or old.read_bytes() == new.read_bytes():
+        return
+    places = (folder / "earlier" / str(number) for number in itertools.count(1))
+    place = next(place for place in places if not place.exists())
+    place.mkdir(parents=True)
+    for file in files:
+        if (folder / file).exists():
+            (folder / file).rename(place / file)
 
 
 def read(folder: Path) -> tuple[dict[str, Any], pd.DataFrame, list[Episode | None]]:
@@ -155,12 +166,3 @@ def _same_problem(folder: Path, held: str, problem: str) -> None:
             f"{folder} holds results of another problem, or of this one before it was changed: "
             "choose another folder"
         )
-
-
-def _set_aside(folder: Path) -> None:
-    places = (folder / "earlier" / str(number) for number in itertools.count(1))
-    place = next(place for place in places if not place.exists())
-    place.mkdir(parents=True)
-    for file in FILES:
-        if (folder / file).exists():
-            (folder / file).rename(place / file)

@@ -11,15 +11,16 @@ from scipy import stats
 
 from fairhorizon.compare import calibration, content
 from fairhorizon.compare.bench import TOLERANCE, TUNING_STARTS, Bench, best, returns, soundest
-from fairhorizon.compare.jobs import Outcome, Procedure, together
+from fairhorizon.compare.jobs import Outcome, Procedure, outcomes_of, together
 from fairhorizon.controller import Method, Range
 from fairhorizon.models.problem import Problem
 
 DEFAULT_TRIALS = 8
 _SCREENING = range(6)
 # A screening episode plans for at most this long, whatever the target, so that tuning stays cheap.
-_SCREENING_SECONDS = 0.1
+_SCREENING_SECONDS = 0.04
 _DUEL_SECONDS = 3.0
+_SIGNIFICANCE = 0.05
 _NO_DEFAULT = inspect.Parameter.empty
 
 
@@ -59,14 +60,27 @@ def tune(
     start = calibration.with_effort(trials[winner], calibration.effort_of(held)) or trials[winner]
     if (challenger := (yield from calibration.calibrate(bench, start))) is None:
         return holder, held
+    return (winner, challenger) if (yield from _duel(bench, challenger, held)) else (holder, held)
+
+
+def tune_fixed(bench: Bench, trials: Sequence[Method]) -> Procedure[int]:
+    """The number of the trial to use, for a method that has no effort to calibrate."""
+    screenings = [bench.trials(trial, _SCREENING, bench.telling_steps) for trial in trials]
+    winner = best(dict(enumerate((yield from together([*map(outcomes_of, screenings)])))))
+    return winner if winner and (yield from _duel(bench, trials[winner], trials[0])) else 0
+
+
+def _duel(bench: Bench, challenger: Method, held: Method) -> Procedure[bool]:
+    """Whether `challenger` is clearly better on fresh starts. One that is behind half way stops."""
     steps = bench.telling_steps
     count = max(6, round(_DUEL_SECONDS / (2 * bench.target * steps)))
     fresh = range(calibration.LADDER_STARTS.stop, TUNING_STARTS)[:count]
-    outcomes = yield [
-        job for rival in (held, challenger) for job in bench.trials(rival, fresh, steps, late=True)
-    ]
-    wins = _clearly_better(bench, outcomes[len(fresh) :], outcomes[: len(fresh)])
-    return (winner, challenger) if wins else (holder, held)
+    for which, level in ((fresh[: len(fresh) // 2], math.inf), (fresh, _SIGNIFICANCE)):
+        jobs = [bench.trials(rival, which, steps, late=True) for rival in (challenger, held)]
+        new, old = yield from together([*map(outcomes_of, jobs)])
+        if not _better(bench, new, old, level):
+            return False
+    return True
 
 
 def _screen(bench: Bench, trials: Sequence[Method], held: Method) -> Procedure[int | None]:
@@ -97,7 +111,7 @@ def _screen(bench: Bench, trials: Sequence[Method], held: Method) -> Procedure[i
     return best({case: ran[case] for case, time in times.items() if time <= limit})[0]
 
 
-def _clearly_better(bench: Bench, new: Sequence[Outcome], old: Sequence[Outcome]) -> bool:
+def _better(bench: Bench, new: Sequence[Outcome], old: Sequence[Outcome], level: float) -> bool:
     limit = (1 + 2 * TOLERANCE) * bench.target
     if (new_fits := bench.time(new) <= limit) != (bench.time(old) <= limit):
         return new_fits
@@ -106,7 +120,7 @@ def _clearly_better(bench: Bench, new: Sequence[Outcome], old: Sequence[Outcome]
     with np.errstate(invalid="ignore"):
         gains = returns(new) - returns(old)
     gains = gains[np.isfinite(gains) & (gains != 0)]
-    return bool(gains.sum() > 0 and stats.wilcoxon(gains, alternative="greater").pvalue < 0.05)
+    return bool(gains.sum() > 0 and stats.wilcoxon(gains, alternative="greater").pvalue < level)
 
 
 def _pick(values: Range | Sequence[Any], at: float) -> Any:

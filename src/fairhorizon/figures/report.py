@@ -94,10 +94,9 @@ def _differences(results: Results, score: Score) -> list[list[dict[str, str]]]:
 
 
 def _times(row: Row) -> dict[str, str]:
-    names = {"mean": "mean", "p95": "95th percentile", "max": "worst"}
     return {
         **_head(row),
-        **{f"{text} (ms)": number(1e3 * row[f"{n}_seconds"], ".3f") for n, text in names.items()},
+        **tables.times(row),
         "steps over target": f"{row['overruns']:,}",
         "building (s)": number(row["build_seconds"], ".2f"),
         "tuning (s)": number(row["tuning_seconds"], ".2f"),

@@ -1,6 +1,7 @@
 """One figure and one table for studies of many problems."""
 
 import math
+import tempfile
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -32,10 +33,13 @@ def write_suite(studies: Mapping[str, Results], out: str | PathLike[str]) -> pd.
     folder, table = Path(out), suite_table(studies)
     check_suite_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    store.write_csv(table, folder / "suite.csv")
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as scratch:
+        store.write_csv(table, new := Path(scratch, "suite.csv"))
+        store.set_aside_if_changed(folder, new, SUITE_FILES)
+        new.replace(folder / new.name)
     style.save(plot_suite(table), folder / "suite")
     groups = suite_cells(table)
-    (folder / "suite.tex").write_text(tables.tabular(groups), encoding="utf-8")
+    (folder / "suite.tex").write_text(tables.tabular(groups, _KEY), encoding="utf-8")
     head = list(groups[0][0])
     rows = [head, ["---"] * len(head), *(list(row.values()) for rows in groups for row in rows)]
     lines = [f"| {' | '.join(cell.translate(_MARKDOWN) for cell in row)} |\n" for row in rows]

@@ -1,6 +1,7 @@
 """A summary as text, for the terminal, the report and LaTeX."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -9,6 +10,7 @@ import pandas as pd
 
 from fairhorizon.compare.results import Results
 from fairhorizon.compare.standings import Score
+from fairhorizon.controller import FEASIBLE
 
 Row: TypeAlias = Mapping[Any, Any]
 
@@ -16,10 +18,13 @@ NOTHING = "\N{EN DASH}"
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " "}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | dict.fromkeys(map(chr, (*range(32), 127)), " ")
     # After a row's \\, these would be read as its arguments.
     | {"[": "{[}", "]": "{]}", "*": "{*}", NOTHING: "--"}
+    | {"\N{DAGGER}": r"\dag{}"}
 )
+_MINUS = re.compile(r"(?<![\w-])-(?=\d|inf\b)")
 
 
 def number(value: float, pattern: str = ".3g") -> str:
@@ -37,6 +42,12 @@ def interval(value: float, low: float, high: float, pattern: str = ".3g") -> str
     return number(value, pattern) + ends
 
 
+def times(row: Row) -> dict[str, str]:
+    """The mean, 95th percentile and worst time of a step."""
+    names = {"mean": "mean", "p95": "p95", "max": "worst"}
+    return {f"{text} (ms)": number(1e3 * row[f"{n}_seconds"], ".3f") for n, text in names.items()}
+
+
 def in_order(summary: pd.DataFrame) -> list[list[Row]]:
     """The rows for each time, best first, and then those that have no time."""
     table = summary.sort_values(["ranked", "gap"], ascending=[False, True], kind="stable")
@@ -49,6 +60,7 @@ def score_table(results: Results, score: Score = "discounted") -> list[list[dict
     summary = results.summary(score)
     digits = {s: _decimals(summary[f"{s}_return"]) for s in ("discounted", "undiscounted")}
     scaled = summary["regret"].notna().any()
+    broken = (summary["violation"] > FEASIBLE).any()
 
     def cells(row: Row) -> dict[str, str]:
         regret = (100 * row[name] for name in ("regret", "regret_low", "regret_high"))
@@ -57,14 +69,23 @@ def score_table(results: Results, score: Score = "discounted") -> list[list[dict
         return {
             "method": row["method"],
             "target (ms)": number(1e3 * row["target_seconds"]),
-            "mean (ms)": number(1e3 * row["mean_seconds"], ".3f"),
+            **times(row),
             **{name: number(row[f"{name}_return"], f".{d}f") for name, d in digits.items()},
             "regret (%)" if scaled else "gap to best": shortfall,
+            **({"violation": number(row["violation"], ".2g")} if broken else {}),
             "failures": f"{row['failures']:,}",
             "note": row["note"],
         }
 
     return [[cells(row) for row in rows] for rows in in_order(summary)]
+
+
+def offline_line(results: Results) -> str:
+    """Each method's offline time, in a sentence. Its longest build is the one that compiled."""
+    methods = results.summary().query("role != 'idle'").groupby("method", sort=False)
+    seconds = methods["build_seconds"].max() + methods["tuning_seconds"].sum()
+    listed = ", ".join(f"{label} {spent:.1f}" for label, spent in seconds.items())
+    return f"Offline seconds, building and tuning: {listed or 'none'}."
 
 
 def latex_table(results: Results, score: Score = "discounted") -> str:
@@ -74,21 +95,26 @@ def latex_table(results: Results, score: Score = "discounted") -> str:
         for cell, row in zip(cells, rows, strict=True):
             del cell["note"]
             cell["method"] += "" if row["ranked"] else "\N{DAGGER}"
-    return tabular(groups)
+    barred = not results.summary(score)["ranked"].all()
+    return tabular(groups, "\N{DAGGER} Not ranked." if barred else "")
 
 
-def tabular(groups: Sequence[Sequence[Mapping[str, str]]]) -> str:
-    """Groups of rows of text, as LaTeX with a rule between the groups."""
+def tabular(groups: Sequence[Sequence[Mapping[str, str]]], key: str = "") -> str:
+    """Groups of rows of text, as LaTeX with a rule between the groups and the `key` below."""
 
     def line(cells: Iterable[str]) -> str:
-        text = " & ".join(cell.translate(_LATEX) for cell in cells)
-        return text.replace("\N{DAGGER}", r"\dag{}") + r" \\"
+        return " & ".join(_MINUS.sub("$-$", cell.translate(_LATEX)) for cell in cells) + r" \\"
 
     head = list(groups[0][0])
     lines = [rf"\begin{{tabular}}{{l{'r' * (len(head) - 1)}}}", r"\toprule", line(head)]
     for rows in groups:
         lines += [r"\midrule", *(line(row.values()) for row in rows)]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+    lines.append(r"\bottomrule")
+    for text in key.splitlines():
+        lines.append(
+            rf"\multicolumn{{{len(head)}}}{{l}}{{\footnotesize {text.translate(_LATEX)}}} \\"
+        )
+    return "\n".join([*lines, r"\end{tabular}", ""])
 
 
 def _decimals(returns: "pd.Series[float]") -> int:
