@@ -52,7 +52,7 @@ CART = fh.Problem(
     dt=0.2,
     substeps=2,
     cost=lambda x, u, p: (x[0] - p["reference"]) ** 2 + 0.01 * ca.sumsqr(u),
-    constraints=lambda x, u, p: [u[0] + u[1] + 0.1 * x[1] - 0.8, x[0] - 0.2 * p["reference"] - 0.5],
+    constraints=lambda x, u, p: [u[0] + u[1] + 0.1 * x[1] - 0.8, x[0] - 0.2 * p["reference"] - 0.3],
     terminal_cost=lambda x, p: 2 * x[1] ** 2 + 0.3 * (x[0] - p["reference"]) ** 2,
     parameters={"reference": fh.Signal(REFERENCE), "load": fh.Signal(LOAD, preview=False)},
     discount=0.9,
@@ -78,7 +78,7 @@ def plain_cart(start, step, previous, discount, horizon=12):
         opti.subject_to([x[:, k + 1] == moved, opti.bounded([-1, -2], u[:, k], [1, 1])])
         opti.subject_to([x[1, k + 1] >= -2, change[1] >= -0.15])
         mixed = u[0, k] + u[1, k] + 0.1 * x[1, k] - 0.8
-        wall = x[0, k + 1] - 0.2 * reference[k + 1] - 0.5
+        wall = x[0, k + 1] - 0.2 * reference[k + 1] - 0.3
         rows.append(ca.vertcat(x[1, k + 1] - 0.9, change[1] - 0.15, mixed, wall))
         opti.subject_to(rows[-1] <= 0)
         stage = (x[0, k] - reference[k]) ** 2 + 0.01 * ca.sumsqr(u[:, k]) + 0.05 * change[0] ** 2

@@ -123,7 +123,9 @@ def _refit(samples: Samples, fit: _Fit) -> None:
         for index in range(fit.mean.shape[1]):
             total = squares = 0.0
             for elite in range(fit.elites):
-                offset = samples.actions[step, index, samples.ranking[elite]] - fit.mean[step, index]
+                offset = (
+                    samples.actions[step, index, samples.ranking[elite]] - fit.mean[step, index]
+                )
                 total, squares = total + offset, squares + offset * offset
             move = total / fit.elites
             spread = math.sqrt(max(squares / fit.elites - move * move, 0.0))

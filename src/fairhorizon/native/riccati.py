@@ -82,7 +82,11 @@ def backward(problem: Problem) -> ca.Function:
         knobs[0],
     )
     q_z, q_a = gradient[:states], _finite(gradient[states:])
-    q_zz, q_az, q_aa = hessian[:states, :states], hessian[states:, :states], hessian[states:, states:]
+    q_zz, q_az, q_aa = (
+        hessian[:states, :states],
+        hessian[states:, :states],
+        hessian[states:, states:],
+    )
 
     # Damping in proportion to the gradient bounds a step whatever the cost's units are, and
     # vanishes at the optimum. It grows where the gradient turns round, as it does at a kink.
@@ -142,7 +146,9 @@ def _box_step(
     hessian: Expression, gradient: Expression, cross: Expression, low: Expression, high: Expression
 ) -> tuple[Expression, Expression]:
     """The Newton step within [low, high], and its feedback, by a few rounds of clamping."""
-    free = 1 - ca.logic_or(ca.logic_and(low >= 0, gradient > 0), ca.logic_and(high <= 0, gradient < 0))
+    free = 1 - ca.logic_or(
+        ca.logic_and(low >= 0, gradient > 0), ca.logic_and(high <= 0, gradient < 0)
+    )
     k = ca.SX.zeros(gradient.numel())
     for _ in range(min(gradient.numel(), 3)):
         held = (1 - free) * k

@@ -64,10 +64,6 @@ class Rounds(NamedTuple):
     spread: Array
     sequence: Array
     scale: Array
-    knob: Array
-
-
-KNOB = [4, 1, 4, 0.25, 0.5]
 
 
 def least_calls(problem: Problem) -> int:
@@ -99,9 +95,7 @@ class RoundsController(ShootingController):
         self.pool = self._refiner.pool
         samples = new_samples(self.simulator.model, horizon, _SCREENED * lanes)
         sequences = self.best + self.resting, self.best.copy(), self.best.copy()
-        self.rounds = Rounds(
-            method.budget, kicks, self.noise, samples, *sequences, np.ones(1), np.array(KNOB, float)
-        )
+        self.rounds = Rounds(method.budget, kicks, self.noise, samples, *sequences, np.ones(1))
 
 
 @jit
@@ -110,7 +104,7 @@ def open_pool(pool: Pool, model: Model, rounds: Rounds, remember: bool) -> int:
 
     Returns the lane from which to `offer` better sequences than the random ones.
     """
-    cull(pool, rounds, remember)
+    _cull(pool, remember)
     begin(pool)
     screen(pool, model, rounds, rounds.resting, _FAR)
     _measure_scale(rounds)
@@ -136,13 +130,12 @@ def refine(pool: Pool, model: Model, rounds: Rounds) -> tuple[float, float, int]
             iterate(pool, model, rounds)
         elif not rounds.kicks:
             break
-        for _ in range(int(rounds.knob[1])):
-          if rounds.kicks and affords(pool, model, rounds, trial_price(pool)):
+        if rounds.kicks and affords(pool, model, rounds, trial_price(pool)):
             for number in range(len(pool.lanes)):
                 _kick(pool, rounds, number)
             try_all(pool, model)
         iteration += 1
-        if iteration % int(rounds.knob[0]) == 0:
+        if iteration % _ITERATIONS == 0:
             _renew(pool, model, rounds)
     return tally(pool)
 
@@ -152,8 +145,8 @@ def _renew(pool: Pool, model: Model, rounds: Rounds) -> None:
     # Newcomers need a few iterations to be of use: without time for those, go on as it is.
     price = screening_price(rounds) + 3 * iteration_price(pool)
     if len(pool.lanes) > 1 and affords(pool, model, rounds, price):
-        cull(pool, rounds, True)
-        near = uniform(rounds.noise) < rounds.knob[4]
+        _cull(pool, True)
+        near = uniform(rounds.noise) < 0.5
         screen(pool, model, rounds, pool.best if near else rounds.resting, _NEAR if near else _FAR)
         _refill(pool, rounds)
         try_all(pool, model)
@@ -211,11 +204,11 @@ def _kick(pool: Pool, rounds: Rounds, lane: int) -> None:
 
 
 @inner
-def cull(pool: Pool, rounds: Rounds, keep: bool) -> None:
+def _cull(pool: Pool, keep: bool) -> None:
     """Mark as new all lanes but, if any are to be kept, the best quarter, no two of them alike."""
     for lane in pool.lanes:
         lane.new, lane.moved = True, False
-    for _ in range((len(pool.lanes) + 3) // int(rounds.knob[2]) if keep else 0):
+    for _ in range((len(pool.lanes) + 3) // 4 if keep else 0):
         best, highest = -1, -math.inf
         for number in range(len(pool.lanes)):
             lane = pool.lanes[number]
@@ -226,7 +219,7 @@ def cull(pool: Pool, rounds: Rounds, keep: bool) -> None:
             break
         pool.lanes[best].new = False
         for number in range(len(pool.lanes)):
-            pool.lanes[number].moved |= _distance(pool.actions, number, best) < rounds.knob[3]
+            pool.lanes[number].moved |= _distance(pool.actions, number, best) < _ALIKE
 
 
 @inline

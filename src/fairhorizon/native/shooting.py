@@ -1,5 +1,6 @@
 """What the methods that optimise a sequence of fixed length share."""
 
+import math
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
@@ -58,7 +59,7 @@ class ShootingMethod(Method):
 
 
 def _usual_horizon(discount: float) -> int:
-    return round(11 * max(1 - discount if discount < 1 else 0.01, 1e-3) ** (-1 / 3))
+    return round(11 / math.cbrt(max(1 - discount if discount < 1 else 0.01, 1e-3)))
 
 
 class ShootingController(Controller):
@@ -68,7 +69,9 @@ class ShootingController(Controller):
         fresh: whether there is no last plan.
     """
 
-    def __init__(self, problem: Problem, discount: float | None, horizon: int, colour: float) -> None:
+    def __init__(
+        self, problem: Problem, discount: float | None, horizon: int, colour: float
+    ) -> None:
         super().__init__(problem)
         self.simulator = Simulator(problem, discount or problem.discount, horizon)
         self.noise = new_noise(horizon, len(problem.inputs), colour)

@@ -12,7 +12,6 @@ from fairhorizon.native.model import Model
 from fairhorizon.native.refine import CALLS, Pool
 from fairhorizon.native.riccati import differentiable
 from fairhorizon.native.rounds import (
-    Rounds,
     RoundsController,
     affordable_lanes,
     offer,
@@ -79,7 +78,9 @@ class _RefinedController(RoundsController):
         super().__init__(method, problem, horizon, lanes, derivatives=derivatives, kicks=True)
         self._method = method
         if self._sopc:
-            self._lineages = new_lineages(self._sopc.tree, self._sopc.powers, max(0, lanes // 2 - 2))
+            self._lineages = new_lineages(
+                self._sopc.tree, self._sopc.powers, max(0, lanes // 2 - 2)
+            )
 
     def search(self, model: Model) -> tuple[float, float, int]:
         pool, rounds, sopc = self.pool, self.rounds, self._sopc

@@ -12,7 +12,7 @@ from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.controller import Controller, Method, Plan, Situation, Unsupported
 from fairhorizon.models.problem import Problem
-from fairhorizon.native.jit import inner
+from fairhorizon.native.jit import jit
 from fairhorizon.native.model import Model, Simulator, decode
 from fairhorizon.native.stage import STATE
 from fairhorizon.planners.tree import (
@@ -138,7 +138,7 @@ class TreeController(Controller):
         return self.simulator.answer(inputs, value, violation, calls, certificate)
 
 
-@inner
+@jit
 def conclude(tree: Tree, model: Model, lanes: Lanes, floors: Array, sequence: Array) -> Found:
     """Write the inputs of the best leaf into `sequence`."""
     outside = lanes.outside[0] > 0 and len(floors) > 0

@@ -79,10 +79,9 @@ class Grid:
 
     def axes(self) -> Axes:
         """The axes, for the compiled loops."""
-        rows, points, *reals = zip(*self._axes, strict=True)
+        rows, points, low, high, period = map(np.array, zip(*self._axes, strict=True))
         strides = [math.prod(points[axis + 1 :]) for axis in range(len(points))]
-        whole = (np.array(values, np.int64) for values in (rows, points, strides))
-        return Axes(*whole, *(np.array(values, np.float64) for values in reals))
+        return Axes(rows, points, np.array(strides), 1.0 * low, 1.0 * high, period)
 
     def actions(self) -> Array:
         """A column for each action."""
@@ -136,9 +135,11 @@ def model(problem: Problem) -> ca.Function:
     defined = ca.fabs(ca.sum1(following) + ca.sum1(g)) < ca.inf
     first, last = np.transpose([extent(state) for state in problem.states])
     outside = ca.fmax(ca.fmax(first - following, following - last), 0) / (last - first)
-    if __import__("os").environ.get("L")=="0":
-        lim = np.transpose([s.limits or (-np.inf,np.inf) for s in problem.states])
-        outside = ca.fmax(ca.fmax((first - following)*(lim[0]<first), (following - last)*(lim[1]>last)), 0) / (last - first)
+    if __import__("os").environ.get("L") == "0":
+        lim = np.transpose([s.limits or (-np.inf, np.inf) for s in problem.states])
+        outside = ca.fmax(
+            ca.fmax((first - following) * (lim[0] < first), (following - last) * (lim[1] > last)), 0
+        ) / (last - first)
     outcome = [
         ca.sum1(outside),
         ca.if_else(defined, reward, math.nan),

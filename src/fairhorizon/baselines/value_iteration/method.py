@@ -6,7 +6,13 @@ import numpy as np
 
 from fairhorizon import checks
 from fairhorizon.baselines.value_iteration import loops
-from fairhorizon.baselines.value_iteration.grid import Grid, check_drift, default_grid, lattice, model
+from fairhorizon.baselines.value_iteration.grid import (
+    Grid,
+    check_drift,
+    default_grid,
+    lattice,
+    model,
+)
 from fairhorizon.baselines.value_iteration.solution import Solution
 from fairhorizon.controller import (
     FEASIBLE,
@@ -69,8 +75,9 @@ class _Feedback(Controller):
         levels = {1: 17, 2: 7}.get(inputs, 3)
         pattern, radii = lattice(levels, inputs), min(2 / (levels - 1), 0.5) ** np.arange(3)
         function = self._kernel.function
-        tables = (table(n, pattern.shape[1]) for n in (function.numel_in(0), function.numel_out(0)))
-        self._search = loops.Search(self._kernel.address, *tables, pattern, radii)
+        given = table(function.numel_in(0), pattern.shape[1])
+        results = table(function.numel_out(0), pattern.shape[1])
+        self._search = loops.Search(self._kernel.address, given, results, pattern, radii)
         self._loaded: Parameters | None = None
         self.plan(problem.start)  # Compiling the lookup is offline work too.
 

@@ -43,10 +43,9 @@ def measure(quick: bool) -> pd.DataFrame:
             rows += [{**row, "settings": settings, "label": label} for row in measured[label]]
         for budget in budgets:
             points = grid_points(budget)
+            gridded, method = _grid(problem, points, settings)
             facts = {"settings": settings, "label": _GRIDS[settings], "points": points}
-            rows += episodes.scored(
-                *_grid(problem, points, settings), quick, budget=budget, **facts
-            )
+            rows += episodes.scored(gridded, method, quick, budget=budget, **facts)
     return pd.DataFrame([*rows, *episodes.scored(problem, Idle(), quick)])
 
 
@@ -106,7 +105,7 @@ def _returns(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _lp_last(rows: pd.DataFrame) -> Finding:
     means = _returns(rows).mean()
-    shown = listing(means[["LP", means[_GOOD].idxmin()]])
+    shown = listing(means[["LP", str(means[_GOOD].idxmin())]])
     return means["LP"] < means[_GOOD].min(), f"mean over budgets: {shown}"
 
 

@@ -85,7 +85,7 @@ def _table(folder: Path, name: str, quick: bool) -> Path:
 
 
 def _read(path: Path) -> pd.DataFrame:
-    return pd.read_csv(path, float_precision="round_trip")
+    return pd.read_csv(path)
 
 
 def _runs(folder: Path) -> dict[str, Any]:
