@@ -135,11 +135,6 @@ def model(problem: Problem) -> ca.Function:
     defined = ca.fabs(ca.sum1(following) + ca.sum1(g)) < ca.inf
     first, last = np.transpose([extent(state) for state in problem.states])
     outside = ca.fmax(ca.fmax(first - following, following - last), 0) / (last - first)
-    if __import__("os").environ.get("L") == "0":
-        lim = np.transpose([s.limits or (-np.inf, np.inf) for s in problem.states])
-        outside = ca.fmax(
-            ca.fmax((first - following) * (lim[0] < first), (following - last) * (lim[1] > last)), 0
-        ) / (last - first)
     outcome = [
         ca.sum1(outside),
         ca.if_else(defined, reward, math.nan),

@@ -100,11 +100,7 @@ class Solution:
             cells[part][results[loops.TERMINATED] != 0] = loops.ENDED
         undefined = ~np.isfinite(rewards)
         if not ahead:
-            import os
-
-            self.toll = (
-                float(os.environ.get("K", 1)) * _size(rewards[~undefined]) / (1 - self._discount)
-            )
+            self.toll = _size(rewards[~undefined]) / (1 - self._discount)
         rewards -= self.toll * outside
         # What is undefined is worse than any future, but finite, so that it spoils only its cells.
         if undefined.any():
@@ -117,7 +113,7 @@ class Solution:
         shape = self._grid.size, self._grid.width
         margins = steps.margins.reshape(shape)[: shape[0] * self._problem.constrained]
         settled = _MARGIN_TOLERANCE * _size(steps.margins)
-        for _ in range(int(__import__("os").environ.get("H", 300))):
+        for _ in range(_MOST_MARGIN_SWEEPS):
             old, margins = margins, self._earlier_margins(steps, margins)
             if (margins - old).max(initial=0) <= settled:
                 break
