@@ -96,7 +96,9 @@ def peak_bytes(budget):
 
 
 def main():
-    serial, ours, bare, fixed = race([serial_c(), planner(BUDGET), bare_dynamics(), planner(3)], 200, 10)
+    serial, ours, bare, fixed = race(
+        [serial_c(), planner(BUDGET), bare_dynamics(), planner(3)], 200, 10
+    )
     small, large, paired = race([planner(10**4), planner(10**6), planner(10**6, threads=2)], 15, 3)
     growth = (peak_bytes(10**6) - peak_bytes(10**4)) / (10**6 - 10**4)
     rows = [

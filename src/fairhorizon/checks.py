@@ -60,7 +60,8 @@ def numbers(name: str, value: object) -> Array:
         result = np.array(value, dtype=np.float64, order="C")
     except (TypeError, ValueError):
         raise TypeError(f"{name} must hold numbers, not {value!r}") from None
-    if not np.isfinite(result).all():
+    # `all` takes a microsecond longer, and every `plan` call comes this way.
+    if np.count_nonzero(np.isfinite(result)) < result.size:
         raise ValueError(f"{name} must hold finite numbers, without NaN or infinity: {value!r}")
     return result
 

@@ -102,13 +102,11 @@ def source(function: ca.Function) -> str | None:
         [
             *head,
             f"#define FH_BLOCKS {blocks[-1]}",
+            f"#define FH_LINES {size}",
             header("vector.h"),
             _UNOPTIMISED.format(scalar),
             header("scalar.h"),
             *(_body(lines, len(sizes), count) for count in blocks),
-            "static void (*const fh_bodies[])(const fh_table *, int64_t, int64_t, fh_mask *) = {",
-            *(f"fh_body{count}," for count in blocks),
-            "};",
             header("lanes.h"),
         ]
     )

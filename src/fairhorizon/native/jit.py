@@ -35,6 +35,12 @@ def inline(function: _Function) -> _Function:
     return _compiled(function, no_cpython_wrapper=True, forceinline=True)
 
 
+def specialised(function: _Function, *arguments: Any) -> _Function:
+    """A `jit` function for just the types of these arguments. Not checking them saves 4 µs."""
+    dispatcher: Any = function
+    return cast(_Function, dispatcher.compile(tuple(map(numba.typeof, arguments))))
+
+
 def _compiled(function: _Function, **options: bool) -> _Function:
     # numba names its cache by the function, and would miss a change to a callee in another file.
     function.__qualname__ += "_" + _digest(function.__module__)
@@ -59,6 +65,12 @@ def _digest(module: str) -> str:
         return ""
     imported = re.findall(r"^from (fairhorizon\.[\w.]+) import", source, flags=re.MULTILINE)
     return hashlib.sha256(repr((source, *map(_digest, imported))).encode()).hexdigest()[:12]
+
+
+@inline
+def at(array: Any, index: int) -> Any:
+    """`array[index]`, without the test for a negative index."""
+    return array[numba.uint64(index)]
 
 
 def _evaluate(_: Any, address: Any, count: Any, tables: Any) -> Any:

@@ -1,8 +1,26 @@
 /* Evaluate many columns in SIMD lanes.
  *
- * Before this come the generated bodies: fh_bodies[b - 1] evaluates b vectors, interleaved so that
- * one's arithmetic hides the latency of the others'. A body marks the lanes that met a huge angle.
+ * Before this come FH_BLOCKS generated bodies, of FH_LINES lines for each vector. fh_body<b>
+ * evaluates b vectors, interleaved so that one's arithmetic hides the latency of the others'.
+ * A body marks the lanes that met a huge angle.
  */
+
+/* On a CPU with only 16 vector registers, a third block of a long body spills more than it hides. */
+#if FH_BLOCKS > 2 && FH_LINES > 350 && !defined(__AVX512F__) && !defined(__aarch64__)
+#undef FH_BLOCKS
+#define FH_BLOCKS 2
+#endif
+
+static void (*const fh_bodies[])(const fh_table *, int64_t, int64_t, fh_mask *) = {
+    fh_body1,
+#if FH_BLOCKS > 1
+    fh_body2,
+#endif
+#if FH_BLOCKS > 2
+    fh_body3,
+#endif
+};
+
 FH_EXPORT void fh_evaluate(int64_t count, const fh_table *tables) {
     for (int64_t first = 0; first < count;) {
         int64_t left = (count - first + FH_LANES - 1) / FH_LANES;

@@ -94,7 +94,8 @@ class Simulator:
         previewed = any(signal.preview for signal in now.parameters.signals.values())
         rows = self.horizon if previewed else 1
         forecast = now.parameters.forecast(now.step, rows + 1)
-        return np.hstack([np.full((rows, 1), self.discount), forecast[:-1], forecast[1:]])
+        parts = np.full((rows, 1), self.discount), forecast[:-1], forecast[1:]
+        return np.ascontiguousarray(np.hstack(parts))
 
     def answer(
         self,

@@ -52,9 +52,9 @@ FH_INLINE fh_vec fh_sign(fh_vec x) {
 }
 
 FH_INLINE fh_vec fh_floor(fh_vec x) {
-    fh_vec shift = fh_copysign(fh_all(0x1p52), x), nearest = (x + shift) - shift;
-    fh_vec below = nearest - fh_keep((fh_mask)(nearest > x), fh_all(1));
-    return fh_select(fh_fabs(x) < 0x1p52, fh_copysign(below, x), x);
+    fh_vec below;
+    for (int lane = 0; lane < FH_LANES; lane++) below[lane] = __builtin_floor(x[lane]);
+    return below;
 }
 
 FH_INLINE fh_vec fh_ceil(fh_vec x) { return -fh_floor(-x); }
@@ -79,11 +79,11 @@ FH_INLINE fh_circle fh_sincos(fh_vec x) {
     fh_vec cosine = (1.0 - 0.5 * z) + z2 * ((0.041666666666666664 + z * -0.0013888888888887395)
         + z2 * (2.4801587298763433e-05 + z * -2.7557317270560326e-07)
         + z4 * (2.0876146024689747e-09 + z * -1.1382614868556325e-11));
+    /* A quarter turn swaps the two and negates the cosine; a half turn negates both. */
     fh_mask quadrant = (fh_mask)shifted, odd = -(quadrant & 1);
-    fh_mask swap = odd & ((fh_mask)sine ^ (fh_mask)cosine);
+    fh_mask change = (odd & ((fh_mask)sine ^ (fh_mask)cosine)) ^ (quadrant >> 1 << 63);
     return (fh_circle){
-        (fh_vec)((fh_mask)sine ^ ((quadrant << 62) & FH_SIGN) ^ swap),
-        (fh_vec)((fh_mask)cosine ^ (((quadrant + 1) << 62) & FH_SIGN) ^ swap),
+        (fh_vec)((fh_mask)sine ^ change), (fh_vec)((fh_mask)cosine ^ (quadrant << 63) ^ change),
     };
 }
 

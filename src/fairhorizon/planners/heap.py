@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fairhorizon.native.jit import inline
+from fairhorizon.native.jit import at, inline
 
 NONE = -1
 
@@ -12,7 +12,7 @@ NONE = -1
 @inline
 def precedes(boxes: NDArray[Any], first: int, second: int) -> bool:
     """Less violation, then higher priority, then shallower, then higher value, then earlier."""
-    a, b = boxes[first], boxes[second]
+    a, b = at(boxes, first), at(boxes, second)
     if a.violation != b.violation:
         return bool(a.violation < b.violation)
     if a.priority != b.priority:
@@ -26,33 +26,33 @@ def precedes(boxes: NDArray[Any], first: int, second: int) -> bool:
 
 @inline
 def _merge(boxes: NDArray[Any], first: int, second: int) -> int:
-    if precedes(boxes, second, first):
-        first, second = second, first
-    boxes[second].beside = boxes[first].below
-    boxes[first].below = second
-    return first
+    # Swap by arithmetic: a branch here would be mispredicted half of the time.
+    swap = (second - first) * precedes(boxes, second, first)
+    top, under = first + swap, second - swap
+    at(boxes, under).beside, at(boxes, top).below = at(boxes, top).below, under
+    return top
 
 
 @inline
 def push(boxes: NDArray[Any], heap: int, box: int) -> int:
     """The heap with `box` added."""
-    boxes[box].below = NONE
+    at(boxes, box).below = NONE
     return box if heap == NONE else _merge(boxes, heap, box)
 
 
 @inline
 def pop(boxes: NDArray[Any], heap: int) -> int:
     """The heap without its top."""
-    pairs, box = NONE, int(boxes[heap].below)
+    pairs, box = NONE, int(at(boxes, heap).below)
     while box != NONE:
-        other, following = int(boxes[box].beside), NONE
+        other, following = int(at(boxes, box).beside), NONE
         if other != NONE:
-            following = boxes[other].beside
+            following = at(boxes, other).beside
             box = _merge(boxes, box, other)
-        boxes[box].beside = pairs
+        at(boxes, box).beside = pairs
         pairs, box = box, following
     heap = NONE
     while pairs != NONE:
-        box, pairs = pairs, boxes[pairs].beside
+        box, pairs = pairs, at(boxes, pairs).beside
         heap = box if heap == NONE else _merge(boxes, heap, box)
     return heap

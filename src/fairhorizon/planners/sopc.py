@@ -7,7 +7,10 @@ which are equally long, fill the SIMD lanes. The tree is exactly that of the alg
 """
 
 import math
+import os
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +20,7 @@ from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.controller import Range, Tunable
 from fairhorizon.models.problem import Problem
-from fairhorizon.native.jit import jit
-from fairhorizon.native.kernel import PAD
+from fairhorizon.native.jit import jit, specialised
 from fairhorizon.native.model import Model, Simulator, time_left
 from fairhorizon.planners.heap import NONE, pop, push
 from fairhorizon.planners.schedule import affordable
@@ -31,7 +33,7 @@ from fairhorizon.planners.search import (
     checked_splits,
     conclude,
 )
-from fairhorizon.planners.team import Team, simulate_together
+from fairhorizon.planners.team import Team, region_size, simulate_together
 from fairhorizon.planners.tree import BOXES, Lanes, Tree, expand, plant, split
 
 # At discount 1, rule (6) would only ever lengthen the sequences. It then splits as if by this.
@@ -47,7 +49,7 @@ class SOPC(TreeMethod):
         splits: M, odd and at least 3.
         discount: to plan with, in place of the problem's. A lower one gives finer inputs over a
             shorter horizon.
-        threads: for one plan. They pay from a budget of about 100,000, and change no result.
+        threads: at most one a core. They pay for large budgets, and change no result.
     """
 
     epsilon: float = 0.45
@@ -99,18 +101,23 @@ class SOPCController(TreeController):
         schedule = affordable(impact, splits, inputs, budget, depths)
         quotas = _quotas(schedule["price"], splits, budget, complete=len(schedule) == depths)
         simulator = Simulator(problem, discount, horizon=int(schedule["step"].max()) + 1)
-        nodes = 1 + budget + PAD * (method.threads - 1) * len(schedule)
-        super().__init__(simulator, splits, 1 + splits * int(quotas.sum()), nodes)
+        threads = min(method.threads, os.cpu_count() or 1)
+        region = region_size(budget, int(schedule["price"].sum()), threads)
+        super().__init__(simulator, splits, 1 + splits * int(quotas.sum()), threads * region)
         self.prefer_longest_if_needed()
-        self.team = Team(simulator.model, method.threads)
+        self.team = Team(simulator.model, threads, region)
         self.sweeps = Sweeps(schedule, quotas, self.team.desk)
+        self._storage = self.tree, self.lanes, self.sweeps, self.floors, self.sequence
+
+    @cached_property
+    def _search(self) -> Callable[..., Found]:
+        return specialised(_search, self.simulator.model, *self._storage)
 
     def search(self, model: Model) -> Found:
-        arguments = self.tree, model, self.lanes, self.sweeps, self.floors, self.sequence
         if not len(self.sweeps.desk):
-            return _search(*arguments)
+            return self._search(model, *self._storage)
         with self.team.helping(self.tree, model):
-            return _search(*arguments)
+            return self._search(model, *self._storage)
 
 
 def _quotas(
@@ -158,7 +165,7 @@ def grow(tree: Tree, model: Model, lanes: Lanes, sweeps: Sweeps) -> None:
 
 @jit
 def _search(
-    tree: Tree, model: Model, lanes: Lanes, sweeps: Sweeps, floors: Array, sequence: Array
+    model: Model, tree: Tree, lanes: Lanes, sweeps: Sweeps, floors: Array, sequence: Array
 ) -> Found:
     grow(tree, model, lanes, sweeps)
     return conclude(tree, model, lanes, floors, sequence)  # line 13

@@ -21,7 +21,7 @@ from fairhorizon.planners.tree import (
     Lanes,
     Tree,
     new_lanes,
-    new_steps,
+    prepare,
     simulate_part,
 )
 
@@ -30,10 +30,16 @@ _FIRST, _LAST, _FREE, _OUTSIDE, _ROW = 1, 2, 3, 4, 16
 _IDLE, _POSTED, _TAKEN, _DISMISSED = range(4)
 
 
-class Team:
-    """The helpers of a search on `threads` threads in all."""
+def region_size(budget: int, descent: int, threads: int) -> int:
+    """The most nodes that a thread fills, where one descent of the tree costs `descent` calls."""
+    return 1 + budget // threads + (PAD * (descent + 1) if threads > 1 else 0)
 
-    def __init__(self, model: Model, threads: int) -> None:
+
+class Team:
+    """The helpers of a search on `threads` threads in all, each with a `region` of the nodes."""
+
+    def __init__(self, model: Model, threads: int, region: int) -> None:
+        self._regions = region * np.arange(1, threads)
         self.desk = np.zeros((threads - 1, _ROW), np.int64)
         self._lanes = [new_lanes(model) for _ in self.desk]
         self._pool = ThreadPoolExecutor(threads, "fairhorizon")
@@ -41,7 +47,7 @@ class Team:
     @contextmanager
     def helping(self, tree: Tree, model: Model) -> Iterator[None]:
         """Keep the helpers at the desk for the length of the block."""
-        self.desk[:, 0] = _IDLE
+        self.desk[:, 0], self.desk[:, _FREE] = _IDLE, self._regions
         helpers = []
         try:
             for row, lanes in zip(self.desk, self._lanes, strict=True):
@@ -55,6 +61,7 @@ class Team:
 
 @jit
 def _help(tree: Tree, model: Model, lanes: Lanes, row: NDArray[np.int64]) -> None:
+    prepare(model, lanes)
     while load(row, 0) != _DISMISSED:
         if load(row, 0) == _POSTED:
             _take(tree, model, lanes, row)
@@ -64,22 +71,22 @@ def _help(tree: Tree, model: Model, lanes: Lanes, row: NDArray[np.int64]) -> Non
 def _take(tree: Tree, model: Model, lanes: Lanes, row: NDArray[np.int64]) -> None:
     if exchange(row, 0, _POSTED, _TAKEN):
         earlier, lanes.outside[0] = lanes.outside[0], 0
-        simulate_part(tree, model, lanes, row[_FIRST], row[_LAST], row[_FREE])
+        row[_FREE] = simulate_part(tree, model, lanes, row[_FIRST], row[_LAST], row[_FREE])
         row[_OUTSIDE], lanes.outside[0] = lanes.outside[0], earlier
         exchange(row, 0, _TAKEN, _IDLE)
 
 
 @inline
 def simulate_together(tree: Tree, model: Model, lanes: Lanes, desk: NDArray[np.int64]) -> None:
-    """`simulate` a queue of equally long rollouts. It takes `PAD` spare nodes for each helper."""
-    last, free, steps = tree.used[QUEUED], tree.used[NODES], new_steps(tree, tree.queue[0])
-    share = -(-last // (PAD * (len(desk) + 1))) * PAD
+    """`simulate` the queue, in even shares."""
+    last, free = tree.used[QUEUED], tree.used[NODES]
+    share = max(PAD, -(-last // (len(desk) + 1)))
     first = posted = 0
     while last - first > share:
         row = desk[posted]
-        row[_FIRST], row[_LAST], row[_FREE] = first, first + share, free
+        row[_FIRST], row[_LAST] = first, first + share
         exchange(row, 0, _IDLE, _POSTED)
-        first, free, posted = first + share, free + share * steps + PAD, posted + 1
+        first, posted = first + share, posted + 1
     tree.used[NODES], tree.used[QUEUED] = simulate_part(tree, model, lanes, first, last, free), 0
     for helper in range(posted):
         row = desk[helper]

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
-from fairhorizon.native.jit import evaluate, inline, inner
-from fairhorizon.native.kernel import table
+from fairhorizon.native.jit import at, evaluate, inline, inner
+from fairhorizon.native.kernel import PAD, table
 from fairhorizon.native.model import CHUNK, Model, load_context, outcome
 from fairhorizon.native.stage import REWARD
 
@@ -34,6 +34,7 @@ BOX = np.dtype(
         ("below", "i4"),  # links of the heap
         ("beside", "i4"),
         ("leaf", "?"),
+        ("appended", "?"),  # whether that dimension was a new step
     ],
     align=True,
 )
@@ -107,14 +108,22 @@ def plant(tree: Tree, model: Model, lanes: Lanes) -> None:
     for row in range(len(model.root)):
         tree.columns[row, 0] = model.root[row]
     tree.used[BOXES], tree.used[NODES], tree.used[QUEUED], tree.used[CALLS] = 1, 1, 0, 0
-    tree.boxes[0].children, tree.boxes[0].leaf = 0, True
+    at(tree.boxes, 0).children, at(tree.boxes, 0).leaf = 0, True
+    prepare(model, lanes)
+
+
+@inline
+def prepare(model: Model, lanes: Lanes) -> None:
+    """Make a thread's lanes ready for a search."""
+    for lane in range(CHUNK):
+        load_context(model, 0, lanes.contexts, lane)
     lanes.outside[0] = 0
 
 
 @inline
 def price(tree: Tree, box: int, step: int) -> int:
     """The model calls that splitting `box` at `step` costs."""
-    length: int = tree.boxes[box].length
+    length: int = at(tree.boxes, box).length
     return tree.splits if step == length else (tree.splits - 1) * (length - step)
 
 
@@ -125,35 +134,35 @@ def split(tree: Tree, box: int, step: int, index: int, width: float) -> None:
     The middle child comes first, then the others outward, low before high. The order matters,
     because equal values are common and the earlier box wins.
     """
-    parent, first = tree.boxes[box], tree.used[BOXES]
+    parent, first = at(tree.boxes, box), tree.used[BOXES]
     parent.children = first
     tree.used[BOXES] += tree.splits
-    spacing = 2 * width / tree.splits
+    spacing, appended = 2 * width / tree.splits, step == parent.length
     for number in range(tree.splits):
-        child = tree.boxes[first + number]
+        child = at(tree.boxes, first + number)
         child.parent, child.children, child.leaf = box, 0, False
-        child.step, child.input = step, index
+        child.step, child.input, child.appended = step, index, appended
         child.depth, child.length = parent.depth + 1, max(parent.length, step + 1)
         child.value, child.violation, child.tail = parent.value, parent.violation, parent.tail
         child.shift = spacing * (-(number + 1) // 2 if number % 2 else number // 2)
-        if number > 0 or step == parent.length:
+        if number > 0 or appended:
             _enqueue(tree, first + number)
 
 
 @inline
 def expand(tree: Tree, box: int, round_: int) -> None:
     """Pay for the children of a box that was `split`, and make them leaves in its place."""
-    first = tree.boxes[box].children
-    tree.boxes[box].leaf = False
-    tree.used[CALLS] += price(tree, box, tree.boxes[first].step)
+    first = at(tree.boxes, box).children
+    at(tree.boxes, box).leaf = False
+    tree.used[CALLS] += price(tree, box, at(tree.boxes, first).step)
     for child in range(first, first + tree.splits):
-        tree.boxes[child].leaf, tree.boxes[child].round = True, round_
+        at(tree.boxes, child).leaf, at(tree.boxes, child).round = True, round_
 
 
 @inline
 def new_steps(tree: Tree, box: int) -> int:
     """The transitions that a queued box needs."""
-    return int(tree.boxes[box].length - tree.boxes[box].step)
+    return int(at(tree.boxes, box).length - at(tree.boxes, box).step)
 
 
 @inline
@@ -176,8 +185,10 @@ def simulate(tree: Tree, model: Model, lanes: Lanes) -> None:
 @inner
 def simulate_part(tree: Tree, model: Model, lanes: Lanes, first: int, last: int, free: int) -> int:
     """Simulate the queue from `first` to `last`, into nodes from `free`. Returns the next free."""
-    for start in range(first, last, CHUNK):
-        queue = tree.queue[start : min(start + CHUNK, last)]
+    chunks = -((first - last) // CHUNK)
+    for chunk in range(chunks):  # Of even size, since a small last one would leave lanes idle.
+        start = first + (last - first) * chunk // chunks
+        queue = tree.queue[start : first + (last - first) * (chunk + 1) // chunks]
         lay_out(tree, lanes, queue, free)
         free = roll_out(tree, model, lanes, queue, free)
     return free
@@ -192,7 +203,7 @@ def lay_out(tree: Tree, lanes: Lanes, queue: NDArray[np.int32], free: int) -> No
     nodes, steps, counts = lanes.numbers[0], lanes.numbers[1], lanes.numbers[2]
     end = free
     for lane, box in enumerate(queue):
-        nodes[lane], steps[lane] = tree.boxes[box].tail, tree.boxes[box].step
+        nodes[lane], steps[lane] = at(tree.boxes, box).tail, at(tree.boxes, box).step
         counts[lane] = new_steps(tree, box)
         end += counts[lane]
     place, active = end, 0
@@ -200,20 +211,21 @@ def lay_out(tree: Tree, lanes: Lanes, queue: NDArray[np.int32], free: int) -> No
         while active < len(queue) and counts[active] > ahead:
             active += 1
         place -= active
-        for index in range(len(tree.actions)):
-            actions = tree.actions[index]
+        for index in range(1, len(tree.actions)):
             for lane in range(active):
-                actions[np.uint64(place + lane)] = actions[np.uint64(nodes[lane])]
-        for lane in range(active):
-            nodes[lane] = tree.earlier[np.uint64(nodes[lane])]
-    for lane, number in enumerate(queue):
-        box = tree.boxes[number]
-        appended = box.length > tree.boxes[box.parent].length
-        for index in range(len(tree.actions)):
-            tree.actions[index, free + lane] = 0 if appended else tree.actions[index, nodes[lane]]
-        tree.actions[box.input, free + lane] += box.shift
-        if not appended:
-            nodes[lane] = tree.earlier[nodes[lane]]
+                tree.actions[index, place + lane] = tree.actions[index, nodes[lane]]
+        old, new = tree.actions[0], tree.actions[0, place:]
+        for lane in range(active):  # The first input shares the walk's loop, for speed.
+            new[lane], nodes[lane] = at(old, nodes[lane]), at(tree.earlier, nodes[lane])
+    for index in range(len(tree.actions)):
+        old, new = tree.actions[index], tree.actions[index, free:]
+        for lane in range(len(queue)):
+            box = at(tree.boxes, queue[lane])
+            centre = 0.0 if box.appended else at(old, nodes[lane])
+            new[lane] = centre + box.shift * (box.input == index)
+    for lane in range(len(queue)):
+        if not at(tree.boxes, queue[lane]).appended:
+            nodes[lane] = at(tree.earlier, nodes[lane])
 
 
 @inline
@@ -222,22 +234,27 @@ def roll_out(tree: Tree, model: Model, lanes: Lanes, queue: NDArray[np.int32], f
     nodes, steps, counts = lanes.numbers[0], lanes.numbers[1], lanes.numbers[2]
     first, active = free, len(queue)
     for lane in range(active):
-        tree.earlier[free + lane] = nodes[lane]
-        for row in range(len(tree.columns)):
-            lanes.starts[row, lane] = tree.columns[row, nodes[lane]]
-    before = lanes.starts[:, 0:]
-    for ahead in range(counts[0]):
-        if ahead == 0 or len(model.contexts) > 1:
+        tree.earlier[np.uint64(free + lane)] = nodes[lane]
+    for row in range(len(tree.columns)):
+        starts, column = lanes.starts[row], tree.columns[row]
+        for lane in range(active):
+            starts[lane] = at(column, nodes[lane])
+    before, done = lanes.starts[:, 0:], 0
+    while active > 0:
+        if len(model.contexts) > 1:
             for lane in range(active):
-                load_context(model, steps[lane] + ahead, lanes.contexts, lane)
-        after = tree.columns[:, free:]
-        evaluate(model.address, active, (before, tree.actions[:, free:], lanes.contexts, after))
-        here, free, before = free, free + active, after
-        while active > 0 and counts[active - 1] == ahead + 1:
+                load_context(model, steps[lane] + done, lanes.contexts, lane)
+        tables = before, tree.actions[:, free:], lanes.contexts, tree.columns[:, free:]
+        evaluate(model.address, active, tables)
+        further = counts[active - 1] - done - 1 if len(model.contexts) == 1 else 0
+        _run_on(tree, model, lanes, free, active, further * active)
+        here, done = free + further * active, done + further + 1
+        free, before = here + active, tree.columns[:, here:]
+        while active > 0 and counts[active - 1] == done:
             active -= 1
-            box = tree.boxes[queue[active]]
+            box = at(tree.boxes, queue[active])
             box.tail = here + active
-            box.value, box.violation = outcome(model, after, active)
+            box.value, box.violation = outcome(model, before, active)
         earlier = tree.earlier[free:]
         for lane in range(active):
             earlier[lane] = here + lane
@@ -250,10 +267,26 @@ def roll_out(tree: Tree, model: Model, lanes: Lanes, queue: NDArray[np.int32], f
 
 
 @inline
+def _run_on(tree: Tree, model: Model, lanes: Lanes, first: int, active: int, count: int) -> None:
+    """Simulate `count` nodes, each from the one `active` before it, starting from `first`.
+
+    A batch need not keep to one step, so all but the last fill whole vectors.
+    """
+    width = active - active % PAD if active > PAD else active
+    for start in range(first, first + count, width):
+        before, node = tree.columns[:, start:], start + active
+        tables = before, tree.actions[:, node:], lanes.contexts, tree.columns[:, node:]
+        evaluate(model.address, min(width, first + count - start), tables)
+    earlier = tree.earlier[first + active :]
+    for node in range(count):
+        earlier[node] = first + node
+
+
+@inline
 def sample(tree: Tree, box: int, sequence: Array) -> None:
     """Write the actions of a box's sample into the first rows of `sequence`."""
-    node = tree.boxes[box].tail
-    for step in range(tree.boxes[box].length - 1, -1, -1):
+    node = at(tree.boxes, box).tail
+    for step in range(at(tree.boxes, box).length - 1, -1, -1):
         for index in range(len(tree.actions)):
             sequence[step, index] = tree.actions[index, node]
         node = tree.earlier[node]
@@ -266,7 +299,7 @@ def advantage(tree: Tree, first: int, second: int, floors: Array) -> float:
     `floors[K]` is the least value of K steps. Taking it off compares sequences of different
     lengths as the paper does, with rewards from 0. Without floors, the longer one is better.
     """
-    a, b = tree.boxes[first], tree.boxes[second]
+    a, b = at(tree.boxes, first), at(tree.boxes, second)
     if a.length != b.length and len(floors) == 0 and min(a.value, b.value) > -math.inf:
         return float(a.length - b.length)
     if a.violation != b.violation:
@@ -285,8 +318,8 @@ def best_leaf(tree: Tree, floors: Array) -> int:
     """The leaf with the best sample; the earliest of equals."""
     best = 0
     for box in range(tree.used[BOXES] - 1, 0, -1):
-        if tree.boxes[box].leaf:
-            lead = advantage(tree, box, best, floors) if best else 1.0
-            if lead > 0 or (lead == 0 and tree.boxes[box].round <= tree.boxes[best].round):
-                best = box
+        lead = advantage(tree, box, best, floors) if best else 1.0
+        earlier = tree.boxes[box].round <= tree.boxes[best].round
+        if (lead > 0 or (lead == 0 and earlier)) and tree.boxes[box].leaf:
+            best = box
     return best
