@@ -30,3 +30,26 @@ def slide(**changes):
         "steps": 5,
     }
     return fh.Problem(**{**arguments, **changes})
+
+
+def linear(a=0.8, limit=1, **changes):
+    """x+ = a x + u, with the cost x^2 + u^2. From 1 the optimum is 1.351202 at the default."""
+    arguments = {
+        "inputs": [fh.Input("u", -limit, limit)],
+        "states": [fh.State("x", span=(-1.5, 1.5))],
+        "step": lambda x, u, p: p["a"] * x + u,
+        "cost": lambda x, u: x**2 + u**2,
+        "parameters": {"a": a},
+        "discount": 0.9,
+        "steps": 40,
+    }
+    return integrator(**{**arguments, **changes})
+
+
+def replay(problem, inputs, start=None, discount=None):
+    """The discounted reward of a sequence, one `transition` at a time."""
+    x, previous, value = problem.start if start is None else start, None, 0
+    for step, u in enumerate(inputs):
+        x, reward = problem.transition(x, u, step=step, previous_input=previous)
+        value, previous = value + (discount or problem.discount) ** step * reward, u
+    return value

@@ -40,3 +40,11 @@ def test_do_mpc_reaches_the_set_point_within_the_limits():
     episode = fh.simulate(fh.models.stirred_tank(), method, steps=20)
     assert episode.states[-1, 1] == pytest.approx(1.1, abs=0.03)
     assert (episode.failures, episode.violation < 1e-6) == (0, True)
+
+
+def test_the_quadrotor_runs_with_nmpc_and_value_iteration_names_its_size():
+    problem = load("quadrotor.py")["problem"]
+    episode = fh.simulate(problem, fh.NMPC(), steps=30)
+    assert np.linalg.norm(episode.states[-1, :3]) < np.linalg.norm(problem.start) / 3
+    with pytest.raises(fh.Unsupported, match=r"[\d,]{13,} cells"):
+        fh.ValueIteration().build(problem)

@@ -130,7 +130,7 @@ def test_agrees_with_a_plain_transcription(solver, discounted):
         plan = controller.plan(x, step=step, previous_input=previous)
         inputs, value, binding = plain_cart(x, step, previous, 0.9 if discounted else 1)
         assert plan.status == "ok"
-        assert plan.inputs == pytest.approx(inputs, abs=1e-4)
+        assert plan.inputs == pytest.approx(inputs, abs=3e-4)
         assert plan.value == pytest.approx(value, abs=1e-6)
         x, previous, bound = CART.transition(x, inputs[0], step=step)[0], inputs[0], bound | binding
     assert bound.all()

@@ -1,0 +1,63 @@
+"""RefinedSOPC against its own tree, and against known optima."""
+
+import numpy as np
+import pytest
+
+import fairhorizon as fh
+import oracles
+from small_problems import integrator, replay
+
+
+def continued(plan, problem, steps):
+    """The tree's sample goes on at the centre of the inputs, as a box's does."""
+    centre = np.tile((problem.low + problem.high) / 2, (steps - len(plan.inputs), 1))
+    return np.vstack([plan.inputs, centre])
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_it_is_never_worse_than_its_tree(seed):
+    problem, random = oracles.random_case(seed, seed % 5 > 0).problem, np.random.default_rng(seed)
+    method = fh.RefinedSOPC(
+        int(10 ** random.uniform(2.5, 4.3)),
+        tree_share=random.uniform(0.05, 0.5),
+        epsilon=random.uniform(0.2, 0.45),
+        memory=seed % 4 > 0,
+        derivatives=seed % 7 > 0,
+    )
+    controller, tree = method.build(problem), method.tree.build(problem)
+    for start in random.uniform(-2, 2, (3, 2)):
+        plan = controller.plan(start)
+        own = continued(tree.plan(start), problem, len(plan.inputs))
+        assert replay(problem, plan.inputs, start) >= replay(problem, own, start) - 1e-10
+        assert plan.model_calls <= method.budget
+
+
+@pytest.mark.parametrize("budget", [100, 300, 3000])
+def test_it_breaks_a_limit_no_more_than_its_tree(budget):
+    problem = integrator(
+        states=[fh.State("x", limits=(None, 1))], cost=lambda x, u: -x, discount=0.8
+    )
+    method = fh.RefinedSOPC(budget)
+    controller, tree = method.build(problem), method.tree.build(problem)
+    for start in (-2, 0.3, 1.5, 4):
+        plan = controller.plan([start])
+        own = continued(tree.plan([start]), problem, len(plan.inputs))
+        ours, theirs = (np.maximum(start + u.cumsum() - 1, 0).sum() for u in (plan.inputs, own))
+        assert ours <= theirs + 1e-12
+
+
+def test_it_reaches_the_best_known_swing_up():
+    episode = fh.simulate(fh.models.rotary_pendulum(), fh.RefinedSOPC())
+    assert episode.discounted_return == pytest.approx(6.235978, abs=2e-5)
+
+
+@pytest.mark.parametrize("derivatives", [True, False])
+def test_it_beats_a_far_larger_tree_behind_a_deadzone(derivatives):
+    problem = fh.models.deadzone_pendulum()
+    refined = fh.simulate(problem, fh.RefinedSOPC(30_000, derivatives=derivatives))
+    assert refined.discounted_return > fh.simulate(problem, fh.SOPC(100_000)).discounted_return
+
+
+def test_it_swings_up_gymnasiums_pendulum():
+    episode = fh.simulate(fh.models.gym_pendulum(), fh.RefinedSOPC(), start=[np.pi, 0], steps=100)
+    assert abs(episode.states[-1, 0]) < 0.01

@@ -1,0 +1,198 @@
+"""Every method keeps the contract on every plant that it supports, and in the hard cases."""
+
+import math
+import pickle
+
+import casadi as ca
+import numpy as np
+import pytest
+
+import fairhorizon as fh
+from fairhorizon import lookup
+from small_problems import integrator, linear, replay
+
+# A solver that hangs does so in C, where a signal cannot stop it.
+pytestmark = pytest.mark.timeout(200, method="thread")
+
+METHODS = {name: kind() for name, kind in lookup.method_classes().items()}
+ACTIVE = {name: method for name, method in METHODS.items() if name != "Idle"}
+each_active = pytest.mark.parametrize("method", ACTIVE.values(), ids=ACTIVE)
+
+
+def cheap(method):
+    changes = {"budget": 3000, "points": 3}
+    return method.replace(**{name: changes[name] for name in changes if name in method.settings})
+
+
+def bounded(span, worst, **changes):
+    """A problem that declares all that any method asks for."""
+    stated = {"states": [fh.State("x", span=span)], "cost_range": (0, worst), "discount": 0.8}
+    return integrator(**{**stated, **changes})
+
+
+@pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
+@pytest.mark.parametrize("name", fh.models.CATALOGUE)
+def test_the_contract(name, method):
+    problem, method = fh.models.CATALOGUE[name](), pickle.loads(pickle.dumps(cheap(method)))
+    try:
+        controller = method.build(problem)
+    except fh.Unsupported as reason:
+        unbounded = method.label in ("OPC", "LP", "OPD") and not problem.reward_bounds
+        drifting = (method.label, name) == ("ValueIteration", "path-vehicle")
+        assert unbounded or drifting, reason  # noqa: PT017
+        return
+    start = problem.start.copy()
+    controller.reset(3)
+    plan = controller.plan(start)
+    kept = plan.inputs.copy()
+    assert plan.status.applied
+    assert plan.inputs.shape[1:] == (len(problem.inputs),)
+    assert ((problem.low <= plan.inputs) & (plan.inputs <= problem.high)).all()
+    changes = np.diff(plan.inputs, axis=0, prepend=problem.rest[None])
+    assert (np.abs(changes) <= problem.max_change + 1e-9).all()
+    if method.effort == "budget":
+        assert 0 < plan.model_calls <= method.budget
+    if method.effort and not (problem.terminal_cost or problem.terminated):
+        assert plan.value == pytest.approx(replay(problem, plan.inputs), rel=1e-4, abs=1e-6)
+
+    following, _ = problem.transition(start, plan.inputs[0])
+    assert controller.plan(following, step=1, previous_input=plan.inputs[0]).status.applied
+    np.testing.assert_array_equal(plan.inputs, kept)
+    np.testing.assert_array_equal(start, problem.start)
+    controller.reset(3)
+    np.testing.assert_allclose(controller.plan(start).inputs, kept, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", [name for name, method in METHODS.items() if method.anytime])
+def test_a_passed_deadline_cuts_the_search_short_and_leaves_a_plan(name):
+    problem = fh.models.rotary_pendulum()
+    controller = METHODS[name].replace(budget=100_000).build(problem)
+    controller.deadline = 1e-9
+    plan = controller.plan(problem.start)
+    assert plan.status == "ok"
+    assert plan.model_calls < 20_000
+    assert plan.value == pytest.approx(replay(problem, plan.inputs))
+
+
+@each_active
+def test_a_tank_fills_from_an_infinite_derivative_past_undefined_rollouts(method):
+    problem = bounded(
+        (0, 3),
+        100,
+        inputs=[fh.Input("u", -1, 2)],
+        step=lambda x, u: x + 0.5 * (u - ca.sqrt(x)),
+        cost=lambda x, u: (x - 1) ** 2 + 0.01 * u**2,
+        cost_range=(0, 16),
+        start=[0],
+        steps=12,
+    )
+    if isinstance(method, fh.LP):  # At its default it looks only one step ahead, into no NaN.
+        method = method.replace(lipschitz=0.05)
+    episode = fh.simulate(problem, method)
+    assert episode.failures == 0
+    assert episode.states[-4:, 0] == pytest.approx(np.ones(4), abs=0.4)
+    assert not method.build(problem).plan([-1]).status.applied
+
+
+@each_active
+def test_an_infeasible_start_is_reported_and_left(method):
+    problem = bounded(
+        None,
+        100,
+        states=[fh.State("x", limits=(None, 1), span=(0, 3), saturate=(-5, 5))],
+        inputs=[fh.Input("u", -0.1, 0.1)],
+        cost=lambda x, u: (x - 3) ** 2,
+        start=[2],
+        steps=25,
+    )
+    episode = fh.simulate(problem, method)
+    assert episode.statuses[0] == "infeasible"
+    assert (episode.inputs[:8] < -0.05).all()
+    assert 0.7 < episode.states[-1, 0] <= 1 + 1e-6
+    assert episode.violation == pytest.approx(1)
+
+
+@each_active
+@pytest.mark.parametrize(
+    "drift",
+    [
+        lambda x: ca.if_else(x > 0, ca.sqrt(x), 0),
+        ca.interpolant("table", "linear", [[-3, 0, 1, 3]], [0, 0, 1, 1.7]),
+    ],
+    ids=["guarded root", "lookup table"],
+)
+def test_awkward_dynamics_are_steered_to_the_goal(method, drift):
+    problem = bounded(
+        (-3, 3),
+        50,
+        states=[fh.State("x", saturate=(-3, 3))],
+        step=lambda x, u: x + 0.5 * u - 0.2 * drift(x),
+        cost=lambda x, u: (x + 1) ** 2,
+        steps=12,
+    )
+    episode = fh.simulate(problem, method)
+    assert episode.failures == 0
+    assert episode.states[-1, 0] == pytest.approx(-1, abs=0.3)
+
+
+@each_active
+def test_problems_of_one_name_get_their_own_code_and_parameters_hold_for_a_call(method):
+    stops = [fh.State("x", saturate=(-3, 3))]
+    for sign in (1, -1):
+        problem = bounded(
+            None,
+            9,
+            states=stops,
+            step=lambda x, u, p, sign=sign: x + sign * p["gain"] * u,
+            parameters={"gain": 1},
+        )
+        controller = method.build(problem)
+        assert sign * controller.plan([2], parameters={"gain": -1}).inputs[0, 0] > 0.5
+        assert sign * controller.plan([2]).inputs[0, 0] < -0.5
+
+
+@each_active
+def test_a_terminal_cost_counts_for_all_that_have_a_horizon(method):
+    problem = bounded((-3, 3), 1, cost=lambda x, u: 0.01 * u**2, terminal_cost=lambda x: 9 * x**2)
+    plan = method.build(problem).plan([2])
+    if method.effort:
+        end = 2 + plan.inputs.sum()
+        expected = replay(problem, plan.inputs, [2]) - 0.8 ** len(plan.inputs) * 9 * end**2
+        assert plan.value == pytest.approx(expected, abs=1e-6)
+    else:
+        assert plan.inputs[0, 0] == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("method", "tolerance"),
+    [
+        (fh.NMPC(30), 1e-4),
+        (fh.RefinedSOPC(), 1e-3),
+        (fh.ILQR(), 1e-3),
+        (fh.ValueIteration(201, 31), 0.01),
+        (fh.CEM(), 0.03),
+        (fh.MPPI(), 0.03),
+        (fh.SOPC(20_000, discount=0.96), 0.06),
+    ],
+    ids=lambda value: getattr(value, "label", ""),
+)
+def test_the_growth_model_consumes_its_known_share(method, tolerance):
+    problem = fh.Problem(
+        states=[fh.State("output", span=(0.1, 2))],
+        inputs=[fh.Input("share", 0.05, 0.95)],
+        step=lambda y, share: (y - share * y) ** 0.4,
+        reward=lambda y, share: ca.log(share * y),
+        discount=0.96,
+        start=[1.5],
+        steps=300,
+    )
+    episode = fh.simulate(problem, method)
+    assert episode.inputs[:20].mean() == pytest.approx(0.616, abs=tolerance)
+    optimum = -27.02875 + 1.623377 * math.log(1.5)
+    assert episode.discounted_return == pytest.approx(optimum, abs=10 * tolerance)
+
+
+@pytest.mark.parametrize("method", [fh.RefinedSOPC(), fh.ILQR(), fh.NMPC()], ids=lambda m: m.label)
+def test_a_high_return_is_not_stability(method):
+    episode = fh.simulate(linear(a=2, limit=10, discount=0.3, steps=5), method)
+    assert (np.diff(episode.states[:, 0]) > 0).all()
