@@ -2,11 +2,11 @@ import subprocess
 import sys
 
 import pytest
-from study_tools import line_return, row, use_formula_pool
 
 import fairhorizon as fh
 from fairhorizon import cli, lookup
 from fairhorizon.compare import store
+from study_tools import line_return, row, use_formula_pool
 
 USER_FILE = """
 from dataclasses import dataclass

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 import casadi as ca
 import numpy as np
 import pytest
-from small_problems import integrator
 
 import fairhorizon as fh
 from fairhorizon.compare.adapt import as_method
 from fairhorizon.compare.episode import run_episode
+from small_problems import integrator
 
 
 class Counting:

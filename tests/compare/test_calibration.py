@@ -3,9 +3,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from study_tools import Budgeted, Gain, line, row, use_formula_pool
 
 import fairhorizon as fh
+from study_tools import Budgeted, Gain, line, row, use_formula_pool
 
 TIMES = [5e-4, 5e-3, 5e-2]
 

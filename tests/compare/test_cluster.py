@@ -5,10 +5,10 @@ import threading
 import numpy as np
 import psutil
 import pytest
-from study_tools import Faulty, Gain, line, logged, row, wait_until
 
 import fairhorizon as fh
 from fairhorizon.compare.pool import cores
+from study_tools import Faulty, Gain, line, logged, row, wait_until
 
 distributed = pytest.importorskip("distributed")
 

@@ -5,10 +5,10 @@ import casadi as ca
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from small_problems import integrator
 
 import fairhorizon as fh
 from fairhorizon.compare import episode as loop
+from small_problems import integrator
 
 
 class Scripted(fh.Controller):

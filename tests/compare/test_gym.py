@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose, assert_array_equal
-from small_problems import integrator, slide
 
 import fairhorizon as fh
 from fairhorizon.compare.adapt import as_method
+from small_problems import integrator, slide
 
 
 @pytest.mark.filterwarnings("ignore:.*WARN")

@@ -3,9 +3,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from small_problems import integrator, slide
 
 import fairhorizon as fh
+from small_problems import integrator, slide
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ import casadi as ca
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from small_problems import integrator, slide
 
 import fairhorizon as fh
 from fairhorizon.compare.plant import warn_if_coarse
+from small_problems import integrator, slide
 
 LAGGING = integrator(
     states=[fh.State("lag"), fh.State("x")],

@@ -5,10 +5,10 @@ import threading
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from small_problems import integrator, slide
 
 import fairhorizon as fh
 from fairhorizon.compare import realtime, rig
+from small_problems import integrator, slide
 
 # The loop waits at most a period for a plan, in real seconds, so the period is long.
 PERIOD = 64

@@ -2,9 +2,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from study_tools import Budgeted, Faulty, Gain, line, line_return, row, use_formula_pool
 
 import fairhorizon as fh
+from study_tools import Budgeted, Faulty, Gain, line, line_return, row, use_formula_pool
 
 STARTS = np.array([-1.8, -0.9, -0.4, 0.3, 0.7, 1.1, 1.5, 1.9])
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from study_tools import line
 
 import fairhorizon as fh
 from fairhorizon.compare.starts import draw_starts, tuning_starts
+from study_tools import line
 
 
 def test_starts_fill_the_region_and_a_longer_draw_extends_a_shorter():

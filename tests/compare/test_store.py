@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from study_tools import Budgeted, Faulty, Gain, line, line_return, row, use_formula_pool
 
 import fairhorizon as fh
 from fairhorizon.compare import store
+from study_tools import Budgeted, Faulty, Gain, line, line_return, row, use_formula_pool
 
 STORED = Path(__file__).with_name("stored_v1")
 

@@ -12,6 +12,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+
+import fairhorizon as fh
+from fairhorizon.compare.backlog import Backlog
+from fairhorizon.compare.jobs import Contender, Job, Run
+from fairhorizon.compare.pool import cores
 from study_tools import (
     Budgeted,
     Faulty,
@@ -23,11 +28,6 @@ from study_tools import (
     row,
     wait_until,
 )
-
-import fairhorizon as fh
-from fairhorizon.compare.backlog import Backlog
-from fairhorizon.compare.jobs import Contender, Job, Run
-from fairhorizon.compare.pool import cores
 
 STARTS = np.array([1.0, -1.5, 0.5])
 

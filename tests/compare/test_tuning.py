@@ -2,11 +2,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from study_tools import Budgeted, Gain, line, row, use_formula_pool
 
 import fairhorizon as fh
 from fairhorizon.compare.adapt import as_method
 from fairhorizon.compare.tuning import trial_settings
+from study_tools import Budgeted, Gain, line, row, use_formula_pool
 
 
 @pytest.fixture

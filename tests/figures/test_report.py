@@ -8,11 +8,11 @@ import matplotlib as mpl
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from study_tools import Budgeted, Faulty, Gain, line, use_formula_pool
 
 import fairhorizon as fh
 from fairhorizon.compare import store
 from fairhorizon.figures import style, tables
+from study_tools import Budgeted, Faulty, Gain, line, use_formula_pool
 
 HOSTILE = r"_<script>document.title='taken'</script> $\nope{$ 5% & #1"
 

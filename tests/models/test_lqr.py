@@ -2,9 +2,9 @@ import casadi as ca
 import numpy as np
 import pytest
 from scipy.optimize import minimize
-from small_problems import integrator
 
 import fairhorizon as fh
+from small_problems import integrator
 
 
 def linear(a, **changes):

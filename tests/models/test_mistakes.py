@@ -5,9 +5,9 @@ import math
 import casadi as ca
 import numpy as np
 import pytest
-from small_problems import slide
 
 import fairhorizon as fh
+from small_problems import slide
 
 
 def unpacking(x, u):

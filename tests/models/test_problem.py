@@ -8,9 +8,9 @@ import casadi as ca
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from small_problems import integrator, slide
 
 import fairhorizon as fh
+from small_problems import integrator, slide
 
 TABLE = ca.interpolant("table", "linear", [[-2, 0, 2]], [1, 0, 3])
 

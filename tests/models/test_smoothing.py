@@ -2,10 +2,10 @@ import casadi as ca
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from small_problems import integrator
 
 import fairhorizon as fh
 from fairhorizon.models.tracing import operations
+from small_problems import integrator
 
 KINKS = {ca.OP_FABS, ca.OP_FMIN, ca.OP_FMAX, ca.OP_SIGN}
 

@@ -14,8 +14,28 @@ from fairhorizon.native.stage import carrying
 NAMES = {getattr(ca, name): name for name in dir(ca) if name.startswith("OP_")}
 BINARY = {
     getattr(ca, f"OP_{name}")
-    for name in "ADD SUB MUL DIV FMIN FMAX COPYSIGN POW CONSTPOW ATAN2 FMOD REMAINDER HYPOT "
-    "LT LE EQ NE AND OR IF_ELSE_ZERO".split()
+    for name in [
+        "ADD",
+        "SUB",
+        "MUL",
+        "DIV",
+        "FMIN",
+        "FMAX",
+        "COPYSIGN",
+        "POW",
+        "CONSTPOW",
+        "ATAN2",
+        "FMOD",
+        "REMAINDER",
+        "HYPOT",
+        "LT",
+        "LE",
+        "EQ",
+        "NE",
+        "AND",
+        "OR",
+        "IF_ELSE_ZERO",
+    ]
 }
 EDGES = [0, 5e-324, 1e-310, 1e-17, 0.5, 1, 2, 2.5, 20, 709.7, 710, 745, 746, 1e5, 1e5 + 1, 1e9]
 EDGES += [2.0**52 - 0.5, 2.0**52 + 1, 1e22, 1.7e308, np.inf, np.nan]

@@ -1,4 +1,4 @@
-"""The cross-entropy method, with the coloured noise and kept elites of iCEM (Pinneri et al. 2020)."""
+"""The cross-entropy method, with iCEM's coloured noise and kept elites (Pinneri et al. 2020)."""
 
 import math
 from dataclasses import KW_ONLY, dataclass

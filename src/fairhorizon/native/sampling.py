@@ -124,7 +124,7 @@ def score(model: Model, samples: Samples, first: int, last: int) -> None:
 
 @inline
 def load_contexts(model: Model, step: int, contexts: Array, count: int, fresh: bool) -> None:
-    """Put `count` lanes at `step`. Unless they are `fresh`, only a previewed signal changes them."""
+    """Put `count` lanes at `step`. Unless they are `fresh`, only a preview changes them."""
     if fresh or len(model.contexts) > 1:
         for lane in range(count):
             load_context(model, step, contexts, lane)

@@ -51,8 +51,7 @@ class ValueIteration(Method):
                 checks.settle(self, **{name: checks.count(name, value, 2)})
         if self.discount is not None:
             checks.settle(self, discount=checks.positive("discount", self.discount, 1))
-        if self.lookahead not in (True, False):
-            raise TypeError(f"lookahead must be True or False, not {self.lookahead!r}")
+        checks.flag("lookahead", self.lookahead)
 
     def build(self, problem: Problem) -> Controller:
         return _Feedback(problem, self)
@@ -73,7 +72,10 @@ class _Feedback(Controller):
         self._offline = self._latest = self._solve(grid, problem.parameters, 0)
         inputs = len(problem.inputs)
         levels = {1: 17, 2: 7}.get(inputs, 3)
-        pattern, radii = lattice(levels, inputs), min(2 / (levels - 1), 0.5) ** np.arange(3)
+        pattern, radii = (
+            lattice(levels, inputs),
+            np.array([min(2 / (levels - 1), 0.5) ** k for k in range(3)]),
+        )
         function = self._kernel.function
         given = table(function.numel_in(0), pattern.shape[1])
         results = table(function.numel_out(0), pattern.shape[1])
