@@ -16,7 +16,7 @@ import torch
 
 import fairhorizon as fh
 from fairhorizon.compare.starts import draw_starts, tuning_starts
-from fairhorizon.compare.statistics import mean_interval
+from fairhorizon.compare.statistics import mean
 
 PROBLEM = fh.models.rotary_pendulum()
 SAMPLES, HORIZON, SPREADS = 500, 20, (0.15, 0.3, 0.6)
@@ -106,7 +106,7 @@ def main():
         found.append((returns, seconds))
         print(f"| {name} | {best[0]} | {best[1]} | {returns.mean():.4f} | {1e3 * seconds:.2f} |")
     (returns, seconds), (peer_returns, peer_seconds) = found
-    lead, low, high = mean_interval(returns - peer_returns)
+    lead, low, high = mean(returns - peer_returns)
     print(f"\nOur lead in return: {lead:.4f} [{low:.4f}, {high:.4f}]")
     print(f"Our share of the time: {seconds / peer_seconds:.3f} (target: 0.1)")
 

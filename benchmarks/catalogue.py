@@ -1,0 +1,44 @@
+"""RefinedSOPC with no tuning, against the best tuned method on each plant, at 10 ms a step.
+
+fairhorizon suite --out FOLDER && python benchmarks/catalogue.py FOLDER
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import fairhorizon as fh
+
+SECONDS, POINTS = 1e-2, 0.02
+
+
+def highest(results):
+    """Each start's best return, among the episodes that keep the constraints."""
+    episodes = results.episodes
+    kept = episodes["discounted_return"].where(episodes["violation"] <= 1e-6)
+    return kept.groupby(episodes["start"]).max()
+
+
+def main(folder):
+    print("| plant | RefinedSOPC | best other method | its regret |\n|---|---|---|---|")
+    close = 0
+    for name, plant in fh.models.CATALOGUE.items():
+        suite = fh.Results.load(folder / name)
+        starts = suite.manifest["starts"]
+        study = fh.Study(
+            plant(), [fh.RefinedSOPC()], seconds_per_step=[SECONDS], starts=starts, trials=0
+        )
+        untuned = study.run(folder / name / "untuned")
+        best = np.fmax(highest(suite), highest(untuned))
+        ours = untuned.summary(best_known=best).set_index("method").loc["RefinedSOPC"]
+        others = suite.summary(best_known=best).query("ranked and method != 'RefinedSOPC'")
+        others = others[others["target_seconds"].fillna(SECONDS) == SECONDS]
+        rival = others.loc[others["regret"].idxmin()]
+        close += ours["ranked"] and ours["regret"] - rival["regret"] <= POINTS
+        print(f"| {name} | {ours['regret']:.2%} | {rival['method']} | {rival['regret']:.2%} |")
+    print(f"\nWithin two points on {close} of {len(fh.models.CATALOGUE)} plants.")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
