@@ -19,7 +19,7 @@ from fairhorizon.compare.starts import draw_starts, tuning_starts
 from fairhorizon.compare.statistics import mean
 
 PROBLEM = fh.models.rotary_pendulum()
-SAMPLES, HORIZON, SPREADS = 500, 20, (0.15, 0.3, 0.6)
+SAMPLES, HORIZON, SPREADS = 500, 20, (0.3, 0.6, 1.0)
 
 
 def rate(x, u):
@@ -98,7 +98,7 @@ def main():
     print("| method | spread | temperature | mean return | ms per step |\n|---|---|---|---|---|")
     for name, make, temperatures in (
         ("MPPI", ours, (0.1, 0.3, 1, 3)),
-        ("pytorch_mppi", Peer, (0.03, 0.1, 0.3, 1)),
+        ("pytorch_mppi", Peer, (0.1, 0.3, 1, 3)),
     ):
         trials = product(SPREADS, temperatures)
         best = max(trials, key=lambda trial: run(make(*trial), tuning, 20)[0].mean())

@@ -72,7 +72,7 @@ def main(folder):
         kinds = fh.RefinedSOPC, fh.ILQR, fh.SOPC, fh.CEM, fh.MPPI, fh.NMPC
         methods = {kind.__name__: kind() for kind in kinds}
         if problem.name == "deadzone-pendulum":
-            methods["NMPC, smoothed"] = fh.OnModel(fh.NMPC(), fh.smooth(problem, 0.03))
+            methods["NMPC, smoothed"] = fh.OnModel(fh.NMPC(), fh.smooth(problem, 0.1))
         study = fh.Study(problem, methods, seconds_per_step=[1e-3, 1e-2], starts=STARTS)
         tuned = study.run(folder / f"{problem.name}-tuned")
         plain = fh.Study(problem, DEFAULTS, seconds_per_step=[1e-3], starts=STARTS, trials=0)

@@ -21,8 +21,8 @@ import fairhorizon as fh
 if TYPE_CHECKING:
     from fairhorizon.compare.results import Results
 
-COMPARE_TIMES = (3e-4, 1e-3, 3e-3)
-SUITE_TIMES = (3e-4, 1e-3, 3e-3, 1e-2)
+COMPARE_TIMES = (5e-4, 1e-3, 3e-3)
+SUITE_TIMES = (3e-4, 1e-3, 1e-2)
 # The planners that SOPC and OPC supersede run in `compare` only when they are asked for.
 ON_REQUEST = ("LP", "OPD", "SOOP")
 

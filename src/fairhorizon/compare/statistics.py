@@ -1,6 +1,7 @@
 """Paired bootstrap intervals over starts, and what they allow one to say."""
 
 import math
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +36,8 @@ def ratio(above: Array, below: Array, confidence: float = CONFIDENCE) -> Estimat
         return above.sum(axis) / below.sum(axis)
 
     count = len(above)
-    with np.errstate(all="ignore"):
+    degenerate = warnings.catch_warnings(action="ignore", category=stats.DegenerateDataWarning)
+    with np.errstate(all="ignore"), degenerate:
         value = float(statistic(above, below))
         if count < MIN_STARTS or not math.isfinite(value):
             return Estimate(value)

@@ -8,7 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from fairhorizon.compare.results import Results
 from fairhorizon.compare.standings import SCORES, Score
@@ -16,15 +16,20 @@ from fairhorizon.figures import style
 
 # A reference line this many times the curves' spread away would flatten them.
 _REACH = 2.0
+_TIME = "mean time per step (ms)"
 
 
 def plot_returns(results: Results) -> Figure:
-    """Discounted and undiscounted return against time, side by side, with paired intervals."""
-    figure, axes = style.new_figure(1, 2, size=(11, 4.2))
+    """Both returns against time, with paired intervals; and regret, where it has a scale."""
+    scaled = bool(results.summary()["regret"].notna().any())
+    figure, axes = style.new_figure(1, 2 + scaled, size=(11, 4.4), sharex=True)
     handles: dict[str, Artist] = {}
-    for ax, score in zip(axes, SCORES, strict=True):
+    if scaled:
+        _draw_regret(axes[2], results.summary())
+    for ax, score in zip(axes, SCORES, strict=False):
         handles |= _draw(ax, results.summary(score), score)
-    style.legend(figure, handles, loc="outside right upper")
+    columns = max(1, min(6, 100 // (max(map(len, handles), default=0) + 3)))
+    style.legend(figure, handles, loc="outside lower center", ncols=columns)
     count = len(results.manifest["starts"])
     title = f"{results.manifest['problem']['name']}: mean of {count} start{'s' * (count > 1)}"
     figure.suptitle(title, parse_math=False, fontsize="medium")
@@ -46,12 +51,33 @@ def time_axis(ax: Axes) -> None:
     low, high = ax.get_xlim()
     ticks = (1, 2, 3, 5, 7) if high < 5 * low else (1, 2, 5) if high < 300 * low else (1,)
     ax.xaxis.set_major_locator(LogLocator(subs=ticks))
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_formatter(NullFormatter())
 
 
 def _draw(ax: Axes, summary: pd.DataFrame, score: Score) -> dict[str, Artist]:
-    table = summary.assign(x=1e3 * summary["mean_seconds"], y=summary[f"{score}_return"])
+    y = summary[f"{score}_return"]
+    # The interval is that of the gap to the best, start by start, so what starts share drops out.
+    low, high = (y + summary["gap"] - summary[end] for end in ("gap_high", "gap_low"))
+    handles = _draw_methods(ax, summary.assign(y=y, low=low, high=high), _REACH)
+    ax.ticklabel_format(axis="y", useOffset=False)
+    style.dress(ax, _TIME, f"{score} return")
+    return handles
+
+
+def _draw_regret(ax: Axes, summary: pd.DataFrame) -> None:
+    """On a scale that parts the good methods, whose returns are drawn on top of each other."""
+    y, low, high = (100 * summary[f"regret{end}"] for end in ("", "_low", "_high"))
+    ax.set_yscale("symlog", linthresh=0.1, linscale=0.5)
+    _draw_methods(ax, summary.assign(y=y, low=low, high=high), np.inf)
+    ax.set_ylim(min(-0.02, 1.5 * y.min()), None)
+    ax.yaxis.set_major_formatter("{x:g}")
+    style.dress(ax, _TIME, "discounted regret (%)")
+
+
+def _draw_methods(ax: Axes, summary: pd.DataFrame, reach: float) -> dict[str, Artist]:
+    """Draw `y`, with bars from `low` to `high`: a curve for each method, or a level line."""
+    table = summary.assign(x=1e3 * summary["mean_seconds"])
     table = table[np.isfinite(table["x"]) & np.isfinite(table["y"])]
     timed = summary["target_seconds"].notna().any()
     level = table["role"].isin(["idle", "fixed"] if timed else ["idle"])
@@ -59,13 +85,13 @@ def _draw(ax: Axes, summary: pd.DataFrame, score: Score) -> dict[str, Artist]:
     handles: dict[str, Artist] = {}
     for label, rows in table[~level].groupby("method", sort=False):
         handles[str(label)] = _curve(ax, rows, looks[str(label)])
-    low, high = _range(table[~level]["y"], table[level]["y"])
+    floor = _floor(table[~level]["y"], table[level]["y"], reach)
     beyond = []
     for label, y in zip(table[level]["method"], table[level]["y"], strict=True):
         look = looks[label]
         dashes: Any = "--" if look.linestyle == "-" else look.linestyle
         handles[label] = Line2D([], [], color=look.color, linestyle=dashes)
-        if low <= y <= high:
+        if y >= floor:
             ax.axhline(y, color=look.color, linestyle=dashes, linewidth=1.2)
         else:
             beyond.append(f"{label}: {y:.5g}")
@@ -77,26 +103,22 @@ def _draw(ax: Axes, summary: pd.DataFrame, score: Score) -> dict[str, Artist]:
     if level.all():
         ax.set_xlim(0.1, 10)
     time_axis(ax)
-    ax.ticklabel_format(axis="y", useOffset=False)
-    style.dress(ax, "mean time per step (ms)", f"{score} return")
     return handles
 
 
 def _curve(ax: Axes, rows: pd.DataFrame, look: style.Style) -> Line2D:
     rows = rows.sort_values(["target_seconds", "x"])
     x, y = rows["x"], rows["y"]
-    # The interval is that of the gap to the best, start by start, so what starts share drops out.
-    low, high = (y + rows["gap"] - rows[end] for end in ("gap_high", "gap_low"))
-    ax.vlines(x, low, high, color=look.color, linewidth=1.2, alpha=0.45)
+    ax.vlines(x, rows["low"], rows["high"], color=look.color, linewidth=1.2, alpha=0.45)
     (line,) = ax.plot(x, y, **look._asdict(), linewidth=1.5, markersize=6)
     barred = ~rows["ranked"]
     ax.plot(x[barred], y[barred], color=look.color, marker=look.marker, mfc="white", ls="", ms=6)
     return line
 
 
-def _range(curves: "pd.Series[float]", levels: "pd.Series[float]") -> tuple[float, float]:
-    """Where a reference line must lie to be drawn. One above the curves always is."""
+def _floor(curves: "pd.Series[float]", levels: "pd.Series[float]", reach: float) -> float:
+    """The lowest that a reference line may lie and still be drawn."""
     spread = curves.max() - curves.min()
     if not spread > 0 or len(curves) + len(levels) <= 3:
-        return -np.inf, np.inf
-    return curves.min() - _REACH * spread, np.inf
+        return -np.inf
+    return curves.min() - reach * spread

@@ -30,7 +30,7 @@ def measure(quick: bool) -> pd.DataFrame:
     """A row for each method and start, and before them the rows of the sweep over widths."""
     problem, method = rotary_pendulum(deadzone=True), NMPC(10 if quick else 20)
     starts = np.vstack([problem.start, draw_starts(problem, 1 if quick else 11)])
-    widths = (0.1, 1.0) if quick else (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
+    widths = (0.1, 1.0) if quick else (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
     smoothed = {str(width): OnModel(method, smooth(problem, width)) for width in widths}
     sweep = episodes.studied(Study(problem, smoothed, starts=starts, trials=0).run())
     sweep = sweep[sweep["method"] != "Idle"]
@@ -57,7 +57,7 @@ def plot(table: pd.DataFrame) -> Figure:
         level = _rows(table, method, model)["discounted_return"].mean()
         axes[0].axhline(level, **drawing.look(method, label=label, marker=None, linestyle=dashes))
     style.dress(axes[0], "smoothing width (V)", "mean discounted return")
-    drawing.log_axis(axes[0], sweep.index)
+    drawing.log_axis(axes[0], sweep.index[:: 1 + len(sweep) // 5])
     for ax, score in zip(axes[1:], ("discounted", "undiscounted"), strict=True):
         _draw_leads(ax, table, f"{score}_return")
         style.dress(ax, "NMPC's model, and its time a step", "NMPC's lead over SOPC")
