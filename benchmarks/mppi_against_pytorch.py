@@ -94,7 +94,7 @@ def main():
     stepped = dynamics(torch.tensor([x]), torch.tensor([u]))[0]
     np.testing.assert_allclose(stepped, PROBLEM.transition(x, u)[0], atol=1e-4)
     starts = draw_starts(PROBLEM, 30)
-    tuning, found = tuning_starts(PROBLEM, starts, 6, drawn=True), []
+    tuning, found = tuning_starts(PROBLEM, starts, 20, drawn=True), []
     print("| method | spread | temperature | mean return | ms per step |\n|---|---|---|---|---|")
     for name, make, temperatures in (
         ("MPPI", ours, (0.1, 0.3, 1, 3)),

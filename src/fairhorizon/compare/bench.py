@@ -67,8 +67,8 @@ class Bench:
         return [Job(contender, run, timeout, patience) for run in runs]
 
     def pilot(self, method: Method) -> list[Job]:
-        """The first few seconds' worth of the scored episodes."""
-        count = max(self.width, min(32, math.ceil(2 / (self.target * self.steps))))
+        """The first few seconds' worth of the scored episodes, and at least eight."""
+        count = max(8, self.width, min(32, math.ceil(2 / (self.target * self.steps))))
         timeout = episode_timeout(self.timeout, self.target, self.steps)
         contender = Contender(method, self.label)
         return [Job(contender, run, timeout, timeout) for run in self.scored[:count]]
