@@ -60,8 +60,9 @@ def judge(results, table):
             differences[["method", "versus"]].isin(["RefinedSOPC", "ILQR"]).all(axis=1)
         ]
         pair = pair[pair["target_seconds"] == target].iloc[0]
+        share = regret["RefinedSOPC"] / regret[rival]
         print(
-            f"At {1e3 * target:g} ms RefinedSOPC has {regret['RefinedSOPC'] / regret[rival]:.2f} of "
+            f"At {1e3 * target:g} ms RefinedSOPC has {share:.2f} of "
             f"{rival}'s regret (target: 0.5). {pair['method']} less {pair['versus']}: "
             f"[{pair['low']:.1e}, {pair['high']:.1e}], {pair['verdict']}."
         )
