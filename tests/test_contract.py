@@ -196,3 +196,24 @@ def test_the_growth_model_consumes_its_known_share(method, tolerance):
 def test_a_high_return_is_not_stability(method):
     episode = fh.simulate(linear(a=2, limit=10, discount=0.3, steps=5), method)
     assert (np.diff(episode.states[:, 0]) > 0).all()
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1e-9])
+@pytest.mark.parametrize(
+    "name", ["RefinedSOPC", "ILQR", "NMPC", "SOPC", "CEM", "MPPI", "ValueIteration"]
+)
+def test_a_limit_is_kept_as_well_in_small_units(name, unit):
+    def episode(unit):
+        problem = integrator(
+            states=[fh.State("x", span=(-unit, unit), limits=(0.2 * unit, None))],
+            step=lambda x, u: 0.9 * x + unit * u,
+            cost=lambda x, u: (x / unit) ** 2 + u**2,
+            discount=0.8,
+            start=[unit],
+            steps=15,
+        )
+        return fh.simulate(problem, METHODS[name])
+
+    small, plain = episode(unit), episode(1)
+    assert small.states.min() / unit > 0.2 - 1e-5
+    assert small.discounted_return == pytest.approx(plain.discounted_return, rel=0.005)

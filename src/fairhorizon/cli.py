@@ -221,7 +221,11 @@ def _progress(prefix: str = "") -> Iterator[Callable[[str, int, int], None]]:
                 tasks[stage] = bars.add_task(prefix + stage)
             bars.update(tasks[stage], completed=done, total=total)
 
-        yield show
+        try:
+            yield show
+        except KeyboardInterrupt:
+            bars.console.print("Stopped. Finished episodes are kept: the same command resumes.")
+            raise
 
 
 def _show(results: "Results") -> None:

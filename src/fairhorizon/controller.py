@@ -15,7 +15,7 @@ from fairhorizon.models.parameters import Parameters, ParameterValues
 from fairhorizon.models.problem import Problem
 
 FEASIBLE = 1e-6
-"""A constraint that is broken by no more than this counts as kept."""
+"""A constraint that is broken by no more than this many of its `constraint_units` is kept."""
 
 
 class Status(StrEnum):

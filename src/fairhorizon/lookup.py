@@ -40,7 +40,11 @@ def method(text: str) -> object:
         return _users(path, found) if isinstance(found, type) else found
     name, bracket, rest = text.partition("(")
     kinds = method_classes()
-    return kinds[_known("method", name, kinds, "file.py:name")](**_settings(text, bracket + rest))
+    kind = kinds[_known("method", name, kinds, "file.py:name")]
+    given, known = _settings(text, bracket + rest), kind().settings
+    if unknown := [setting for setting in given if setting not in known]:
+        raise ValueError(f"{name} has no setting {unknown[0]!r}. It has: {', '.join(known)}")
+    return kind(**given)
 
 
 def method_classes() -> dict[str, type[Method]]:
@@ -66,7 +70,7 @@ def default_methods(without: Iterable[str] = ()) -> list[Method]:
 
 
 def _split(text: str) -> tuple[Path | None, str]:
-    if text.endswith(".py"):
+    if text.lower().endswith(".py"):
         return Path(text), ""
     stem, found, name = text.rpartition(".py:")
     return (Path(f"{stem}.py"), name) if found else (None, "")

@@ -105,3 +105,8 @@ def test_tracing_leaves_casadi_as_it_was():
     with pytest.raises(ValueError, match=r"casadi\.sin"):
         slide(cost=lambda x, u: math.sin(x[0]))
     assert before == (ca.SX.__float__, ca.MX.__float__)
+
+
+def test_a_margin_is_not_taken_for_a_truth_value():
+    with pytest.raises(ValueError, match="must be a comparison"):
+        fh.models.mountain_car().replace(terminated=lambda x, u: x[0] - 5)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fairhorizon.checks import Array
 from fairhorizon.compare.jobs import Contender, Job, Outcome, Run
-from fairhorizon.controller import FEASIBLE, Method
+from fairhorizon.controller import Method
 from fairhorizon.models.problem import Problem
 
 K = TypeVar("K")
@@ -93,8 +93,8 @@ def returns(outcomes: Sequence[Outcome]) -> Array:
 
 
 def excess(violations: Array) -> float:
-    """The sum of the violations that count."""
-    return float(violations[violations > FEASIBLE].sum())
+    """The sum of the violations of the episodes that were not lost."""
+    return float(np.nansum(violations))
 
 
 def as_safe(total: float, least: float) -> bool:

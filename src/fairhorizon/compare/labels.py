@@ -9,8 +9,11 @@ from fairhorizon.compare.adapt import as_method
 from fairhorizon.controller import Method
 
 
-def labelled(methods: object) -> dict[str, Method]:
-    """A list of methods, a dict of them by label, or a single one, as a dict by label."""
+def labelled(methods: object, timed: bool = False) -> dict[str, Method]:
+    """A list of methods, a dict of them by label, or a single one, as a dict by label.
+
+    If they are `timed`, the study sets each effort, so a label must not state one.
+    """
     if isinstance(methods, Mapping):
         return {checks.text("a label", label): _checked(m) for label, m in methods.items()}
     listed = as_list(methods)
@@ -21,9 +24,15 @@ def labelled(methods: object) -> dict[str, Method]:
             f"{name}={value}"
             for name, value in method.settings.items()
             if isinstance(value, int | float | str | None)
+            and not (timed and name == method.effort)
             and any(str(other.get(name)) != str(value) for other in namesakes)
         ]
         label = f"{method.label} ({', '.join(differing)})" if differing else method.label
+        if timed and label in named and _only_efforts_differ(method, named[label]):
+            raise ValueError(
+                f"two of the methods are {label} but for their {method.effort}, which the study "
+                "sets to fit the time: give one, or put them in match to run them as they are set"
+            )
         named[unused(label, named)] = method
     return named
 
@@ -38,6 +47,11 @@ def unused(label: str, taken: Mapping[str, object]) -> str:
     """`label`, numbered if it is taken."""
     numbered = (f"{label} #{number}" for number in range(2, len(taken) + 3))
     return next(name for name in (label, *numbered) if name not in taken)
+
+
+def _only_efforts_differ(one: Method, other: Method) -> bool:
+    settings = one.settings, other.settings
+    return [n for n in settings[0] if len({str(s.get(n)) for s in settings}) > 1] == [one.effort]
 
 
 def _checked(candidate: object) -> Method:

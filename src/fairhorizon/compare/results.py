@@ -78,7 +78,7 @@ class Results:
 
         Args:
             margin: the difference in return that counts as none. By default 1% of the distance
-                from doing nothing to the best.
+                from doing nothing to the best, or of the best return if that is less.
         """
         standings, entries = Standings(self, score, None), self.manifest["entries"]
         rows = [
@@ -112,7 +112,10 @@ class Results:
     ) -> Episode:
         """One trajectory: from the start with this number, and by default with the first seed."""
         seed = self.manifest["seeds"][0] if seed is None else seed
-        table = self.episodes.iloc[self._rows[self._entry(method, target_seconds)]]
+        entry = self._entry(method, target_seconds)
+        if reason := self.manifest["entries"][entry]["unavailable"]:
+            raise ValueError(f"{method} did not run: {reason}")
+        table = self.episodes.iloc[self._rows[entry]]
         found = table[(table["start"] == start) & (table["seed"] == seed)]
         if found.empty:
             raise ValueError(f"{method} has no episode with start {start} and seed {seed}")
@@ -145,7 +148,9 @@ class Results:
         if not times:
             labels = list(dict.fromkeys(entry["method"] for entry in entries))
             raise ValueError(f"there is no method {method!r}: the study has {labels}")
-        found = [n for n, t in times.items() if not (t and target) or math.isclose(t, target)]
+        errors = {n: abs(t / target - 1) if t and target else 0 for n, t in times.items()}
+        # A matched time may be typed as a table printed it.
+        found = [n for n, error in errors.items() if error <= min(5e-3, *errors.values())]
         if len(found) != 1:
             raise ValueError(f"target_seconds for {method} must be one of {list(times.values())}")
         return found[0]

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from fairhorizon.checks import Array
 from fairhorizon.compare.plant import Plant, as_plant
+from fairhorizon.controller import FEASIBLE
 from fairhorizon.models.accuracy import accurate_flow, has_jumps
 from fairhorizon.models.equations import positive_part
 from fairhorizon.models.problem import Problem
@@ -119,12 +120,14 @@ def _functions(plant: Plant, model: Problem) -> tuple[ca.Function, ca.Function]:
     reward, seen = equations.reward(x, u, previous, p), view(following)
     excess = equations.excess(x, u, p, following, next_p)
     finite = ca.mmin(ca.fabs(ca.vertcat(following, seen, reward)) < ca.inf)
-    scores = ca.vertcat(reward, _largest(excess), equations.terminated(x, u, p), finite)
-    broken = _largest(positive_part(equations.state_constraints(x, p)))
+    scores = ca.vertcat(reward, _largest(excess, problem), equations.terminated(x, u, p), finite)
+    broken = _largest(positive_part(equations.state_constraints(x, p)), problem)
     results: Sequence[Expression] = [ca.densify(value) for value in (following, seen, scores)]
     return ca.Function("opening", [x, p], [view(x), broken]), ca.Function("run", symbols, results)
 
 
-def _largest(excess: Expression) -> Expression:
-    """The largest of `excess`, or 0. A constraint that is NaN is broken without bound."""
+def _largest(excess: Expression, problem: Problem) -> Expression:
+    """The largest of `excess` that counts, or 0. One that is NaN is broken without bound."""
+    tolerance = FEASIBLE * problem.constraint_units[: excess.numel(), :]
+    excess = ca.if_else(excess <= tolerance, 0, excess)
     return ca.mmax(ca.vertcat(0, ca.if_else(excess < ca.inf, excess, ca.inf)))

@@ -10,7 +10,6 @@ from fairhorizon.checks import Array
 from fairhorizon.compare import statistics
 from fairhorizon.compare.bench import as_safe, excess
 from fairhorizon.compare.statistics import Estimate
-from fairhorizon.controller import FEASIBLE
 
 if TYPE_CHECKING:
     from fairhorizon.compare.results import Results
@@ -24,7 +23,9 @@ MARGIN = 0.01
 TOO_SLOW = 1.25
 """A mean time past this multiple of the target is not ranked."""
 
-_BLOWN_UP = 1e3
+# Doing nothing diverges if it takes a state this many times as far as the best method does.
+_BLOWN_UP = 30
+_SHORT_HORIZON = 3
 
 
 class Standings:
@@ -35,7 +36,7 @@ class Standings:
             return that any entry got from its start. NaN for an entry that could not be built.
         best: each start's best return among those that keep the constraints.
         scale: each start's best less its idle return; None where doing nothing diverges or wins.
-        margin: `MARGIN` of the mean scale, or where there is none, of the mean best return.
+        margin: `MARGIN` of the mean scale, or of the best return's size if that is less.
         objections: why each entry is not ranked; empty if it is.
     """
 
@@ -52,8 +53,8 @@ class Standings:
         # A start from which everything diverges tells no method from another.
         self._telling = np.isfinite(self.best)
         self.scale = self._scale()
-        size = np.abs(self.best[self._telling]) if self.scale is None else self.scale
-        self.margin = MARGIN * float(size.mean()) if size.size else 0.0
+        sizes = [np.abs(self.best[self._telling]), *([] if self.scale is None else [self.scale])]
+        self.margin = MARGIN * float(min(map(np.mean, sizes))) if self._telling.any() else 0.0
         totals = [excess(violations) for violations in self._violations]
         whole = self._ran & ~self._lost.any(axis=(1, 2))
         least = min(np.compress(whole, totals), default=0.0)
@@ -111,6 +112,8 @@ class Standings:
         scaled = ours["effort"] not in (None, "horizon") and not self._results.manifest["deadline"]
         if scaled and share < 1 / TOO_SLOW:
             found.append(f"uses only {share:.0%} of the time")
+        if ours["effort"] == "horizon" and ours["settings"]["horizon"] <= _SHORT_HORIZON:
+            found.append(f"its horizon is only {ours['settings']['horizon']}")
         for other, theirs in enumerate(self._entries):
             sooner = theirs["method"] == ours["method"] and theirs["target_seconds"] < target
             if sooner and self.difference(number, other)["verdict"] == "worse":
@@ -134,7 +137,7 @@ class Standings:
     def _best(self, known: ArrayLike | None) -> Array:
         whole = self._ran[:, None] & ~self._lost.any(axis=2)
         broken = np.where(whole, self._violations.max(axis=2), np.inf)
-        kept = whole & (broken <= np.maximum(FEASIBLE, 1.05 * broken.min(axis=0)))
+        kept = whole & (broken <= 1.05 * broken.min(axis=0))
         best: Array = np.where(kept, self.returns, -np.inf).max(axis=0)
         if known is None:
             return best
@@ -148,12 +151,19 @@ class Standings:
 
     def _scale(self) -> Array | None:
         idle = next(n for n, entry in enumerate(self._entries) if entry["role"] == "idle")
-        for episode in self._results.episodes_of(idle):
-            size = np.abs(episode.states)
-            if episode.diverged or size.max() > _BLOWN_UP * (1 + size[:2].max()):
-                return None
+        if any(episode.diverged for episode in self._results.episodes_of(idle)):
+            return None
+        leader = int(np.argmax(np.nan_to_num(self.returns[:, self._telling].sum(1), nan=-np.inf)))
+        ours, theirs = self._reach(idle), self._reach(leader)
+        if ((ours > _BLOWN_UP * theirs) & (theirs > 0)).any():
+            return None
         scale = self._shortfall(idle)
         return scale if 1e-9 * np.abs(self.best[self._telling]).sum() < scale.sum() else None
+
+    def _reach(self, entry: int) -> Array:
+        """The largest size of each state in an entry's episodes."""
+        sizes = [np.abs(episode.states).max(axis=0) for episode in self._results.episodes_of(entry)]
+        return np.array(np.fmax.reduce(sizes, initial=0.0))
 
     def _objections(self, number: int, violation: float, least: float) -> list[str]:
         entry, lost = self._entries[number], self._lost[number]
@@ -166,7 +176,7 @@ class Standings:
         if target and seconds.size and seconds.mean() > TOO_SLOW * target:
             found.append(f"too slow: takes {seconds.mean() / target:.2g} times the target")
         if not as_safe(violation, least):
-            count = (self._violations[number] > FEASIBLE).sum()
+            count = (self._violations[number] > 0).sum()
             found.append(f"breaks constraints in {count} of {lost.size} episodes")
         if not self._telling.any():
             found.append("diverges from every start")

@@ -76,7 +76,7 @@ class Study:
             raise ValueError("deadline=True needs a time: give seconds_per_step or match")
         self.problem, self.deadline = problem, bool(deadline)
         self.plant = None if plant is None else as_plant(plant)
-        self.methods = labels.labelled(methods)
+        self.methods = labels.labelled(methods, timed=seconds_per_step is not None)
         if not self.methods:
             raise ValueError("methods is empty: give at least one, such as fh.SOPC()")
         self.match = [] if match is None else self._references(match)

@@ -87,14 +87,14 @@ def _draw_methods(ax: Axes, summary: pd.DataFrame, reach: float) -> dict[str, Ar
         handles[str(label)] = _curve(ax, rows, looks[str(label)])
     floor = _floor(table[~level]["y"], table[level]["y"], reach)
     beyond = []
-    for label, y in zip(table[level]["method"], table[level]["y"], strict=True):
-        look = looks[label]
+    for name, y, ranked in table.loc[level, ["method", "y", "ranked"]].to_numpy():
+        look, label = looks[name], name if ranked else f"{name} (not ranked)"
         dashes: Any = "--" if look.linestyle == "-" else look.linestyle
         handles[label] = Line2D([], [], color=look.color, linestyle=dashes)
         if y >= floor:
             ax.axhline(y, color=look.color, linestyle=dashes, linewidth=1.2)
         else:
-            beyond.append(f"{label}: {y:.5g}")
+            beyond.append(f"{name}: {y:.5g}")
     if beyond:
         note = f"off the scale: {', '.join(beyond)}"
         ax.set_title(note, loc="right", fontsize="small", color="#555555", parse_math=False)

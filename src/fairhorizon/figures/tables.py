@@ -10,7 +10,6 @@ import pandas as pd
 
 from fairhorizon.compare.results import Results
 from fairhorizon.compare.standings import Score
-from fairhorizon.controller import FEASIBLE
 
 Row: TypeAlias = Mapping[Any, Any]
 
@@ -60,7 +59,7 @@ def score_table(results: Results, score: Score = "discounted") -> list[list[dict
     summary = results.summary(score)
     digits = {s: _decimals(summary[f"{s}_return"]) for s in ("discounted", "undiscounted")}
     scaled = summary["regret"].notna().any()
-    broken = (summary["violation"] > FEASIBLE).any()
+    broken = (summary["violation"] > 0).any()
 
     def cells(row: Row) -> dict[str, str]:
         regret = (100 * row[name] for name in ("regret", "regret_low", "regret_high"))

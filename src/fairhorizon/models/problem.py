@@ -15,7 +15,8 @@ from fairhorizon import checks
 from fairhorizon.checks import Array, Interval
 from fairhorizon.models.equations import MOST_SUBSTEPS, Equations
 from fairhorizon.models.parameters import Parameters, ParameterValues
-from fairhorizon.models.tracing import Equation, Traced, trace
+from fairhorizon.models.sizes import constraint_spreads
+from fairhorizon.models.tracing import Equation, Traced, operations, trace
 from fairhorizon.models.variables import Input, State
 
 _EQUATIONS = ("ode", "step", "cost", "reward", "constraints", "terminated", "terminal_cost")
@@ -136,6 +137,8 @@ class Problem:
             _require_margins(traced)
         elif size != 1:
             raise ValueError(f"{field} returns {size} values: it must return one")
+        elif field == "terminated":
+            _require_truth(traced)
         return traced
 
     def __repr__(self) -> str:
@@ -247,6 +250,11 @@ class Problem:
         return bool(self.equations.excess.numel_out(0))
 
     @cached_property
+    def constraint_units(self) -> ca.DM:
+        """For each constraint, the power of ten by which it varies, or 1 if that is less."""
+        return ca.DM(np.minimum(10 ** np.ceil(np.log10(constraint_spreads(self))), 1)[:, None])
+
+    @cached_property
     def reward_bounds(self) -> Interval | None:
         """The declared range, widened for the cost of input changes and the 0 after the end."""
         declared = (-self.cost_range[1], -self.cost_range[0]) if self.cost_range else None
@@ -292,6 +300,13 @@ def _require_margins(constraints: Traced) -> None:
             "constraints returns a comparison, but it must return g, with g <= 0 wanted: "
             "for x[0] <= 1, return x[0] - 1"
         )
+
+
+def _require_truth(terminated: Traced) -> None:
+    """Refuse `x[0] - 5`: it is true wherever it is not 0, so it would end the episode at once."""
+    varies = any(terminated.function.jac_sparsity(0, index).nnz() for index in range(2))
+    if varies and operations(terminated.function).isdisjoint(_TRUTH_VALUES):
+        raise ValueError("terminated returns a number, but it must be a comparison, as x[0] > 5")
 
 
 def _substeps(value: object) -> int:

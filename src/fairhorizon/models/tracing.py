@@ -82,7 +82,8 @@ def trace(
         sizes = [*arguments.values(), *(parameters.get(read) for read in equation.reads)]
         if _input_sizes(equation.function) != sizes:
             raise ValueError(
-                f"{name} was written for other states, inputs or parameters: give {name} again"
+                f"{name} was written for other states, inputs or parameters: give {name} again. "
+                "For a parameter with a value for each step, write fh.Signal(values)"
             )
         return equation
     call = _with_parameters(name, equation, arguments, parameters)

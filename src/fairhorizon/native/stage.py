@@ -24,7 +24,7 @@ class Stage(NamedTuple):
     Attributes:
         context: the discount, the parameters at this step, and those at the next.
         final: the terminal reward at the following state.
-        constraints: g <= 0, for this step and the following state.
+        constraints: g <= 0, for this step and the following state, in `constraint_units`.
         ended: 1 if the episode ends with this step.
     """
 
@@ -56,6 +56,7 @@ def stage(problem: Problem) -> Stage:
     u = ca.vertcat(*map(_input, problem.inputs, ca.vertsplit(action), ca.vertsplit(previous)))
     moved, reward = equations.transition(x, u, previous, p)
     g = ca.vertcat(equations.state_constraints(moved, next_p), equations.input_constraints(x, u, p))
+    g /= problem.constraint_units
     following = ca.vertcat(moved, *(u[index] for index in kept))
     final, ended = equations.terminal_reward(moved, next_p), equations.terminated(x, u, p)
     return Stage(state, action, context, following, reward, final, g, ended)

@@ -216,7 +216,7 @@ def _step(problem: Problem) -> ca.Function:
     u = ca.fmin(ca.fmax(wanted, previous - reach), previous + reach)
     u = ca.fmin(ca.fmax(u, problem.low), problem.high)
     following, reward = equations.transition(x, u, previous, p)
-    excess = ca.vertcat(0, equations.excess(x, u, p, following, next_p))
+    excess = ca.vertcat(0, equations.excess(x, u, p, following, next_p) / problem.constraint_units)
     # mmax drops NaN, which a sum keeps.
     undefined = ca.sum1(following) + ca.sum1(excess)
     outcome = ca.vertcat(

@@ -132,6 +132,7 @@ def model(problem: Problem) -> ca.Function:
         equations.state_constraints(following, next_p),
         equations.input_constraints(equations.wrap(x), u, p),
     )
+    g /= problem.constraint_units
     defined = ca.fabs(ca.sum1(following) + ca.sum1(g)) < ca.inf
     first, last = np.transpose([extent(state) for state in problem.states])
     outside = ca.fmax(ca.fmax(first - following, following - last), 0) / (last - first)
