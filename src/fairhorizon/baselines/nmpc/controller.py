@@ -9,10 +9,10 @@ from fairhorizon.baselines.nmpc.program import Program
 from fairhorizon.baselines.nmpc.rollout import Outcome, Rollout
 from fairhorizon.baselines.nmpc.scales import scales
 from fairhorizon.baselines.nmpc.solver import Settings, Solution, Solver
-from fairhorizon.baselines.nmpc.stages import remembered
 from fairhorizon.checks import Array
 from fairhorizon.controller import FEASIBLE, Controller, Plan, Situation, Status
 from fairhorizon.models.problem import Problem
+from fairhorizon.native.stage import remembered
 
 _CANDIDATES = 8
 """How many sequences are simulated for each first guess that is solved."""

@@ -42,8 +42,7 @@ class NMPC(Method):
         if self.solver not in SOLVERS:
             raise ValueError(f"solver must be one of {list(SOLVERS)}, not {self.solver!r}")
         for name in ("discounted", "real_time"):
-            if getattr(self, name) not in (True, False):
-                raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
+            checks.flag(name, getattr(self, name))
         if self.real_time and self.solver != "sqp":
             raise ValueError('real_time is a setting of SQP: add solver="sqp"')
         if self.discount is not None:

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import casadi as ca
 import numpy as np
 
-from fairhorizon.baselines.nmpc.stages import rate_limited, remembered
+from fairhorizon.baselines.nmpc.stages import rate_limited
 from fairhorizon.checks import Array
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.sizes import constraint_spreads, samples, spread, state_ranges
+from fairhorizon.native.stage import remembered
 
 
 class Scales(NamedTuple):

@@ -14,6 +14,7 @@ from fairhorizon.baselines.nmpc.flow import compile_flow, over_columns
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Expression
 from fairhorizon.native import build
+from fairhorizon.native.stage import remembered
 
 HUGE = 1e12
 """What a solver sees in place of a value that is undefined, or larger than this."""
@@ -79,11 +80,6 @@ class Stages:
 
 
 stages = lru_cache(maxsize=8)(Stages)
-
-
-def remembered(problem: Problem) -> list[int]:
-    """The inputs whose previous value is part of a node."""
-    return [index for index, channel in enumerate(problem.inputs) if channel.remembered]
 
 
 def rate_limited(problem: Problem) -> list[int]:
