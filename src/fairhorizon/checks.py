@@ -36,6 +36,11 @@ def positive(name: str, value: object, high: float = math.inf) -> float:
     return result
 
 
+def own_discount(value: object) -> float | None:
+    """Return the discount that a method plans with, in (0, 1], or None for the problem's."""
+    return None if value is None else positive("discount", value, 1)
+
+
 def count(name: str, value: object, least: int = 1) -> int:
     """Return `value` as an int of at least `least`. A whole float such as 1e4 serves."""
     if isinstance(value, float) and value.is_integer():

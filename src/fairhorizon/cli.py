@@ -1,6 +1,5 @@
 """The command line: parse, call, print. Each command imports what it needs, so help is quick."""
 
-import importlib
 import inspect
 import re
 import sys
@@ -156,11 +155,9 @@ def paper(
     redraw: Annotated[bool, typer.Option("--redraw", help="Draw from stored results.")] = False,
 ) -> None:
     """Run the experiments of the paper on OPC and SOPC, and draw its figures."""
-    figures = importlib.import_module("fairhorizon.figures.paper")
-    if unknown := [name for name in only or () if name not in figures.FIGURES]:
-        known = ", ".join(figures.FIGURES)
-        raise ValueError(f"there is no figure {unknown[0]!r}. Give one of: {known}")
-    figures.run(out, only=only or None, quick=quick, redraw=redraw)
+    from fairhorizon.figures.paper import run
+
+    run(out, only=only, quick=quick, redraw=redraw)
 
 
 @app.command("list")

@@ -1,7 +1,7 @@
 """The cross-entropy method, with iCEM's coloured noise and kept elites (Pinneri et al. 2020)."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from fairhorizon.native.sampling import (
     score,
     write,
 )
-from fairhorizon.native.shooting import ShootingController, ShootingMethod
+from fairhorizon.native.shooting import SamplingMethod, ShootingController
 
 _MOMENTUM = 0.1
 _KEPT_SHARE = 0.3
@@ -30,26 +30,8 @@ _MOST_ELITES = 32
 
 
 @dataclass(frozen=True)
-class CEM(ShootingMethod):
-    """Sample sequences, refit a Gaussian to the best, and repeat. It applies the best one seen.
-
-    Attributes:
-        spread: the first standard deviation, as a share of half an input's range.
-        colour: the noise's power falls as frequency**-colour.
-        iterations: among which the budget is shared. By default they grow with it.
-    """
-
-    _: KW_ONLY
-    spread: float = 0.6
-    colour: float = 1.0
-    iterations: int | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.positive("spread", self.spread)
-        checks.number("colour", self.colour, 0, 10)
-        if self.iterations is not None:
-            checks.settle(self, iterations=checks.count("iterations", self.iterations))
+class CEM(SamplingMethod):
+    """Sample sequences, refit a Gaussian to the best, and repeat. It applies the best one seen."""
 
     def tunable(self, problem: Problem) -> Tunable:
         own = {"spread": Range(0.1, 1.5, log=True), "colour": Range(0.0, 3.0)}

@@ -22,38 +22,28 @@ from fairhorizon.native.sampling import (
     score,
     write,
 )
-from fairhorizon.native.shooting import ShootingController, ShootingMethod
+from fairhorizon.native.shooting import SamplingMethod, ShootingController
 
 _YARDSTICK_RANK = 32
 _LAST_SPREAD = 0.1
 
 
 @dataclass(frozen=True)
-class MPPI(ShootingMethod):
+class MPPI(SamplingMethod):
     """Perturb the last plan, and average the samples with weights exp(value / lambda).
 
     Attributes:
         temperature: lambda, as a share of the gap between the best sample and the 32nd best (or
             the median, if that is better). So it does not depend on the units of the cost.
-        spread: the noise's standard deviation, as a share of half an input's range. Over several
-            iterations it narrows to a tenth of that.
-        colour: the noise's power falls as frequency**-colour.
-        iterations: among which the budget is shared. By default they grow with it.
+        spread: over several iterations it narrows to a tenth.
     """
 
     _: KW_ONLY
     temperature: float = 0.3
-    spread: float = 0.6
-    colour: float = 1.0
-    iterations: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.positive("temperature", self.temperature)
-        checks.positive("spread", self.spread)
-        checks.number("colour", self.colour, 0, 10)
-        if self.iterations is not None:
-            checks.settle(self, iterations=checks.count("iterations", self.iterations))
 
     def tunable(self, problem: Problem) -> Tunable:
         own = {"spread": Range(0.1, 1.5, log=True), "temperature": Range(0.05, 2.0, log=True)}

@@ -13,9 +13,9 @@ from fairhorizon.checks import Array
 from fairhorizon.compare.plant import Plant, as_plant
 from fairhorizon.controller import FEASIBLE
 from fairhorizon.models.accuracy import accurate_flow, has_jumps
-from fairhorizon.models.equations import positive_part
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Expression
+from fairhorizon.native.buffered import Buffered
 
 
 class Outcome(NamedTuple):
@@ -54,13 +54,9 @@ class Simulation:
         self._clips = problem is not model
         self._step = 0
 
-        self._buffer, self._evaluate = stepper.buffer()
-        self._arguments = [np.zeros(stepper.nnz_in(index)) for index in range(stepper.n_in())]
-        self._results = [np.zeros(stepper.nnz_out(index)) for index in range(stepper.n_out())]
-        for index, array in enumerate(self._arguments):
-            self._buffer.set_arg(index, array.data)
-        for index, array in enumerate(self._results):
-            self._buffer.set_res(index, array.data)
+        given = {name: np.zeros(stepper.nnz_in(name)) for name in stepper.name_in()}
+        self._stepper = Buffered(stepper, **given)
+        self._arguments, self._results = [*given.values()], [*self._stepper.results.values()]
         self.plant_state, self.state = self._arguments[0], self._results[1]
         self.plant_state[:] = plant.initial(model, start)
         self._arguments[2][:] = problem.rest
@@ -87,8 +83,8 @@ class Simulation:
         if self._disturbed:
             noise[:] = self._process_noise * self._process.standard_normal(x.size)
         try:
-            self._evaluate()
-            failed = self._buffer.ret()
+            self._stepper.run()
+            failed = self._stepper.failed()
         except RuntimeError:  # CVODES raises where the solution does not exist.
             failed = True
         if failed and self._plant.integrator == "cvodes" and has_jumps(self._plant.problem):
@@ -121,7 +117,7 @@ def _functions(plant: Plant, model: Problem) -> tuple[ca.Function, ca.Function]:
     excess = equations.excess(x, u, p, following, next_p)
     finite = ca.mmin(ca.fabs(ca.vertcat(following, seen, reward)) < ca.inf)
     scores = ca.vertcat(reward, _largest(excess, problem), equations.terminated(x, u, p), finite)
-    broken = _largest(positive_part(equations.state_constraints(x, p)), problem)
+    broken = _largest(equations.state_constraints(x, p), problem)
     results: Sequence[Expression] = [ca.densify(value) for value in (following, seen, scores)]
     return ca.Function("opening", [x, p], [view(x), broken]), ca.Function("run", symbols, results)
 

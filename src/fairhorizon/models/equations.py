@@ -99,6 +99,16 @@ def positive_part(value: Expression) -> Expression:
     return ca.if_else(value <= 0, 0, value)
 
 
+def short_way(states: Sequence[State], difference: Expression) -> Expression:
+    """A `difference` of two points, with its periodic `states` taken the short way round."""
+    rows = ca.vertsplit(difference)
+    for index, state in enumerate(states):
+        if state.periodic:
+            period = state.periodic[1] - state.periodic[0]
+            rows[index] -= period * ca.floor(rows[index] / period + 0.5)
+    return ca.vertcat(*rows)
+
+
 def _wrap(value: Expression, state: State) -> Expression:
     if not state.periodic:
         return value

@@ -6,8 +6,8 @@ from numpy.typing import ArrayLike
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
+from fairhorizon.models.equations import short_way
 from fairhorizon.models.problem import Problem
-from fairhorizon.models.tracing import Expression
 
 _DRIFT = 1e-4
 """How far an equilibrium may move in a step, relative to 1 + |state|: it is often rounded."""
@@ -39,26 +39,16 @@ def lqr_terminal_cost(
     quadratic = quadratic[:states, :states] - cross @ inverse @ cross.T
 
     x = ca.SX.sym("x", states)
-    error = _difference(problem, x, centre)
+    error = short_way(problem.states, x - centre)
     value = constant + ca.dot(ca.DM(linear), error) + ca.bilin(ca.DM(quadratic), error, error) / 2
     return ca.Function("terminal_cost", [x], [value])
-
-
-def _difference(problem: Problem, x: Expression, centre: Array) -> Expression:
-    """x - centre, the short way round for periodic states."""
-    errors = ca.vertsplit(x - centre)
-    for index, state in enumerate(problem.states):
-        if state.periodic:
-            period = state.periodic[1] - state.periodic[0]
-            errors[index] -= period * ca.floor(errors[index] / period + 0.5)
-    return ca.vertcat(*errors)
 
 
 def _require_equilibrium(problem: Problem, centre: Array, held: Array) -> None:
     if (held < problem.low).any() or (held > problem.high).any():
         raise ValueError(f"input {held.tolist()} is outside its bounds, so it cannot be held")
     moved = problem.equations.advance(centre, held, problem.parameters.at(0))
-    drift = _difference(problem, moved, centre).full().reshape(-1)
+    drift = short_way(problem.states, moved - centre).full().reshape(-1)
     for state, change, value in zip(problem.states, drift, centre, strict=True):
         if not abs(change) <= _DRIFT * (1 + abs(value)):
             raise ValueError(

@@ -11,6 +11,7 @@ from functools import lru_cache
 
 import casadi as ca
 
+from fairhorizon.models.equations import short_way
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Expression
 from fairhorizon.native.stage import STATE, Stage, carried, stage
@@ -38,11 +39,7 @@ def steering(problem: Problem) -> ca.Function:
     reference, action = ca.SX.sym("reference", column.numel()), ca.SX.sym("action", inputs)
     gains, size = ca.SX.sym("gains", inputs * (2 + states)), ca.SX.sym("size")
     kick = ca.SX.sym("kick", inputs)
-    error = step.state - reference[STATE : STATE + states]
-    for index, state in enumerate(problem.states):
-        if state.periodic:
-            period = state.periodic[1] - state.periodic[0]
-            error[index] -= period * ca.floor(error[index] * (1 / period) + 0.5)
+    error = short_way(problem.states, step.state - reference[STATE : STATE + states])
     feedback = _finite(ca.reshape(gains[2 * inputs :], inputs, states) @ error)
     applied = ca.fmin(ca.fmax(action + size * gains[:inputs] + kick + feedback, -1), 1)
     return ca.Function(

@@ -37,8 +37,7 @@ class ShootingMethod(Method):
         checks.settle(self, budget=checks.count("budget", self.budget))
         if self.horizon is not None:
             checks.settle(self, horizon=checks.count("horizon", self.horizon))
-        if self.discount is not None:
-            checks.settle(self, discount=checks.positive("discount", self.discount, 1))
+        checks.settle(self, discount=checks.own_discount(self.discount))
 
     def tunable(self, problem: Problem) -> Tunable:
         usual = _usual_horizon(problem.discount)
@@ -56,6 +55,29 @@ class ShootingMethod(Method):
                 "raise the budget, or shorten the horizon"
             )
         return horizon
+
+
+@dataclass(frozen=True)
+class SamplingMethod(ShootingMethod):
+    """A shooting method that draws its sequences at random.
+
+    Attributes:
+        spread: the first standard deviation, as a share of half an input's range.
+        colour: the noise's power falls as frequency**-colour.
+        iterations: among which the budget is shared. By default they grow with it.
+    """
+
+    _: KW_ONLY
+    spread: float = 0.6
+    colour: float = 1.0
+    iterations: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.positive("spread", self.spread)
+        checks.number("colour", self.colour, 0, 10)
+        if self.iterations is not None:
+            checks.settle(self, iterations=checks.count("iterations", self.iterations))
 
 
 def _usual_horizon(discount: float) -> int:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import casadi as ca
 
+from fairhorizon.models.equations import positive_part
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Expression
 from fairhorizon.models.variables import Input
@@ -78,7 +79,7 @@ def carried(problem: Problem, step: Stage) -> tuple[Expression, Expression]:
     value, weight, unused = ca.SX.sym("value"), ca.SX.sym("weight"), ca.SX.sym("unused")
     violation = ca.SX.sym("violation", int(problem.constrained))
     following, reward = step.following, step.reward
-    excess = ca.sum1(ca.if_else(step.constraints <= 0, 0, step.constraints))
+    excess = ca.sum1(positive_part(step.constraints))
     next_weight = weight * step.context[0] * (1 - step.ended)
     final = next_weight * step.final
     if problem.terminated:

@@ -10,7 +10,6 @@ from fairhorizon.planners.search import (
     TreeController,
     TreeMethod,
     bounded_discount,
-    checked_discount,
     checked_splits,
 )
 
@@ -36,7 +35,7 @@ class LP(TreeMethod):
             self,
             lipschitz=checks.number("lipschitz", self.lipschitz, 0),
             splits=checked_splits(self.splits, self.budget),
-            discount=checked_discount(self.discount),
+            discount=checks.own_discount(self.discount),
         )
 
     def tunable(self, problem: Problem) -> Tunable:

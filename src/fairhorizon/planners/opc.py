@@ -34,7 +34,6 @@ from fairhorizon.planners.search import (
     TreeController,
     TreeMethod,
     bounded_discount,
-    checked_discount,
     checked_splits,
     conclude,
 )
@@ -80,7 +79,7 @@ class OPC(TreeMethod):
         if self.lipschitz is not None:
             checks.settle(self, lipschitz=checks.number("lipschitz", self.lipschitz, 0))
         splits = checked_splits(self.splits, self.budget)
-        checks.settle(self, splits=splits, discount=checked_discount(self.discount))
+        checks.settle(self, splits=splits, discount=checks.own_discount(self.discount))
 
     def tunable(self, problem: Problem) -> Tunable:
         # A tuned constant is no true one, so it must never reach a certificate.

@@ -20,7 +20,6 @@ from fairhorizon.planners.search import (
     TreeController,
     TreeMethod,
     bounded_discount,
-    checked_discount,
     conclude,
 )
 from fairhorizon.planners.tree import (
@@ -53,7 +52,7 @@ class OPD(TreeMethod):
     def __post_init__(self) -> None:
         super().__post_init__()
         levels = checks.count("levels", self.levels, 2)
-        checks.settle(self, levels=levels, discount=checked_discount(self.discount))
+        checks.settle(self, levels=levels, discount=checks.own_discount(self.discount))
 
     def tunable(self, problem: Problem) -> Tunable:
         return {"levels": [3, 5, 7], "discount": Range(0.6, 0.99)}

@@ -57,11 +57,6 @@ def checked_splits(splits: object, budget: int) -> int:
     return number
 
 
-def checked_discount(discount: object) -> float | None:
-    """A planner's own discount, if it has one."""
-    return None if discount is None else checks.positive("discount", discount, 1)
-
-
 def bounded_discount(method: Method, problem: Problem, discount: float | None) -> float:
     """The discount of a planner that bounds the whole future, once it is clear that it can."""
     if not problem.reward_bounds:

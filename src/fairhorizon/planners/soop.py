@@ -19,7 +19,6 @@ from fairhorizon.planners.search import (
     TreeController,
     TreeMethod,
     check_budget,
-    checked_discount,
     checked_splits,
     conclude,
 )
@@ -57,7 +56,7 @@ class SOOP(TreeMethod):
         super().__post_init__()
         checked_splits(_SPLITS, self.budget)
         alpha = checks.positive("alpha", self.alpha, 1)
-        checks.settle(self, alpha=alpha, discount=checked_discount(self.discount))
+        checks.settle(self, alpha=alpha, discount=checks.own_discount(self.discount))
 
     def tunable(self, problem: Problem) -> Tunable:
         return {"alpha": Range(0.5, 0.97), "discount": Range(0.6, 0.99)}

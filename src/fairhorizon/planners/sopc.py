@@ -29,7 +29,6 @@ from fairhorizon.planners.search import (
     TreeController,
     TreeMethod,
     check_budget,
-    checked_discount,
     checked_splits,
     conclude,
 )
@@ -64,7 +63,7 @@ class SOPC(TreeMethod):
             self,
             epsilon=checks.positive("epsilon", self.epsilon, 1),
             splits=checked_splits(self.splits, self.budget),
-            discount=checked_discount(self.discount),
+            discount=checks.own_discount(self.discount),
             threads=checks.count("threads", self.threads),
         )
 

@@ -45,8 +45,7 @@ class NMPC(Method):
             checks.flag(name, getattr(self, name))
         if self.real_time and self.solver != "sqp":
             raise ValueError('real_time is a setting of SQP: add solver="sqp"')
-        if self.discount is not None:
-            checks.settle(self, discount=checks.positive("discount", self.discount, 1))
+        checks.settle(self, discount=checks.own_discount(self.discount))
         checks.settle(
             self,
             horizon=checks.count("horizon", self.horizon),

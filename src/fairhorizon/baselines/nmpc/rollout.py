@@ -6,11 +6,11 @@ from typing import NamedTuple
 import casadi as ca
 import numpy as np
 
-from fairhorizon.baselines.nmpc.solver import Buffered
 from fairhorizon.baselines.nmpc.stages import stages
 from fairhorizon.checks import Array
 from fairhorizon.controller import FEASIBLE
 from fairhorizon.models.problem import Problem
+from fairhorizon.native.buffered import Buffered
 
 
 class Outcome(NamedTuple):

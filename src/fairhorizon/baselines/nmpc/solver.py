@@ -10,6 +10,7 @@ import numpy as np
 from fairhorizon.baselines.nmpc.program import Program
 from fairhorizon.baselines.nmpc.stages import HUGE
 from fairhorizon.checks import Array
+from fairhorizon.native.buffered import Buffered
 
 _SEPARATE = {"nlp_f": ["f"], "nlp_g": ["g"], "nlp_jac_g": ["g", "jac_g_x"]}
 _FUNCTIONS = {
@@ -42,19 +43,6 @@ class Settings(NamedTuple):
     barrier: float
     real_time: bool
     guesses: int
-
-
-class Buffered:
-    """A CasADi function that reads and writes arrays in place: a plain call costs 30 us more."""
-
-    def __init__(self, function: ca.Function, **given: Array) -> None:
-        self._buffer, self.run = function.buffer()
-        self._given = given
-        self.results = {name: np.zeros(function.nnz_out(name)) for name in function.name_out()}
-        for name, array in given.items():
-            self._buffer.set_arg(function.index_in(name), array.reshape(-1).data)
-        for index, array in enumerate(self.results.values()):
-            self._buffer.set_res(index, array.data)
 
 
 class Solution(NamedTuple):

@@ -49,8 +49,7 @@ class ValueIteration(Method):
         for name in ("points", "input_points"):
             if (value := getattr(self, name)) is not None:
                 checks.settle(self, **{name: checks.count(name, value, 2)})
-        if self.discount is not None:
-            checks.settle(self, discount=checks.positive("discount", self.discount, 1))
+        checks.settle(self, discount=checks.own_discount(self.discount))
         checks.flag("lookahead", self.lookahead)
 
     def build(self, problem: Problem) -> Controller:

@@ -84,10 +84,6 @@ def _table(folder: Path, name: str, quick: bool) -> Path:
     return folder / f"{_stem(name, quick)}.csv"
 
 
-def _read(path: Path) -> pd.DataFrame:
-    return pd.read_csv(path)
-
-
 def _runs(folder: Path) -> dict[str, Any]:
     path = folder / RECORD
     try:
@@ -145,7 +141,7 @@ def _measure(folder: Path, name: str, quick: bool) -> None:
 def _draw(folder: Path, name: str, quick: bool) -> None:
     module, path = _module(name), _table(folder, name, quick)
     try:
-        table = _read(path)
+        table = pd.read_csv(path)
         figure = module.plot(table)
     except _DAMAGE as error:
         raise ValueError(f"{path} cannot be drawn ({error!r}): run without redraw") from error
@@ -162,7 +158,7 @@ def _write_claims(folder: Path, quick: bool) -> None:
     for name in judging:
         if _held(folder, name, quick):
             with suppress(*_DAMAGE):  # One damaged table must not stop the run that replaces it.
-                held[name] = _module(name).claims(_read(_table(folder, name, quick)))
+                held[name] = _module(name).claims(pd.read_csv(_table(folder, name, quick)))
     rows = [(name, *claim) for name, found in held.items() for claim in found]
     table = pd.DataFrame(rows, columns=["figure", *claims.Claim._fields])
     runs = _runs(folder)
