@@ -6,8 +6,8 @@ Usage: python benchmarks/calibration.py [METHOD ...]
 import sys
 
 import fairhorizon as fh
-from fairhorizon import lookup
-from fairhorizon.compare.bench import TOLERANCE
+from fairhorizon.cli import lookup
+from fairhorizon.compare.fitting.bench import TOLERANCE
 
 TIMES = [5e-4, 2e-3, 1e-2, 5e-2]
 

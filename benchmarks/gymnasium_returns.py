@@ -13,7 +13,7 @@ import gymnasium
 import numpy as np
 
 import fairhorizon as fh
-from fairhorizon.compare.tuning import trial_settings
+from fairhorizon.compare.fitting.tuning import trial_settings
 
 TASKS = {
     "Pendulum-v1": (fh.models.gym_pendulum(), fh.gym.pendulum_state, -140),

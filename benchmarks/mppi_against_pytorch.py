@@ -15,8 +15,8 @@ import pytorch_mppi
 import torch
 
 import fairhorizon as fh
+from fairhorizon.compare.results.statistics import mean
 from fairhorizon.compare.starts import draw_starts, tuning_starts
-from fairhorizon.compare.statistics import mean
 
 PROBLEM = fh.models.rotary_pendulum()
 SAMPLES, HORIZON, SPREADS = 500, 20, (0.3, 0.6, 1.0)

@@ -14,10 +14,10 @@ import casadi as ca
 import numpy as np
 
 import fairhorizon as fh
-from fairhorizon.native import build
-from fairhorizon.native.kernel import Kernel
-from fairhorizon.native.model import CHUNK
-from fairhorizon.native.stage import STATE, carrying
+from fairhorizon.codegen import build
+from fairhorizon.codegen.kernel import Kernel
+from fairhorizon.solvers.columns import STATE, carrying
+from fairhorizon.solvers.rollouts import CHUNK
 
 PROBLEM = fh.models.rotary_pendulum()
 STATES = fh.simulate(PROBLEM, fh.SOPC()).states

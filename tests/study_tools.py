@@ -12,8 +12,8 @@ from unittest.mock import Mock
 import numpy as np
 
 import fairhorizon as fh
-from fairhorizon.compare.jobs import Order, Outcome
-from fairhorizon.compare.worker import _Desk
+from fairhorizon.compare.execution.jobs import Order, Outcome
+from fairhorizon.compare.execution.worker import _Desk
 
 
 def line(**changes):
@@ -145,9 +145,11 @@ class FormulaPool:
 def use_formula_pool(monkeypatch, cpu="formula"):
     """Make studies use a `FormulaPool`. Returns the list to which it adds each job."""
     ran = []
-    monkeypatch.setattr("fairhorizon.compare.worker.gc", Mock())
+    monkeypatch.setattr("fairhorizon.compare.execution.worker.gc", Mock())
     # Unpickling a class in the process that pickled it would rewrite the original.
-    monkeypatch.setattr("fairhorizon.compare.worker.pickle", Mock(loads=lambda method: method))
+    monkeypatch.setattr(
+        "fairhorizon.compare.execution.worker.pickle", Mock(loads=lambda method: method)
+    )
     monkeypatch.setattr(
         "fairhorizon.compare.study.LocalPool", lambda scene, _: FormulaPool(scene, ran, cpu)
     )

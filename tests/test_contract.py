@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fairhorizon as fh
-from fairhorizon import lookup
+from fairhorizon.cli import lookup
 from small_problems import integrator, linear, replay
 
 # A solver that hangs does so in C, where a signal cannot stop it.

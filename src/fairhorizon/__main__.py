@@ -1,5 +1,5 @@
 """`python -m fairhorizon`."""
 
-from fairhorizon.cli import main
+from fairhorizon.cli.commands import main
 
 main()

@@ -5,7 +5,7 @@ import pytest
 from scipy import linalg, optimize
 
 import fairhorizon as fh
-from fairhorizon.native.sampling import new_noise
+from fairhorizon.solvers.sampling import new_noise
 from small_problems import linear, replay
 
 SHOOTING = [fh.CEM, fh.MPPI, fh.ILQR, fh.RefinedSOPC]

@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 import fairhorizon as fh
-from fairhorizon.compare.backlog import Backlog
-from fairhorizon.compare.jobs import Contender, Job, Run
-from fairhorizon.compare.pool import cores
+from fairhorizon.compare.execution.backlog import Backlog
+from fairhorizon.compare.execution.jobs import Contender, Job, Run
+from fairhorizon.compare.execution.pool import cores
 from study_tools import (
     Budgeted,
     Faulty,

@@ -10,7 +10,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import fairhorizon as fh
-from fairhorizon.compare import store
+from fairhorizon.compare.results import store
 from fairhorizon.figures import style, tables
 from study_tools import Budgeted, Faulty, Gain, line, use_formula_pool
 

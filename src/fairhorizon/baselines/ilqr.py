@@ -3,13 +3,12 @@
 from dataclasses import KW_ONLY, dataclass
 
 from fairhorizon import checks
+from fairhorizon.codegen.jit import jit
 from fairhorizon.controller import Controller, Unsupported
 from fairhorizon.models.problem import Problem
-from fairhorizon.native.jit import jit
-from fairhorizon.native.model import Model
-from fairhorizon.native.refine import CALLS, WIDTH, Pool, tally, try_all
-from fairhorizon.native.riccati import differentiable
-from fairhorizon.native.rounds import (
+from fairhorizon.solvers.ilqr.refine import CALLS, WIDTH, Pool, tally, try_all
+from fairhorizon.solvers.ilqr.riccati import differentiable
+from fairhorizon.solvers.ilqr.rounds import (
     Rounds,
     RoundsController,
     affordable_lanes,
@@ -21,7 +20,8 @@ from fairhorizon.native.rounds import (
     refine,
     weigh_barrier,
 )
-from fairhorizon.native.shooting import ShootingMethod
+from fairhorizon.solvers.rollouts import Model
+from fairhorizon.solvers.shooting import ShootingMethod
 
 _BARRIER_ITERATIONS = 20
 _SETTLED = 1e-10  # of a typical difference in reward

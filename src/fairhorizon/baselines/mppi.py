@@ -8,11 +8,11 @@ import numpy as np
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
+from fairhorizon.codegen.jit import inline, inner, jit
 from fairhorizon.controller import Controller, Range, Tunable
 from fairhorizon.models.problem import Problem
-from fairhorizon.native.jit import inline, inner, jit
-from fairhorizon.native.model import Model, time_left
-from fairhorizon.native.sampling import (
+from fairhorizon.solvers.rollouts import Model, time_left
+from fairhorizon.solvers.sampling import (
     Noise,
     Samples,
     draw,
@@ -22,7 +22,7 @@ from fairhorizon.native.sampling import (
     score,
     write,
 )
-from fairhorizon.native.shooting import SamplingMethod, ShootingController
+from fairhorizon.solvers.shooting import SamplingMethod, ShootingController
 
 _YARDSTICK_RANK = 32
 _LAST_SPREAD = 0.1

@@ -1,5 +1,1 @@
-"""Episodes, time matching, studies and their results."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submodules=["gym"])
+"""Studies at equal time, and their results."""

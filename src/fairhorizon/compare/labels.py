@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral
 
 from fairhorizon import checks
-from fairhorizon.compare import content
-from fairhorizon.compare.adapt import as_method
+from fairhorizon.compare.execution import content
 from fairhorizon.controller import Method
+from fairhorizon.loop.adapt import as_method
 
 
 def labelled(methods: object, timed: bool = False) -> dict[str, Method]:

@@ -8,13 +8,22 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from fairhorizon.baselines.idle import Idle
-from fairhorizon.compare import content, tabulate
-from fairhorizon.compare.bench import Bench, episode_timeout
-from fairhorizon.compare.jobs import Contender, Job, Outcome, Pool, Procedure, Run, outcomes_of
-from fairhorizon.compare.journal import Journal
-from fairhorizon.compare.matching import Entry, Group, match_times, tune_once
-from fairhorizon.compare.results import Results
-from fairhorizon.compare.runner import Runner
+from fairhorizon.compare.execution import content
+from fairhorizon.compare.execution.jobs import (
+    Contender,
+    Job,
+    Outcome,
+    Pool,
+    Procedure,
+    Run,
+    outcomes_of,
+)
+from fairhorizon.compare.execution.journal import Journal
+from fairhorizon.compare.execution.runner import Runner
+from fairhorizon.compare.fitting.bench import Bench, episode_timeout
+from fairhorizon.compare.fitting.matching import Entry, Group, match_times, tune_once
+from fairhorizon.compare.results import tabulate
+from fairhorizon.compare.results.results import Results
 from fairhorizon.controller import Method
 
 if TYPE_CHECKING:

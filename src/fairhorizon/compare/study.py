@@ -14,18 +14,20 @@ from numpy.typing import ArrayLike
 from fairhorizon import checks
 from fairhorizon.baselines.idle import Idle
 from fairhorizon.checks import Array
-from fairhorizon.compare import content, labels, store
-from fairhorizon.compare.bench import TUNING_STARTS
-from fairhorizon.compare.jobs import Pool
-from fairhorizon.compare.journal import Journal
-from fairhorizon.compare.plant import Plant, as_plant, warn_if_coarse
-from fairhorizon.compare.pool import LocalPool
-from fairhorizon.compare.results import Results
+from fairhorizon.compare import labels
+from fairhorizon.compare.execution import content
+from fairhorizon.compare.execution.jobs import Pool
+from fairhorizon.compare.execution.journal import Journal
+from fairhorizon.compare.execution.pool import LocalPool
+from fairhorizon.compare.fitting.bench import TUNING_STARTS
+from fairhorizon.compare.fitting.tuning import DEFAULT_TRIALS
+from fairhorizon.compare.results import store
+from fairhorizon.compare.results.results import Results
 from fairhorizon.compare.session import Progress, Session
-from fairhorizon.compare.simulation import Simulation
 from fairhorizon.compare.starts import draw_starts, tuning_starts
-from fairhorizon.compare.tuning import DEFAULT_TRIALS
 from fairhorizon.controller import Method
+from fairhorizon.loop.plant import Plant, as_plant, warn_if_coarse
+from fairhorizon.loop.simulation import Simulation
 from fairhorizon.models.problem import Problem
 
 MAX_TRIALS = 10_000
@@ -132,7 +134,7 @@ class Study:
         scene = content.dumps((self.problem, self.plant))
         if scheduler is None:
             return LocalPool(scene, workers)
-        from fairhorizon.compare.cluster import ClusterPool  # Dask is optional.
+        from fairhorizon.compare.execution.cluster import ClusterPool  # Dask is optional.
 
         pool = ClusterPool(scene, workers, scheduler, preferred=journal.recall("machine"))
         journal.note("machine", pool.machine)

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from fairhorizon.compare.results import Results
-from fairhorizon.compare.standings import SCORES, Score
+from fairhorizon.compare.results.results import Results
+from fairhorizon.compare.results.standings import SCORES, Score
 from fairhorizon.figures import style
 
 # A reference line this many times the curves' spread away would flatten them.

@@ -9,10 +9,10 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from fairhorizon.compare import store
-from fairhorizon.compare.results import Results
-from fairhorizon.compare.standings import MARGIN, SCORES, TOO_SLOW, Score
-from fairhorizon.compare.statistics import CONFIDENCE
+from fairhorizon.compare.results import store
+from fairhorizon.compare.results.results import Results
+from fairhorizon.compare.results.standings import MARGIN, SCORES, TOO_SLOW, Score
+from fairhorizon.compare.results.statistics import CONFIDENCE
 from fairhorizon.controller import Status
 from fairhorizon.figures import style, tables
 from fairhorizon.figures.curves import plot_returns

@@ -14,9 +14,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 
-from fairhorizon.compare import store
-from fairhorizon.compare.results import Results
-from fairhorizon.compare.suite import suite_table
+from fairhorizon.compare.results import store
+from fairhorizon.compare.results.results import Results
+from fairhorizon.compare.results.suite import suite_table
 from fairhorizon.figures import style, tables
 
 SUITE_FILES = ("suite.csv", "suite.md", "suite.tex", "suite.pdf", "suite.png")

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from fairhorizon.compare.results import Results
-from fairhorizon.compare.standings import Score
+from fairhorizon.compare.results.results import Results
+from fairhorizon.compare.results.standings import Score
 
 Row: TypeAlias = Mapping[Any, Any]
 

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
-from fairhorizon.compare.episode import Episode
-from fairhorizon.compare.results import Results
+from fairhorizon.compare.results.results import Results
 from fairhorizon.figures import style
+from fairhorizon.loop.episode import Episode
 
 _MOST_STATES, _MOST_INPUTS = 12, 6
 

@@ -6,7 +6,7 @@ from fairhorizon import checks
 from fairhorizon.controller import Range, Tunable
 from fairhorizon.models.problem import Problem
 from fairhorizon.planners.opc import BestFirst, Rules
-from fairhorizon.planners.search import (
+from fairhorizon.planners.tree.search import (
     TreeController,
     TreeMethod,
     bounded_discount,

@@ -13,11 +13,10 @@ import numpy as np
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
+from fairhorizon.codegen.jit import inline, jit
 from fairhorizon.controller import Range, Tunable
 from fairhorizon.models.problem import Problem
-from fairhorizon.native.jit import inline, jit
-from fairhorizon.native.model import Model, Simulator, time_left
-from fairhorizon.planners.bounds import (
+from fairhorizon.planners.tree.bounds import (
     Bounds,
     diameter,
     measure_gaps,
@@ -27,17 +26,7 @@ from fairhorizon.planners.bounds import (
     tight_bound,
     widest,
 )
-from fairhorizon.planners.heap import NONE, pop, push
-from fairhorizon.planners.search import (
-    LONGEST,
-    Found,
-    TreeController,
-    TreeMethod,
-    bounded_discount,
-    checked_splits,
-    conclude,
-)
-from fairhorizon.planners.tree import (
+from fairhorizon.planners.tree.boxes import (
     CALLS,
     NODES,
     Lanes,
@@ -48,6 +37,17 @@ from fairhorizon.planners.tree import (
     simulate,
     split,
 )
+from fairhorizon.planners.tree.heap import NONE, pop, push
+from fairhorizon.planners.tree.search import (
+    LONGEST,
+    Found,
+    TreeController,
+    TreeMethod,
+    bounded_discount,
+    checked_splits,
+    conclude,
+)
+from fairhorizon.solvers.rollouts import Model, Simulator, time_left
 
 _PAPER_LIPSCHITZ = 1.1
 _IN_LINE = 8

@@ -8,21 +8,10 @@ import numpy as np
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
+from fairhorizon.codegen.jit import inline, jit
 from fairhorizon.controller import Range, Tunable, Unsupported
 from fairhorizon.models.problem import Problem
-from fairhorizon.native.jit import inline, jit
-from fairhorizon.native.model import CHUNK, Model, Simulator, time_left
-from fairhorizon.native.stage import REWARD
-from fairhorizon.planners.heap import NONE, pop, push
-from fairhorizon.planners.search import (
-    LONGEST,
-    Found,
-    TreeController,
-    TreeMethod,
-    bounded_discount,
-    conclude,
-)
-from fairhorizon.planners.tree import (
+from fairhorizon.planners.tree.boxes import (
     CALLS,
     NODES,
     QUEUED,
@@ -34,6 +23,17 @@ from fairhorizon.planners.tree import (
     roll_out,
     split,
 )
+from fairhorizon.planners.tree.heap import NONE, pop, push
+from fairhorizon.planners.tree.search import (
+    LONGEST,
+    Found,
+    TreeController,
+    TreeMethod,
+    bounded_discount,
+    conclude,
+)
+from fairhorizon.solvers.columns import REWARD
+from fairhorizon.solvers.rollouts import CHUNK, Model, Simulator, time_left
 
 
 @dataclass(frozen=True)

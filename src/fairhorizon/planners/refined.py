@@ -5,24 +5,24 @@ from dataclasses import KW_ONLY, dataclass
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
+from fairhorizon.codegen.jit import jit
 from fairhorizon.controller import Controller, Range, Tunable
 from fairhorizon.models.problem import Problem
-from fairhorizon.native.jit import jit
-from fairhorizon.native.model import Model
-from fairhorizon.native.refine import CALLS, Pool
-from fairhorizon.native.riccati import differentiable
-from fairhorizon.native.rounds import (
+from fairhorizon.planners.sopc import SOPC, SOPCController, grow
+from fairhorizon.planners.tree import boxes as trees
+from fairhorizon.planners.tree.boxes import Tree, best_leaf, sample
+from fairhorizon.planners.tree.lineages import Lineages, new_lineages, trace
+from fairhorizon.solvers.ilqr.refine import CALLS, Pool
+from fairhorizon.solvers.ilqr.riccati import differentiable
+from fairhorizon.solvers.ilqr.rounds import (
     RoundsController,
     affordable_lanes,
     offer,
     open_pool,
     refine,
 )
-from fairhorizon.native.shooting import ShootingMethod
-from fairhorizon.planners import tree as trees
-from fairhorizon.planners.lineages import Lineages, new_lineages, trace
-from fairhorizon.planners.sopc import SOPC, SOPCController, grow
-from fairhorizon.planners.tree import Tree, best_leaf, sample
+from fairhorizon.solvers.rollouts import Model
+from fairhorizon.solvers.shooting import ShootingMethod
 
 _LEAST_BUDGET = 100
 _LEAST_LANES = 3  # the last plan, the tree's answer, and one that is kept

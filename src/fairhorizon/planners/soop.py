@@ -8,21 +8,10 @@ from numpy.typing import NDArray
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
+from fairhorizon.codegen.jit import inline, jit
 from fairhorizon.controller import Range, Tunable
 from fairhorizon.models.problem import Problem
-from fairhorizon.native.jit import inline, jit
-from fairhorizon.native.model import Model, Simulator, time_left
-from fairhorizon.planners.heap import NONE, pop, push
-from fairhorizon.planners.schedule import affordable
-from fairhorizon.planners.search import (
-    Found,
-    TreeController,
-    TreeMethod,
-    check_budget,
-    checked_splits,
-    conclude,
-)
-from fairhorizon.planners.tree import (
+from fairhorizon.planners.tree.boxes import (
     BOXES,
     CALLS,
     Lanes,
@@ -33,6 +22,17 @@ from fairhorizon.planners.tree import (
     simulate,
     split,
 )
+from fairhorizon.planners.tree.heap import NONE, pop, push
+from fairhorizon.planners.tree.schedule import affordable
+from fairhorizon.planners.tree.search import (
+    Found,
+    TreeController,
+    TreeMethod,
+    check_budget,
+    checked_splits,
+    conclude,
+)
+from fairhorizon.solvers.rollouts import Model, Simulator, time_left
 
 _SPLITS = 3
 

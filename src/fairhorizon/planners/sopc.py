@@ -18,13 +18,13 @@ from numpy.typing import NDArray
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
+from fairhorizon.codegen.jit import jit, specialised
 from fairhorizon.controller import Range, Tunable
 from fairhorizon.models.problem import Problem
-from fairhorizon.native.jit import jit, specialised
-from fairhorizon.native.model import Model, Simulator, time_left
-from fairhorizon.planners.heap import NONE, pop, push
-from fairhorizon.planners.schedule import affordable
-from fairhorizon.planners.search import (
+from fairhorizon.planners.tree.boxes import BOXES, Lanes, Tree, expand, plant, split
+from fairhorizon.planners.tree.heap import NONE, pop, push
+from fairhorizon.planners.tree.schedule import affordable
+from fairhorizon.planners.tree.search import (
     Found,
     TreeController,
     TreeMethod,
@@ -32,8 +32,8 @@ from fairhorizon.planners.search import (
     checked_splits,
     conclude,
 )
-from fairhorizon.planners.team import Team, region_size, simulate_together
-from fairhorizon.planners.tree import BOXES, Lanes, Tree, expand, plant, split
+from fairhorizon.planners.tree.threads import Team, region_size, simulate_together
+from fairhorizon.solvers.rollouts import Model, Simulator, time_left
 
 # At discount 1, rule (6) would only ever lengthen the sequences. It then splits as if by this.
 _UNDISCOUNTED_SPLITS = 0.9

@@ -12,7 +12,7 @@ from fairhorizon.baselines.nmpc.solver import Settings, Solution, Solver
 from fairhorizon.checks import Array
 from fairhorizon.controller import FEASIBLE, Controller, Plan, Situation, Status
 from fairhorizon.models.problem import Problem
-from fairhorizon.native.stage import remembered
+from fairhorizon.solvers.columns import remembered
 
 _CANDIDATES = 8
 """How many sequences are simulated for each first guess that is solved."""

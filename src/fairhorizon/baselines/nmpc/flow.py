@@ -4,9 +4,9 @@ from importlib.resources import files
 
 import casadi as ca
 
+from fairhorizon.codegen import build, emit
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Expression
-from fairhorizon.native import build, emit
 
 
 def compile_flow(problem: Problem) -> list[ca.Function] | None:

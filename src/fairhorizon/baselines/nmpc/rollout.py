@@ -8,9 +8,9 @@ import numpy as np
 
 from fairhorizon.baselines.nmpc.stages import stages
 from fairhorizon.checks import Array
+from fairhorizon.codegen.buffered import Buffered
 from fairhorizon.controller import FEASIBLE
 from fairhorizon.models.problem import Problem
-from fairhorizon.native.buffered import Buffered
 
 
 class Outcome(NamedTuple):

@@ -9,7 +9,7 @@ from fairhorizon.baselines.nmpc.stages import rate_limited
 from fairhorizon.checks import Array
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.sizes import constraint_spreads, samples, spread, state_ranges
-from fairhorizon.native.stage import remembered
+from fairhorizon.solvers.columns import remembered
 
 
 class Scales(NamedTuple):

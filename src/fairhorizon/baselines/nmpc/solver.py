@@ -10,7 +10,7 @@ import numpy as np
 from fairhorizon.baselines.nmpc.program import Program
 from fairhorizon.baselines.nmpc.stages import HUGE
 from fairhorizon.checks import Array
-from fairhorizon.native.buffered import Buffered
+from fairhorizon.codegen.buffered import Buffered
 
 _SEPARATE = {"nlp_f": ["f"], "nlp_g": ["g"], "nlp_jac_g": ["g", "jac_g_x"]}
 _FUNCTIONS = {

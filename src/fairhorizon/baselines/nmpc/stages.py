@@ -11,10 +11,10 @@ import casadi as ca
 import numpy as np
 
 from fairhorizon.baselines.nmpc.flow import compile_flow, over_columns
+from fairhorizon.codegen import build
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Expression
-from fairhorizon.native import build
-from fairhorizon.native.stage import remembered
+from fairhorizon.solvers.columns import remembered
 
 HUGE = 1e12
 """What a solver sees in place of a value that is undefined, or larger than this."""

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairhorizon.checks import Array
+from fairhorizon.codegen.jit import evaluate, jit
 from fairhorizon.controller import FEASIBLE
-from fairhorizon.native.jit import evaluate, jit
 
 ENDED = -1
 """The cell of a transition that has no future."""

@@ -14,6 +14,7 @@ from fairhorizon.baselines.value_iteration.grid import (
     model,
 )
 from fairhorizon.baselines.value_iteration.solution import Solution
+from fairhorizon.codegen.kernel import Kernel, table
 from fairhorizon.controller import (
     FEASIBLE,
     Controller,
@@ -25,7 +26,6 @@ from fairhorizon.controller import (
 )
 from fairhorizon.models.parameters import Parameters
 from fairhorizon.models.problem import Problem
-from fairhorizon.native.kernel import Kernel, table
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from fairhorizon.baselines.value_iteration import loops
 from fairhorizon.baselines.value_iteration.grid import Grid
 from fairhorizon.baselines.value_iteration.loops import Policy, Tables, Transitions
 from fairhorizon.checks import Array
+from fairhorizon.codegen.kernel import Kernel
 from fairhorizon.models.parameters import Parameters
 from fairhorizon.models.problem import Problem
-from fairhorizon.native.kernel import Kernel
 
 _CHUNK = 2**14
 _TOLERANCE = 1e-6

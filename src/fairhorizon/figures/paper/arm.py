@@ -5,10 +5,10 @@ from matplotlib.figure import Figure
 
 from fairhorizon.baselines.idle import Idle
 from fairhorizon.baselines.nmpc import NMPC
-from fairhorizon.compare.episode import simulate
 from fairhorizon.controller import Method
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import drawing, episodes
+from fairhorizon.loop.episode import simulate
 from fairhorizon.models import two_link_arm
 from fairhorizon.planners.soop import SOOP
 from fairhorizon.planners.sopc import SOPC

@@ -11,14 +11,14 @@ from matplotlib.figure import Figure
 
 from fairhorizon.baselines.nmpc import NMPC
 from fairhorizon.checks import Array
-from fairhorizon.compare import statistics
-from fairhorizon.compare.on_model import OnModel
+from fairhorizon.compare.results import statistics
 from fairhorizon.compare.starts import draw_starts
 from fairhorizon.compare.study import Study
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import drawing, episodes
 from fairhorizon.figures.paper.claims import FAILS, HOLDS, UNTOLD, Claim
 from fairhorizon.figures.paper.mpc import MISMATCH
+from fairhorizon.loop.on_model import OnModel
 from fairhorizon.models import rotary_pendulum
 from fairhorizon.models.smoothing import smooth
 from fairhorizon.planners.sopc import SOPC

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from fairhorizon.checks import Array
-from fairhorizon.compare.episode import Episode, run_episode
-from fairhorizon.compare.realtime import RealtimeRun
-from fairhorizon.compare.results import Results
+from fairhorizon.compare.results.results import Results
 from fairhorizon.controller import Method, Status
 from fairhorizon.figures.paper.claims import Finding
+from fairhorizon.loop.episode import Episode, run_episode
+from fairhorizon.loop.realtime import RealtimeRun
 from fairhorizon.models.problem import Problem
 from fairhorizon.planners.lp import LP
 from fairhorizon.planners.opc import OPC

@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from fairhorizon.compare.worker import machine
+from fairhorizon.compare.execution.worker import machine
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import claims
 

@@ -3,11 +3,11 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fairhorizon.compare.realtime import SimulatedRig, run_realtime
 from fairhorizon.controller import Status
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import drawing, episodes, trajectory
 from fairhorizon.figures.paper.claims import Claim, Finding, judge
+from fairhorizon.loop.realtime import SimulatedRig, run_realtime
 from fairhorizon.models import rotary_pendulum
 from fairhorizon.planners.sopc import SOPC
 

@@ -13,9 +13,9 @@ from PIL import Image
 from scipy.interpolate import CubicHermiteSpline
 
 from fairhorizon.checks import Array
-from fairhorizon.compare.episode import simulate
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import drawing, episodes, trajectory
+from fairhorizon.loop.episode import simulate
 from fairhorizon.models import rotary_pendulum
 from fairhorizon.planners.sopc import SOPC
 

@@ -4,10 +4,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fairhorizon.compare.episode import simulate
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import drawing, episodes
 from fairhorizon.figures.paper.claims import Claim, Finding, judge
+from fairhorizon.loop.episode import simulate
 from fairhorizon.models import rotary_pendulum
 from fairhorizon.planners.sopc import SOPC
 

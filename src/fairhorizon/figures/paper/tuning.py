@@ -6,11 +6,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fairhorizon.baselines.idle import Idle
-from fairhorizon.compare.episode import run_episode
 from fairhorizon.controller import Method
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import drawing, episodes
 from fairhorizon.figures.paper.claims import Claim, Finding, Test, judge, listing
+from fairhorizon.loop.episode import run_episode
 from fairhorizon.models import Problem, rotary_pendulum
 
 BUDGET = 2000

@@ -7,13 +7,13 @@ from numpy.typing import ArrayLike
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
+from fairhorizon.codegen.kernel import Kernel
 from fairhorizon.controller import Plan
 from fairhorizon.models.problem import Problem
-from fairhorizon.native.kernel import Kernel
-from fairhorizon.planners.schedule import Split, schedule
 from fairhorizon.planners.sopc import SOPC
 from fairhorizon.planners.theory.lipschitz import reward_scale
 from fairhorizon.planners.theory.rates import diameter
+from fairhorizon.planners.tree.schedule import Split, schedule
 
 _DEEPEST = 500  # Counts of up to 3**depth must fit a float.
 _REFERENCE_BUDGET = 200_000

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.planners.schedule import schedule
-from fairhorizon.planners.search import checked_splits
+from fairhorizon.planners.tree.schedule import schedule
+from fairhorizon.planners.tree.search import checked_splits
 
 DEEPEST = 100_000
 

@@ -1,0 +1,253 @@
+"""The command line: parse, call, print. Each command imports what it needs, so help is quick."""
+
+import inspect
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Column, Table
+
+import fairhorizon as fh
+
+if TYPE_CHECKING:
+    from fairhorizon.compare.results.results import Results
+
+COMPARE_TIMES = (5e-4, 1e-3, 3e-3)
+SUITE_TIMES = (3e-4, 1e-3, 1e-2)
+# The planners that SOPC and OPC supersede run in `compare` only when they are asked for.
+ON_REQUEST = ("LP", "OPD", "SOOP")
+
+app = typer.Typer(
+    help="Given a plant and a time per step, which controller does best?",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+Methods = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--method",
+        "-m",
+        help="A name such as SOPC, one with settings such as 'NMPC(solver=\"ipopt\")', or "
+        "file.py:name. Repeat for more.",
+    ),
+]
+Times = Annotated[
+    list[float] | None,
+    typer.Option("--seconds-per-step", "-t", help="A target time, in seconds. Repeat for more."),
+]
+Starts = Annotated[int, typer.Option(min=1, help="The problem's own start, then random ones.")]
+Seeds = Annotated[int, typer.Option(min=1, help="Seeds for each start.")]
+Steps = Annotated[
+    int | None, typer.Option(min=1, help="Steps of an episode, if not the problem's.")
+]
+Trials = Annotated[int, typer.Option(min=0, help="Tuning trials for each method; 0 for none.")]
+Deadline = Annotated[bool, typer.Option("--deadline", help="Count a late plan as a failed step.")]
+Timeout = Annotated[float | None, typer.Option(help="Seconds after which an episode is killed.")]
+Workers = Annotated[int | None, typer.Option(min=1, help="Episodes at once, if not one a core.")]
+Scheduler = Annotated[str | None, typer.Option(help="The address of a Dask scheduler to run on.")]
+
+
+@app.command()
+def compare(
+    problem: Annotated[str, typer.Argument(help="A built-in name, or file.py[:name].")],
+    out: Annotated[Path | None, typer.Option(help="A folder. A second run resumes.")] = None,
+    method: Methods = None,
+    seconds_per_step: Times = None,
+    match: Annotated[
+        list[str] | None, typer.Option(help="Or a method, run as set, whose time the others get.")
+    ] = None,
+    starts: Starts = 16,
+    seeds: Seeds = 1,
+    steps: Steps = None,
+    trials: Trials = 8,
+    deadline: Deadline = False,
+    timeout: Timeout = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Compare methods on one problem at equal time, and write a report."""
+    from fairhorizon.cli import lookup
+
+    chosen = lookup.problem(problem)
+    study = fh.Study(
+        chosen,
+        [lookup.method(text) for text in method] if method else lookup.default_methods(ON_REQUEST),
+        seconds_per_step=seconds_per_step or (None if match else COMPARE_TIMES),
+        match=[lookup.method(text) for text in match] if match else None,
+        starts=_starts(chosen, starts),
+        seeds=seeds,
+        steps=steps,
+        deadline=deadline,
+        timeout=timeout,
+        trials=trials,
+    )
+    folder = out or Path("results", f"{_slug(chosen.name)}-{chosen.fingerprint[:8]}")
+    with _progress() as show:
+        results = study.run(folder, workers=workers, scheduler=scheduler, progress=show)
+    _show(results)
+    _console().print(f"Report: {fh.figures.write_report(results, folder)}", soft_wrap=True)
+    summary = results.summary()
+    if (rivals := summary[summary["role"] != "idle"]).size and rivals["mean_seconds"].isna().all():
+        raise ValueError("no method finished an episode: the notes above say why")
+
+
+@app.command()
+def suite(
+    out: Annotated[Path, typer.Option(help="A folder. A second run resumes.")] = Path(
+        "results/suite"
+    ),
+    problem: Annotated[
+        list[str] | None,
+        typer.Option("--problem", "--plant", "-p", help="One to run, if not all. Repeat for more."),
+    ] = None,
+    method: Methods = None,
+    seconds_per_step: Times = None,
+    starts: Starts = 16,
+    seeds: Seeds = 1,
+    steps: Steps = None,
+    trials: Trials = 8,
+    deadline: Deadline = False,
+    timeout: Timeout = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Compare every method on every built-in problem, with one summary figure and table."""
+    from fairhorizon.cli import lookup
+    from fairhorizon.figures.suite import check_suite_folder, suite_cells
+
+    check_suite_folder(out)
+    methods = [lookup.method(text) for text in method] if method else lookup.default_methods()
+    shared: dict[str, Any] = {"seeds": seeds, "steps": steps, "trials": trials, "timeout": timeout}
+    shared |= {"seconds_per_step": seconds_per_step or SUITE_TIMES, "deadline": deadline}
+    studies = {}
+    for chosen in map(lookup.problem, problem or fh.models.CATALOGUE):
+        if (name := _slug(chosen.name)) in studies:
+            raise ValueError(f"two problems would share the folder {name}: rename one")
+        studies[name] = fh.Study(chosen, methods, starts=_starts(chosen, starts), **shared)
+    found = {}
+    for number, (name, study) in enumerate(studies.items(), 1):
+        with _progress(f"{name} ({number}/{len(studies)}): ") as show:
+            found[name] = study.run(out / name, workers=workers, scheduler=scheduler, progress=show)
+        fh.figures.write_report(found[name], out / name)
+    _print_table(suite_cells(fh.figures.write_suite(found, out)))
+    _console().print(f"Regret in %. Figure, key and tables: {out / 'suite'}.*", soft_wrap=True)
+
+
+@app.command()
+def paper(
+    out: Annotated[Path, typer.Option(help="A folder for the figures.")] = Path("results/paper"),
+    only: Annotated[
+        list[str] | None, typer.Option(help="A figure to make, if not all. Repeat for more.")
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Use small budgets.")] = False,
+    redraw: Annotated[bool, typer.Option("--redraw", help="Draw from stored results.")] = False,
+) -> None:
+    """Run the experiments of the paper on OPC and SOPC, and draw its figures."""
+    from fairhorizon.figures.paper import run
+
+    run(out, only=only, quick=quick, redraw=redraw)
+
+
+@app.command("list")
+def list_() -> None:
+    """List the built-in problems and methods."""
+    from fairhorizon.cli import lookup
+
+    def about(thing: object) -> str:
+        return " ".join((inspect.getdoc(thing) or "").partition("\n\n")[0].split())
+
+    problems = [{"problem": name, "about": about(f)} for name, f in fh.models.CATALOGUE.items()]
+    methods = [
+        {"method": name, "effort": kind.effort or "", "about": about(kind)}
+        for name, kind in lookup.method_classes().items()
+    ]
+    _print_table([problems])
+    _print_table([methods])
+
+
+def main() -> None:
+    """Run the command line. A mistake gets one message, and no traceback."""
+    errors = _console(stderr=True)
+
+    def warn(message: Warning | str, *_: object, **__: object) -> None:
+        errors.print(f"Warning: {message}", soft_wrap=True)
+
+    warnings.showwarning = warn
+    try:
+        app(prog_name="fairhorizon")
+    except (ValueError, TypeError, OSError, ImportError, RuntimeError) as error:
+        errors.print(f"Error: {error}", soft_wrap=True)
+        sys.exit(1)
+
+
+def _starts(problem: "fh.Problem", count: int) -> list[Any]:
+    from fairhorizon.compare.starts import draw_starts
+
+    return [problem.start, *draw_starts(problem, count - 1)]
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-") or "problem"
+
+
+def _console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+@contextmanager
+def _progress(prefix: str = "") -> Iterator[Callable[[str, int, int], None]]:
+    columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn()
+    # Drawing takes time from the cores that are being timed, so do it seldom.
+    with Progress(*columns, console=_console(stderr=True), refresh_per_second=2) as bars:
+        tasks: dict[str, Any] = {}
+
+        def show(stage: str, done: int, total: int) -> None:
+            if stage not in tasks:
+                tasks[stage] = bars.add_task(prefix + stage)
+            bars.update(tasks[stage], completed=done, total=total)
+
+        try:
+            yield show
+        except KeyboardInterrupt:
+            bars.console.print("Stopped. Finished episodes are kept: the same command resumes.")
+            raise
+
+
+def _show(results: "Results") -> None:
+    from fairhorizon.figures.tables import offline_line, score_table
+
+    groups = score_table(results)
+    notes: dict[tuple[str, str], None] = {}
+    for row in (row for rows in groups for row in rows):
+        if note := row.pop("note"):
+            notes[row["method"], note] = None
+    _print_table(groups)
+    verdicts = results.verdict()
+    remarks = [f"{label}: {note}" for label, note in notes if note not in "".join(verdicts)]
+    _console().print("\n\n".join([*verdicts, *remarks, offline_line(results)]), end="\n\n")
+
+
+def _print_table(groups: Sequence[Sequence[Mapping[str, str]]]) -> None:
+    words = ("method", "problem", "effort", "about")
+    columns = [Column(n, justify="left" if n in words else "right") for n in groups[0][0]]
+    table = Table(*columns, box=box.HORIZONTALS, pad_edge=False)
+    for rows in groups:
+        for row in rows:
+            table.add_row(*row.values())
+        table.add_section()
+    console = _console()
+    if "about" not in groups[0][0]:  # A long line is better than a number cut short.
+        console.width = 1000
+    console.print(table)

@@ -1,0 +1,1 @@
+"""Running episodes in worker processes, and remembering those that ran."""

@@ -1,0 +1,1 @@
+"""Fitting each method to a time: calibration and tuning."""

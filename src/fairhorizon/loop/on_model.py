@@ -1,0 +1,113 @@
+"""Plan on one problem and be scored on another."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairhorizon import checks
+from fairhorizon.controller import Controller, Method, Plan, Range, Situation, Tunable
+from fairhorizon.loop.adapt import as_method
+from fairhorizon.loop.plant import places, require_same_steps
+from fairhorizon.models.parameters import ParameterValues
+from fairhorizon.models.problem import Problem
+from fairhorizon.models.smoothing import WIDTH
+
+
+@dataclass(frozen=True)
+class OnModel(Method):
+    """`method`, planning on `model` (smoothed, simplified) and not on the problem that is scored.
+
+    Its settings are those of `method`, and "smoothing_width" if `model` came from `smooth`.
+    The model may leave states out, if those it keeps have the problem's names.
+    """
+
+    method: Method
+    model: Problem
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, Problem):
+            raise TypeError(f"model must be an fh.Problem, not {self.model!r}")
+        checks.settle(self, method=as_method(self.method))
+
+    def build(self, problem: Problem) -> Controller:
+        require_same_steps(problem, self.model, "problem")
+        if (kept := places(problem, self.model)) is None:
+            raise ValueError(
+                "the model must have as many states as the problem, or some of them by name: "
+                f"{self.model!r} does not fit {problem!r}"
+            )
+        return _Delegate(problem, self.method.build(self.model), self.model, kept)
+
+    @property
+    def effort(self) -> str | None:  # type: ignore[override]
+        return self.method.effort
+
+    @property
+    def anytime(self) -> bool:  # type: ignore[override]
+        return self.method.anytime
+
+    def tunable(self, problem: Problem) -> Tunable:
+        widths = {name: Range(w / 10, w * 10, log=True) for name, w in self._width.items()}
+        return {**self.method.tunable(self.model), **widths}
+
+    @property
+    def label(self) -> str:
+        return f"{self.method.label} on {'smoothed model' if self._width else self.model.name}"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {**self.method.settings, **self._width}
+
+    def replace(self, **changes: Any) -> Self:
+        method, model = changes.pop("method", self.method), changes.pop("model", self.model)
+        if self._width and WIDTH in changes:
+            model = model.replace(parameters={WIDTH: checks.positive(WIDTH, changes.pop(WIDTH))})
+        return type(self)(as_method(method).replace(**changes), model)
+
+    @property
+    def _width(self) -> dict[str, float]:
+        return {WIDTH: self.model.parameters[WIDTH]} if WIDTH in self.model.parameters else {}
+
+
+class _Delegate(Controller):
+    def __init__(
+        self, problem: Problem, inner: Controller, model: Problem, kept: list[int]
+    ) -> None:
+        super().__init__(problem)
+        self._inner, self._model = inner, model
+        self._kept = None if kept == list(range(len(problem.states))) else kept
+        self._wider = bool((model.low < problem.low).any() or (model.high > problem.high).any())
+
+    def reset(self, seed: int | None = 0) -> None:
+        self._inner.reset(seed)
+
+    def plan(
+        self,
+        x: ArrayLike,
+        *,
+        step: int = 0,
+        previous_input: ArrayLike | None = None,
+        parameters: ParameterValues | None = None,
+    ) -> Plan:
+        # Only values given in this call pass through: the model's own may differ on purpose.
+        if parameters:
+            self.problem.parameters.updated(parameters)
+            parameters = {n: v for n, v in parameters.items() if n in self._model.parameters}
+        if self._kept:
+            x = checks.vector("x", x, len(self.problem.states), "state")[self._kept]
+        previous = self.problem.rest if previous_input is None else previous_input
+        self._inner.deadline = self.deadline
+        plan = self._inner.plan(x, step=step, previous_input=previous, parameters=parameters)
+        if not self._wider:
+            return plan
+        inside = np.clip(plan.inputs, self.problem.low, self.problem.high)
+        return dataclasses.replace(plan, inputs=inside)
+
+    def solve(self, now: Situation) -> Plan:
+        given = None if now.parameters is self.problem.parameters else now.parameters
+        return self.plan(
+            now.state, step=now.step, previous_input=now.previous_input, parameters=given
+        )

@@ -1,0 +1,118 @@
+"""Upper bounds on the value in a box, and the rules that choose a dimension by them.
+
+As in the paper, rewards and inputs are scaled to [0, 1] here. With several inputs, the width of a
+step is the sum over its inputs.
+"""
+
+import math
+from typing import NamedTuple
+
+from fairhorizon.checks import Array
+from fairhorizon.codegen.jit import inline, inner
+from fairhorizon.planners.tree.boxes import Tree
+from fairhorizon.solvers.columns import REWARD
+from fairhorizon.solvers.rollouts import Model
+
+
+class Bounds(NamedTuple):
+    """The constants of the bounds, and the box that was last measured.
+
+    Attributes:
+        lipschitz: L_v for bound (5); both L_f and L_rho for bound (8).
+        powers: discount**k.
+        widths: d, an array (steps, inputs).
+        gaps: 1 - r for each step of the sample.
+    """
+
+    lipschitz: float
+    powers: Array
+    widths: Array
+    gaps: Array
+
+
+@inline
+def measure_widths(tree: Tree, box: int, bounds: Bounds) -> None:
+    """Fill in the widths of `box`, and of the first step past its end."""
+    for step in range(tree.boxes[box].length + 1):
+        for index in range(bounds.widths.shape[1]):
+            bounds.widths[step, index] = 1
+    while box != 0:
+        bounds.widths[tree.boxes[box].step, tree.boxes[box].input] /= tree.splits
+        box = tree.boxes[box].parent
+
+
+@inline
+def measure_gaps(tree: Tree, model: Model, box: int, bounds: Bounds) -> None:
+    """Fill in the gaps of the sample of `box`."""
+    node = tree.boxes[box].tail
+    for step in range(tree.boxes[box].length - 1, -1, -1):
+        bounds.gaps[step] = (model.high - tree.columns[REWARD, node]) / (model.high - model.low)
+        node = tree.earlier[node]
+
+
+@inline
+def _width(bounds: Bounds, step: int) -> float:
+    total = 0.0
+    for index in range(bounds.widths.shape[1]):
+        total += bounds.widths[step, index]
+    return total
+
+
+@inline
+def diameter(bounds: Bounds, length: int) -> float:
+    """Equation (4)."""
+    total: float = bounds.widths.shape[1] * bounds.powers[length] / (1 - bounds.powers[1])
+    for step in range(length):
+        total += bounds.powers[step] * _width(bounds, step)
+    return max(bounds.lipschitz, 1.0) * total
+
+
+@inline
+def plain_bound(bounds: Bounds, length: int) -> float:
+    """Equation (5)."""
+    value = 0.0
+    for step in range(length):
+        value += bounds.powers[step] * (1 - bounds.gaps[step])
+    return value + diameter(bounds, length)
+
+
+@inline
+def tight_bound(bounds: Bounds, length: int) -> float:
+    """Equation (8), less 1 / (1 - discount): boxes whose every term saturates tie at exactly 0."""
+    bound = reach = 0.0
+    for step in range(length):
+        reach = bounds.lipschitz * reach + _width(bounds, step) / 2
+        bound -= bounds.powers[step] * max(0.0, bounds.gaps[step] - bounds.lipschitz * reach)
+    return bound
+
+
+@inline
+def widest(bounds: Bounds, steps: int) -> tuple[int, int]:
+    """Rule (6), among the first `steps`: the step and the input to split."""
+    largest, best = -1.0, (0, 0)
+    for step in range(steps):
+        for index in range(bounds.widths.shape[1]):
+            impact = bounds.powers[step] * bounds.widths[step, index]
+            if impact > largest:
+                largest, best = impact, (step, index)
+    return best
+
+
+@inner
+def most_telling(bounds: Bounds, length: int, steps: int, splits: int) -> tuple[int, int]:
+    """LP's rule: the split that would lower bound (8) most; rule (6) if none would lower it.
+
+    It predicts that the rewards stay as they are, and that a new step repeats the last reward.
+    """
+    best = widest(bounds, steps)
+    bounds.gaps[length] = bounds.gaps[length - 1] if length else -math.inf
+    lowest = tight_bound(bounds, length)
+    for step in range(steps):
+        for index in range(bounds.widths.shape[1]):
+            width = bounds.widths[step, index]
+            bounds.widths[step, index] = width / splits
+            predicted = tight_bound(bounds, max(length, step + 1))
+            bounds.widths[step, index] = width
+            if predicted < lowest:
+                lowest, best = predicted, (step, index)
+    return best

@@ -1,0 +1,325 @@
+"""The tree of boxes that the optimistic planners grow, and the simulation of its samples.
+
+A box's sample sequence is a chain of *nodes*, one for each transition, from its `tail` back to
+the root. A child shares its parent's chain up to the step that was split, so a node is stored,
+and a model call is made, only for what is new.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairhorizon.checks import Array
+from fairhorizon.codegen.jit import at, evaluate, inline, inner
+from fairhorizon.codegen.kernel import PAD, table
+from fairhorizon.solvers.columns import REWARD
+from fairhorizon.solvers.rollouts import CHUNK, Model, load_context, outcome
+
+BOX = np.dtype(
+    [
+        ("value", "f8"),  # v(i), in the user's units
+        ("violation", "f8"),
+        ("priority", "f8"),  # what the planner ranks it by
+        ("shift", "f8"),  # of its sample from its parent's, in the dimension that was split
+        ("parent", "i4"),
+        ("children", "i4"),  # the first of them; they are consecutive. 0 if there are none
+        ("tail", "i4"),
+        ("depth", "i4"),  # h
+        ("length", "i4"),  # K
+        ("step", "i4"),  # the dimension of its parent that was split
+        ("input", "i4"),
+        ("round", "i4"),  # boxes are made in the order of (round, index)
+        ("below", "i4"),  # links of the heap
+        ("beside", "i4"),
+        ("leaf", "?"),
+        ("appended", "?"),  # whether that dimension was a new step
+    ],
+    align=True,
+)
+
+BOXES, NODES, QUEUED, CALLS = range(4)
+
+
+class Tree(NamedTuple):
+    """Preallocated storage for a search.
+
+    Attributes:
+        columns: for each node, the rollout's column after its transition. Node 0 is the root.
+        actions: for each node, the action of its transition.
+        earlier: for each node, the one before it.
+        queue: boxes that wait to be simulated, those with the most new steps first.
+        used: how many BOXES, NODES, QUEUED boxes and model CALLS there are.
+        splits: M.
+    """
+
+    boxes: NDArray[Any]
+    columns: Array
+    actions: Array
+    earlier: NDArray[np.int32]
+    queue: NDArray[np.int32]
+    used: NDArray[np.int64]
+    splits: int
+
+
+class Lanes(NamedTuple):
+    """One thread's scratch space.
+
+    Attributes:
+        numbers: for each lane, its present node, its first new step, and how many steps are new.
+        outside: its first element counts the rewards seen outside the declared range.
+    """
+
+    starts: Array
+    contexts: Array
+    numbers: NDArray[np.int64]
+    outside: NDArray[np.int64]
+
+
+def tree_bytes(model: Model, boxes: int, nodes: int) -> int:
+    """The memory that `new_tree` takes."""
+    node: int = 8 * (len(model.root) + model.inputs.shape[1]) + 4
+    return boxes * (BOX.itemsize + 4) + nodes * node
+
+
+def new_tree(model: Model, splits: int, boxes: int, nodes: int) -> Tree:
+    """Room for so many boxes and nodes."""
+    return Tree(
+        np.zeros(boxes, BOX),
+        table(len(model.root), nodes),
+        table(model.inputs.shape[1], nodes),
+        np.zeros(nodes, np.int32),
+        np.zeros(boxes, np.int32),
+        np.zeros(4, np.int64),
+        splits,
+    )
+
+
+def new_lanes(model: Model) -> Lanes:
+    """Scratch space for one more thread."""
+    starts, contexts = table(len(model.root), CHUNK), table(model.contexts.shape[1], CHUNK)
+    return Lanes(starts, contexts, np.zeros((3, CHUNK), np.int64), np.zeros(16, np.int64))
+
+
+@inline
+def plant(tree: Tree, model: Model, lanes: Lanes) -> None:
+    """Start again from the root: the box of all sequences."""
+    for row in range(len(model.root)):
+        tree.columns[row, 0] = model.root[row]
+    tree.used[BOXES], tree.used[NODES], tree.used[QUEUED], tree.used[CALLS] = 1, 1, 0, 0
+    at(tree.boxes, 0).children, at(tree.boxes, 0).leaf = 0, True
+    prepare(model, lanes)
+
+
+@inline
+def prepare(model: Model, lanes: Lanes) -> None:
+    """Make a thread's lanes ready for a search."""
+    for lane in range(CHUNK):
+        load_context(model, 0, lanes.contexts, lane)
+    lanes.outside[0] = 0
+
+
+@inline
+def price(tree: Tree, box: int, step: int) -> int:
+    """The model calls that splitting `box` at `step` costs."""
+    length: int = at(tree.boxes, box).length
+    return tree.splits if step == length else (tree.splits - 1) * (length - step)
+
+
+@inline
+def split(tree: Tree, box: int, step: int, index: int, width: float) -> None:
+    """Make the children of `box` along a dimension of this `width`, and queue the new samples.
+
+    The middle child comes first, then the others outward, low before high. The order matters,
+    because equal values are common and the earlier box wins.
+    """
+    parent, first = at(tree.boxes, box), tree.used[BOXES]
+    parent.children = first
+    tree.used[BOXES] += tree.splits
+    spacing, appended = 2 * width / tree.splits, step == parent.length
+    for number in range(tree.splits):
+        child = at(tree.boxes, first + number)
+        child.parent, child.children, child.leaf = box, 0, False
+        child.step, child.input, child.appended = step, index, appended
+        child.depth, child.length = parent.depth + 1, max(parent.length, step + 1)
+        child.value, child.violation, child.tail = parent.value, parent.violation, parent.tail
+        child.shift = spacing * (-(number + 1) // 2 if number % 2 else number // 2)
+        if number > 0 or appended:
+            _enqueue(tree, first + number)
+
+
+@inline
+def expand(tree: Tree, box: int, round_: int) -> None:
+    """Pay for the children of a box that was `split`, and make them leaves in its place."""
+    first = at(tree.boxes, box).children
+    at(tree.boxes, box).leaf = False
+    tree.used[CALLS] += price(tree, box, at(tree.boxes, first).step)
+    for child in range(first, first + tree.splits):
+        at(tree.boxes, child).leaf, at(tree.boxes, child).round = True, round_
+
+
+@inline
+def new_steps(tree: Tree, box: int) -> int:
+    """The transitions that a queued box needs."""
+    return int(at(tree.boxes, box).length - at(tree.boxes, box).step)
+
+
+@inline
+def _enqueue(tree: Tree, box: int) -> None:
+    place = tree.used[QUEUED]
+    tree.used[QUEUED] += 1
+    while place > 0 and new_steps(tree, tree.queue[place - 1]) < new_steps(tree, box):
+        tree.queue[place] = tree.queue[place - 1]
+        place -= 1
+    tree.queue[place] = box
+
+
+@inline
+def simulate(tree: Tree, model: Model, lanes: Lanes) -> None:
+    """Simulate all the queued boxes."""
+    tree.used[NODES] = simulate_part(tree, model, lanes, 0, tree.used[QUEUED], tree.used[NODES])
+    tree.used[QUEUED] = 0
+
+
+@inner
+def simulate_part(tree: Tree, model: Model, lanes: Lanes, first: int, last: int, free: int) -> int:
+    """Simulate the queue from `first` to `last`, into nodes from `free`. Returns the next free."""
+    chunks = -((first - last) // CHUNK)
+    for chunk in range(chunks):  # Of even size, since a small last one would leave lanes idle.
+        start = first + (last - first) * chunk // chunks
+        queue = tree.queue[start : first + (last - first) * (chunk + 1) // chunks]
+        lay_out(tree, lanes, queue, free)
+        free = roll_out(tree, model, lanes, queue, free)
+    return free
+
+
+@inline
+def lay_out(tree: Tree, lanes: Lanes, queue: NDArray[np.int32], free: int) -> None:
+    """Fill in the actions of the new nodes, walking each parent's chain back to the split.
+
+    The nodes of one step lie side by side, a lane for each box, ready for the kernel.
+    """
+    nodes, steps, counts = lanes.numbers[0], lanes.numbers[1], lanes.numbers[2]
+    end = free
+    for lane, box in enumerate(queue):
+        nodes[lane], steps[lane] = at(tree.boxes, box).tail, at(tree.boxes, box).step
+        counts[lane] = new_steps(tree, box)
+        end += counts[lane]
+    place, active = end, 0
+    for ahead in range(counts[0] - 1, 0, -1):
+        while active < len(queue) and counts[active] > ahead:
+            active += 1
+        place -= active
+        for index in range(1, len(tree.actions)):
+            for lane in range(active):
+                tree.actions[index, place + lane] = tree.actions[index, nodes[lane]]
+        old, new = tree.actions[0], tree.actions[0, place:]
+        for lane in range(active):  # The first input shares the walk's loop, for speed.
+            new[lane], nodes[lane] = at(old, nodes[lane]), at(tree.earlier, nodes[lane])
+    for index in range(len(tree.actions)):
+        old, new = tree.actions[index], tree.actions[index, free:]
+        for lane in range(len(queue)):
+            box = at(tree.boxes, queue[lane])
+            centre = 0.0 if box.appended else at(old, nodes[lane])
+            new[lane] = centre + box.shift * (box.input == index)
+    for lane in range(len(queue)):
+        if not at(tree.boxes, queue[lane]).appended:
+            nodes[lane] = at(tree.earlier, nodes[lane])
+
+
+@inline
+def roll_out(tree: Tree, model: Model, lanes: Lanes, queue: NDArray[np.int32], free: int) -> int:
+    """Simulate the nodes that were laid out, and score their boxes. Returns the next free node."""
+    nodes, steps, counts = lanes.numbers[0], lanes.numbers[1], lanes.numbers[2]
+    first, active = free, len(queue)
+    for lane in range(active):
+        tree.earlier[np.uint64(free + lane)] = nodes[lane]
+    for row in range(len(tree.columns)):
+        starts, column = lanes.starts[row], tree.columns[row]
+        for lane in range(active):
+            starts[lane] = at(column, nodes[lane])
+    before, done = lanes.starts[:, 0:], 0
+    while active > 0:
+        if len(model.contexts) > 1:
+            for lane in range(active):
+                load_context(model, steps[lane] + done, lanes.contexts, lane)
+        tables = before, tree.actions[:, free:], lanes.contexts, tree.columns[:, free:]
+        evaluate(model.address, active, tables)
+        further = counts[active - 1] - done - 1 if len(model.contexts) == 1 else 0
+        _run_on(tree, model, lanes, free, active, further * active)
+        here, done = free + further * active, done + further + 1
+        free, before = here + active, tree.columns[:, here:]
+        while active > 0 and counts[active - 1] == done:
+            active -= 1
+            box = at(tree.boxes, queue[active])
+            box.tail = here + active
+            box.value, box.violation = outcome(model, before, active)
+        earlier = tree.earlier[free:]
+        for lane in range(active):
+            earlier[lane] = here + lane
+    margin, rewards = 1e-9 * (model.high - model.low), tree.columns[REWARD, first:free]
+    low, high, outside = model.low - margin, model.high + margin, 0
+    for node in range(len(rewards)):
+        outside += (rewards[node] < low) | (rewards[node] > high)
+    lanes.outside[0] += outside
+    return free
+
+
+@inline
+def _run_on(tree: Tree, model: Model, lanes: Lanes, first: int, active: int, count: int) -> None:
+    """Simulate `count` nodes, each from the one `active` before it, starting from `first`.
+
+    A batch need not keep to one step, so all but the last fill whole vectors.
+    """
+    width = active - active % PAD if active > PAD else active
+    for start in range(first, first + count, width):
+        before, node = tree.columns[:, start:], start + active
+        tables = before, tree.actions[:, node:], lanes.contexts, tree.columns[:, node:]
+        evaluate(model.address, min(width, first + count - start), tables)
+    earlier = tree.earlier[first + active :]
+    for node in range(count):
+        earlier[node] = first + node
+
+
+@inline
+def sample(tree: Tree, box: int, sequence: Array) -> None:
+    """Write the actions of a box's sample into the first rows of `sequence`."""
+    node = at(tree.boxes, box).tail
+    for step in range(at(tree.boxes, box).length - 1, -1, -1):
+        for index in range(len(tree.actions)):
+            sequence[step, index] = tree.actions[index, node]
+        node = tree.earlier[node]
+
+
+@inline
+def advantage(tree: Tree, first: int, second: int, floors: Array) -> float:
+    """Above 0 if the first box's sample is the better, and 0 if they are equal.
+
+    `floors[K]` is the least value of K steps. Taking it off compares sequences of different
+    lengths as the paper does, with rewards from 0. Without floors, the longer one is better.
+    """
+    a, b = at(tree.boxes, first), at(tree.boxes, second)
+    if a.length != b.length and len(floors) == 0 and min(a.value, b.value) > -math.inf:
+        return float(a.length - b.length)
+    if a.violation != b.violation:
+        return float(b.violation - a.violation)
+    if a.value == -math.inf:
+        return 0.0
+    if a.length == b.length:
+        return float(a.value - b.value)
+    difference: float = (a.value - floors[a.length]) - (b.value - floors[b.length])
+    # Further steps at the least reward are a tie, whatever rounding says.
+    return difference if abs(difference) > 1e-15 * abs(floors[a.length]) else 0.0
+
+
+@inner
+def best_leaf(tree: Tree, floors: Array) -> int:
+    """The leaf with the best sample; the earliest of equals."""
+    best = 0
+    for box in range(tree.used[BOXES] - 1, 0, -1):
+        lead = advantage(tree, box, best, floors) if best else 1.0
+        earlier = tree.boxes[box].round <= tree.boxes[best].round
+        if (lead > 0 or (lead == 0 and earlier)) and tree.boxes[box].leaf:
+            best = box
+    return best

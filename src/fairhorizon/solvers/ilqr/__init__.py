@@ -1,0 +1,1 @@
+"""Iterative LQR on many input sequences at once, each in a SIMD lane."""

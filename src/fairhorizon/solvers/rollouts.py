@@ -1,0 +1,163 @@
+"""A compiled problem, as compiled search loops see it."""
+
+import ctypes
+import math
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import casadi as ca
+import numpy as np
+
+from fairhorizon.checks import Array
+from fairhorizon.codegen import build, emit
+from fairhorizon.codegen.jit import inline, jit, read_clock
+from fairhorizon.codegen.kernel import Kernel
+from fairhorizon.controller import FEASIBLE, Plan, Situation, Status
+from fairhorizon.models.problem import Problem
+from fairhorizon.solvers.columns import STATE, VALUE, WEIGHT, carrying, remembered
+
+CHUNK = 48
+"""Rollouts that advance together: enough to fill the lanes, and few enough to stay in cache."""
+
+# A search stops this long before its deadline, which leaves time to finish and to answer.
+_DEADLINE_SHARE, _DEADLINE_SECONDS = 0.1, 30e-6
+
+
+class Model(NamedTuple):
+    """What a compiled loop needs for one `plan` call.
+
+    Attributes:
+        address: of the kernel (column, action, context) -> column; see `stage`.
+        root: the column at which every rollout starts.
+        contexts: a row for each step; the last one holds on.
+        inputs: rows low, high, max_change and previous value; a column for each input.
+        score: the row of a column that has its value with the terminal reward.
+        violation: the row that has its violation, or -1 if there are no constraints.
+        low, high: the declared range of the reward; infinite if there is none.
+        stop: its one element is when to stop, by the `clock` at this address.
+    """
+
+    address: int
+    root: Array
+    contexts: Array
+    inputs: Array
+    score: int
+    violation: int
+    low: float
+    high: float
+    clock: int
+    stop: Array
+
+
+class Simulator:
+    """Compiles a problem, and places its `Model` at each state to plan from."""
+
+    def __init__(self, problem: Problem, discount: float, horizon: int) -> None:
+        self.problem, self.discount, self.horizon = problem, discount, horizon
+        self.kernel = kernel_of(problem, carrying)
+        self.rows: int = self.kernel.function.numel_in(0)
+        self._kept = remembered(problem)
+        self._remembers = bool(self._kept)
+        self._states = slice(STATE, STATE + len(problem.states))
+        end = self._states.stop + len(self._kept)
+        root = np.zeros(self.rows)
+        root[WEIGHT] = 1
+        self.model = Model(
+            self.kernel.address,
+            root,
+            self._contexts(Situation(problem.start, 0, problem.rest, problem.parameters)),
+            np.array([problem.low, problem.high, problem.max_change, problem.rest]),
+            end if problem.terminal_cost else VALUE,
+            self.rows - 1 if problem.constrained else -1,
+            *(problem.reward_bounds or (-math.inf, math.inf)),
+            ctypes.cast(_clock(), ctypes.c_void_p).value or 0,
+            np.array([math.inf]),
+        )
+
+    def place(self, now: Situation, deadline: float | None) -> Model:
+        """The model at `now`, which stops in time for a `deadline` in seconds from this call."""
+        model = self.model
+        if deadline is None:
+            model.stop[0] = math.inf
+        else:
+            model.stop[0] = _clock()() + (1 - _DEADLINE_SHARE) * deadline - _DEADLINE_SECONDS
+        model.root[self._states] = now.state
+        if self._remembers:
+            model.inputs[3] = now.previous_input
+            model.root[self._states.stop :][: len(self._kept)] = now.previous_input[self._kept]
+        if now.parameters.signals or now.parameters is not self.problem.parameters:
+            return model._replace(contexts=self._contexts(now))
+        return model
+
+    def _contexts(self, now: Situation) -> Array:
+        previewed = any(signal.preview for signal in now.parameters.signals.values())
+        rows = self.horizon if previewed else 1
+        forecast = now.parameters.forecast(now.step, rows + 1)
+        parts = np.full((rows, 1), self.discount), forecast[:-1], forecast[1:]
+        return np.ascontiguousarray(np.hstack(parts))
+
+    def answer(
+        self,
+        inputs: Array,
+        value: float,
+        violation: float,
+        calls: int,
+        certificate: float | None = None,
+    ) -> Plan:
+        """The plan for a rollout's outcome. It has failed if no rollout stayed finite."""
+        if value == -math.inf:
+            held = self.problem.admissible(self.problem.rest, self.model.inputs[3])
+            return Plan(held[None], None, calls, Status.FAILED)
+        status = Status.INFEASIBLE if violation > FEASIBLE else Status.OK
+        return Plan(inputs, value, calls, status, certificate)
+
+
+@lru_cache(maxsize=64)
+def kernel_of(problem: Problem, graph: Callable[[Problem], ca.Function]) -> Kernel:
+    """`graph(problem)` compiled. Remembered, since a study builds many controllers of a problem."""
+    return Kernel(graph(problem))
+
+
+@cache
+def _clock() -> Any:
+    library = ctypes.CDLL(str(build.library(emit.header("clock.h"))))
+    return ctypes.CFUNCTYPE(ctypes.c_double)(("fh_now", library))
+
+
+@inline
+def time_left(model: Model) -> float:
+    """Seconds until the search must stop; infinite, at no cost, if there is no deadline."""
+    stop: float = model.stop[0]
+    return stop if stop == math.inf else stop - read_clock(model.clock)
+
+
+@inline
+def load_context(model: Model, step: int, contexts: Array, lane: int) -> None:
+    """Write the context of `step` into one column of the table `contexts`."""
+    row = min(step, len(model.contexts) - 1)
+    for index in range(model.contexts.shape[1]):
+        contexts[index, lane] = model.contexts[row, index]
+
+
+@inline
+def outcome(model: Model, columns: Array, column: int) -> tuple[float, float]:
+    """The value, with the terminal reward, and the violation of the rollout in a column."""
+    value = columns[model.score, column]
+    if value == -math.inf:
+        return value, math.inf
+    return value, columns[model.violation, column] if model.violation >= 0 else 0.0
+
+
+@jit
+def decode(inputs: Array, sequence: Array) -> None:
+    """Turn a sequence (steps, inputs) of actions into the user's units, by `Model.inputs`."""
+    for index in range(sequence.shape[1]):
+        lowest, highest = inputs[0, index], inputs[1, index]
+        change = inputs[2, index]
+        value = min(max(inputs[3, index], lowest), highest)
+        for step in range(len(sequence)):
+            low, high = max(lowest, value - change), min(highest, value + change)
+            value = 0.5 * (low + high) + 0.5 * (high - low) * sequence[step, index]
+            value = min(max(value, low), high)
+            sequence[step, index] = value

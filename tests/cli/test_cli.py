@@ -1,0 +1,139 @@
+import subprocess
+import sys
+
+import pytest
+
+import fairhorizon as fh
+from fairhorizon.cli import commands as cli
+from fairhorizon.cli import lookup
+from fairhorizon.compare.results import store
+from study_tools import line_return, row, use_formula_pool
+
+USER_FILE = """
+from dataclasses import dataclass
+from study_tools import Budgeted, line
+import fairhorizon as fh
+
+plant = line(name="../[bold]My plant")
+
+def unstable():
+    return line(name="unstable", step=lambda x, u: 1.2 * x + u, steps=60)
+
+@dataclass(frozen=True)
+class Own(Budgeted):
+    gain: float = 0.4
+
+def broken(x):
+    return 1 / 0
+
+if __name__ == "__main__":
+    raise SystemExit("this must not run")
+"""
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Run the command line in this process, beside the user's file own.py."""
+    (tmp_path / "own.py").write_text(USER_FILE)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", ["fairhorizon", *command.split()])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+def test_help_loads_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "fairhorizon", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert all(name in done.stdout for name in ("compare", "suite", "paper", "list"))
+    assert not any(name in done.stderr for name in ("matplotlib", "dask", "numba", "casadi"))
+
+
+def test_list_names_every_problem_and_method(run):
+    code, output = run("list")
+    assert code == 0
+    assert all(name in output for name in (*fh.models.CATALOGUE, "SOPC", "NMPC", "Idle"))
+    assert "OnModel" not in output
+
+
+def test_the_default_methods_have_mpc_with_both_objectives():
+    labels = {method.label for method in lookup.default_methods(cli.ON_REQUEST)}
+    assert labels == {
+        *("SOPC", "OPC", "RefinedSOPC", "NMPC", "NMPC undiscounted", "ValueIteration"),
+        *("CEM", "MPPI", "ILQR", "Idle"),
+    }
+    assert lookup.method("nmpc(horizon=7, solver='ipopt')") == fh.NMPC(horizon=7, solver="ipopt")
+
+
+def test_compare_runs_built_in_methods_on_a_built_in_problem(run, tmp_path):
+    options = "-m sopc --match NMPC(horizon=10) --starts 1 --trials 0 --out out"
+    code, output = run(f"compare rotary-pendulum {options}")
+    assert code == 0, output
+    results = fh.Results.load(tmp_path / "out")
+    assert row(results, "Idle").discounted_return == pytest.approx(6.133325, abs=1e-6)
+    assert row(results, "SOPC").discounted_return > 6.2
+    assert row(results, "SOPC").target_seconds == row(results, "NMPC").mean_seconds
+    assert all(text in output for text in ("6.1333", "p95", "worst", "Offline seconds"))
+
+
+def test_compare_takes_the_problem_and_a_method_from_a_file(run, tmp_path, monkeypatch):
+    use_formula_pool(monkeypatch)
+    code, output = run("compare own.py -m own.py:Own -t 0.001 --starts 7")
+    assert code == 0, output
+    (folder,) = (tmp_path / "results").iterdir()
+    assert folder.name.startswith("bold-my-plant-")
+    assert (folder / "report.html").exists()
+    episode = fh.Results.load(folder).episode("Own", 1e-3)
+    assert episode.discounted_return == pytest.approx(line_return(0.4, 1))
+    assert "Own has the best mean return" in output
+
+
+def test_suite_sums_up_several_problems_and_resumes(run, tmp_path, monkeypatch):
+    ran = use_formula_pool(monkeypatch)
+    command = "suite -p own.py -p own.py:unstable -m own.py:Own -t 0.001 -t 0.01 --starts 2 --out s"
+    code, output = run(command)
+    assert code == 0, output
+    table = store.read_csv(tmp_path / "s" / "suite.csv")
+    assert table["problem"].tolist() == ["bold-my-plant"] * 3 + ["unstable"] * 3
+    assert "| unstable \\* | 10 | 0.0 |" in (tmp_path / "s" / "suite.md").read_text("utf-8")
+    assert (tmp_path / "s" / "suite.png").exists()
+    ran.clear()
+    monkeypatch.setattr(fh.figures, "write_report", lambda *_: None)
+    assert (run(command)[0], ran) == (0, [])
+    assert not (tmp_path / "s" / "earlier").exists()
+    run(command.replace("-p own.py:unstable", ""))
+    assert len(store.read_csv(tmp_path / "s" / "earlier" / "1" / "suite.csv")) == 6
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("compare rotary-pendlum", "Did you mean rotary-pendulum?"),
+        ("compare missing.py", "there is no file"),
+        ("compare own.py:nothing", "does not define 'nothing'"),
+        ("compare own.py:Own", "must be an fh.Problem"),
+        ("compare bad.py", "bad.py, line 2: ValueError: input 'u' must have low below high"),
+        ("compare own.py -m SOPK", "Did you mean SOPC?"),
+        ("compare own.py -m SOPC(5)", "names with plain values"),
+        ("compare own.py -m SOPC(splits=2)", "splits"),
+        ("compare own.py -m Idle -t -1", "seconds_per_step must be above 0"),
+        ("compare own.py -m Idle --out own.py", "out must be a folder"),
+        ("compare own.py -m own.py:broken --starts 1", "no method finished an episode"),
+        ("suite", "suite.md would be overwritten"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:broken lost")
+def test_a_mistake_gets_a_message_and_no_traceback(run, tmp_path, monkeypatch, command, message):
+    use_formula_pool(monkeypatch)
+    (tmp_path / "bad.py").write_text("import fairhorizon as fh\nfh.Input('u', 1, -1)")
+    (tmp_path / "results" / "suite").mkdir(parents=True)
+    (tmp_path / "results" / "suite" / "suite.md").write_text("mine")
+    code, output = run(command)
+    assert code == 1
+    assert message in output
+    assert "Traceback" not in output

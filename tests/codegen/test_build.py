@@ -1,0 +1,65 @@
+"""The cache of compiled libraries."""
+
+import ctypes
+import subprocess
+import sys
+
+import pytest
+
+from fairhorizon.codegen import build
+
+SOURCE = '__attribute__((visibility("default"))) int fh_answer(void) { return %d; }'
+LOAD = f"""
+import ctypes
+from fairhorizon.codegen import build
+print(ctypes.CDLL(str(build.library({SOURCE % 42!r}))).fh_answer())
+"""
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    folder = tmp_path / "a cache; é"
+    monkeypatch.setenv("FAIRHORIZON_CACHE", str(folder))
+    return folder
+
+
+def answers(count):
+    processes = [
+        subprocess.Popen([sys.executable, "-c", LOAD], stdout=subprocess.PIPE) for _ in range(count)
+    ]
+    return [int(process.communicate(timeout=100)[0]) for process in processes]
+
+
+def test_a_source_is_compiled_once_and_another_gets_its_own_library():
+    first = build.library(SOURCE % 1)
+    made = first.stat().st_mtime_ns
+    assert build.library(SOURCE % 1).stat().st_mtime_ns == made
+    assert build.library(SOURCE % 1, "-O1") != first
+    loaded = [ctypes.CDLL(str(build.library(SOURCE % number))) for number in (1, 2)]
+    assert [library.fh_answer() for library in loaded] == [1, 2]
+
+
+def test_processes_that_compile_at_once_all_run(cache):
+    assert answers(3) == [42] * 3
+    assert len([*cache.glob("*.sha256")]) == 1
+
+
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_truncated_library_is_rebuilt(kept):
+    path = build.library(SOURCE % 42)
+    whole = path.read_bytes()
+    path.write_bytes(whole[: int(kept * len(whole))])
+    assert answers(1) == [42]
+
+
+def test_a_missing_compiler_is_named(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    with pytest.raises(build.CompileError, match="no-such-compiler"):
+        build.library(SOURCE % 1)
+
+
+def test_ziglang_serves_where_the_system_has_no_compiler(monkeypatch, tmp_path):
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "ziglang" in build.compiler()
+    assert ctypes.CDLL(str(build.library(SOURCE % 7))).fh_answer() == 7

@@ -1,0 +1,186 @@
+import csv
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairhorizon as fh
+from fairhorizon.compare.results import store
+from study_tools import Budgeted, Faulty, Gain, line, line_return, row, use_formula_pool
+
+STORED = Path(__file__).with_name("stored_v1")
+
+
+@pytest.fixture(autouse=True)
+def ran(monkeypatch):
+    return use_formula_pool(monkeypatch)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_results_and_awkward_labels_come_back_exactly(tmp_path):
+    labels = ["NA", "1", "=x", "'=x", "-1", "@a", " =b", 'a,"b"\r\nc', "nan", "é/../λ"]
+    methods = {label: Gain(0.03 * i, noise=0.1) for i, label in enumerate(labels)}
+    results = fh.Study(line(), methods, starts=2, seeds=2).run(tmp_path)
+    loaded = fh.Results.load(tmp_path)
+    pd.testing.assert_frame_equal(loaded.episodes, results.episodes, check_exact=True)
+    pd.testing.assert_frame_equal(loaded.summary(), results.summary(), check_exact=True)
+    assert loaded.manifest == results.manifest
+    for before, after in zip(results.trajectories, loaded.trajectories, strict=True):
+        np.testing.assert_equal(vars(after), vars(before))
+    assert store.read_csv(tmp_path / "summary.csv")["method"].tolist() == [*labels, "Idle"]
+    with (tmp_path / "summary.csv").open(newline="", encoding="utf-8") as file:
+        assert not any(r["method"].lstrip()[0] in "=+-@" for r in csv.DictReader(file))
+
+
+def test_a_second_run_redoes_only_what_changed(tmp_path, ran):
+    def new_jobs(methods, starts=3, times=1e-3, **options):
+        ran.clear()
+        fh.Study(line(), methods, seconds_per_step=times, starts=starts, **options).run(tmp_path)
+        return sorted(job.contender.label for job in ran)
+
+    methods = {"timed": Budgeted(), "fixed": Gain()}
+    new_jobs(methods)
+    assert new_jobs(methods) == []
+    assert new_jobs({"renamed": Budgeted(), "fixed": Gain()}) == []
+    assert new_jobs({**methods, "fixed": Gain(0.3)}) == ["fixed"] * 3
+    assert new_jobs(methods, starts=4) == ["Idle", "fixed", "timed"]
+    assert new_jobs(methods, seeds=2) == ["Idle"] * 3 + ["fixed"] * 3 + ["timed"] * 3
+    assert set(new_jobs(methods, times=[1e-3, 1e-2])) == {"timed"}
+    assert new_jobs(methods, plant=fh.Plant(line(), delay=1)).count("fixed") == 3
+    assert new_jobs(methods) == []
+
+
+def test_times_from_another_cpu_are_not_reused(tmp_path, monkeypatch):
+    study = fh.Study(line(), [Gain()])
+    study.run(tmp_path)
+    ran = use_formula_pool(monkeypatch, cpu="other")
+    assert study.run(tmp_path).manifest["machine"]["cpu"] == "other"
+    assert len(ran) == 2
+
+
+def test_a_hung_episode_stays_lost_until_it_is_given_longer(tmp_path):
+    def lost(timeout):
+        study = fh.Study(line(), [Budgeted(budget=10**6)], timeout=timeout)
+        return row(study.run(tmp_path), "Budgeted").lost_episodes
+
+    with pytest.warns(RuntimeWarning, match="lost 1 of 1"):
+        assert lost(1) == lost(1) == 1
+    assert lost(100) == 0
+
+
+def test_earlier_results_are_set_aside_whole(tmp_path):
+    for gain in (0.1, 0.1, 0.2):
+        fh.Study(line(), [Gain(gain)]).run(tmp_path)
+    assert [path.name for path in (tmp_path / "earlier").iterdir()] == ["1"]
+    assert fh.Results.load(tmp_path / "earlier" / "1").settings("Gain")["gain"] == 0.1
+    assert fh.Results.load(tmp_path).settings("Gain")["gain"] == 0.2
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_folder_of_another_problem_is_refused(tmp_path, finished):
+    fh.Study(line(), [Gain()]).run(tmp_path)
+    if not finished:
+        (tmp_path / "manifest.json").unlink()
+        with pytest.raises(ValueError, match="did not finish"):
+            fh.Results.load(tmp_path)
+    before = contents(tmp_path)
+    other = fh.Study(line(discount=0.5), [Gain()])
+    for attempt in (other.run, other.run().save):
+        with pytest.raises(ValueError, match="another problem"):
+            attempt(tmp_path)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "summary.csv", "report.html", "journal.sqlite"])
+def test_foreign_files_are_never_overwritten(tmp_path, name):
+    (tmp_path / name).write_text('{"mine": "a thesis, of some length"}')
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match="choose another folder"):
+        fh.Study(line(), [Gain()]).run(tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_somebody_elses_database_is_left_alone(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as database:
+        database.execute("CREATE TABLE diary (day)")
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match="another program"):
+        fh.Study(line(), [Gain()]).run(tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_two_studies_cannot_share_a_folder_at_once(tmp_path):
+    with (
+        closing(store.claim(tmp_path, line().fingerprint)),
+        pytest.raises(ValueError, match="another study is writing"),
+    ):
+        fh.Study(line(), [Gain()]).run(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["episodes.csv", "steps.npz"])
+def test_damage_is_reported_and_a_second_run_mends_it(tmp_path, name):
+    study = fh.Study(line(), [Gain()], starts=4)
+    study.run(tmp_path)
+    data = (tmp_path / name).read_bytes()
+    (tmp_path / name).write_bytes(data[: len(data) // 2])
+    with pytest.raises(ValueError, match="damaged"):
+        fh.Results.load(tmp_path)
+    study.run(tmp_path)
+    assert len(fh.Results.load(tmp_path).episodes) == 8
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    study = fh.Study(line(), [Gain()])
+    manifest = study.run(tmp_path).manifest
+    (tmp_path / "manifest.json").write_text(json.dumps({**manifest, "version": 2}))
+    for attempt in (fh.Results.load, study.run):
+        with pytest.raises(ValueError, match=r"version 2.*upgrade"):
+            attempt(tmp_path)
+
+
+def stored_study():
+    """The study whose results are in stored_v1. That folder must never be made again."""
+
+    class Refuses:
+        def build(self, problem):
+            raise fh.Unsupported("needs a reward range")
+
+    methods = {"timed": Budgeted(), "refuses": Refuses(), "=lossy": Faulty(0.2, fault="raise")}
+    return fh.Study(line(), methods, seconds_per_step=1e-3, starts=[[1.0], [-1.5]], seeds=[0, 7])
+
+
+def test_results_of_format_version_1_open_whole():
+    results = fh.Results.load(STORED)
+    starts = stored_study().starts
+    assert results.manifest["starts"] == starts.tolist()
+    assert row(results, "timed").discounted_return == pytest.approx(line_return(0.4, starts).mean())
+    assert row(results, "timed").mean_seconds == pytest.approx(1e-3, rel=0.1)
+    assert (row(results, "=lossy").failures, row(results, "=lossy").ranked) == (16, False)
+    assert row(results, "refuses").note == "needs a reward range"
+    assert results.manifest["entries"][0]["kind"] == "Budgeted"
+    assert results.settings("timed", 1e-3)["gain"] == 0.4
+    episode = results.episode("timed", start=1, seed=7)
+    assert episode.states[:, 0] == pytest.approx(-1.5 * 0.4 ** np.arange(9))
+    assert episode.statuses.tolist() == ["ok"] * 8
+    assert "singular" in fh.figures.html_report(results)
+
+
+def test_what_is_written_today_has_every_field_of_format_version_1(tmp_path):
+    def fields(folder):
+        manifest = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
+        with np.load(folder / "steps.npz", allow_pickle=False) as arrays:
+            found = {("steps", name, a.dtype.kind, a.ndim) for name, a in arrays.items()}
+        parts = manifest, manifest["problem"], manifest["entries"][0]
+        found |= {(number, name) for number, part in enumerate(parts) for name in part}
+        return found | set(pd.read_csv(folder / "episodes.csv").columns)
+
+    with pytest.warns(RuntimeWarning, match="lossy lost"):
+        stored_study().run(tmp_path)
+    assert fields(STORED) <= fields(tmp_path)

@@ -1,0 +1,142 @@
+"""The clock here moves only when the loop sleeps, so no result depends on the machine's load."""
+
+import threading
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fairhorizon as fh
+from fairhorizon.loop import realtime, rig
+from small_problems import integrator, slide
+
+# The loop waits at most a period for a plan, in real seconds, so the period is long.
+PERIOD = 64
+PROBLEM = integrator(dt=PERIOD, inputs=[fh.Input("u", -1, 1, rest=0.125)], steps=5)
+
+
+class Clock:
+    now = 0.0
+
+    def perf_counter(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
+class Recording(fh.SimulatedRig):
+    def __init__(self, problem, on_write=lambda count: None):
+        super().__init__(problem)
+        self.written, self.on_write = [], on_write
+
+    def write(self, u):
+        super().write(u)
+        self.written.append(u[0])
+        self.on_write(len(self.written))
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr(realtime, "time", clock)
+    monkeypatch.setattr(rig, "time", clock)
+    return clock
+
+
+def test_planning_from_the_prediction_removes_the_delay(clock):
+    recording = Recording(PROBLEM)
+    run = fh.run_realtime(PROBLEM, lambda x: -x / 2, recording)
+    episode = fh.simulate(PROBLEM, lambda x: -x / 2)
+    assert_allclose(run.states, episode.states)
+    assert run.discounted_return == pytest.approx(episode.discounted_return)
+    assert recording.written == [*episode.inputs.ravel(), 0.125]
+    assert (run.late_steps, run.jitter.max(), clock.now) == (0, 0, 6 * PERIOD)
+
+
+def test_the_rotary_pendulum_swings_up_and_stays():
+    problem = fh.models.rotary_pendulum(max_voltage=14)
+    # The same plant, slowed down to the long period.
+    rate, slowing = problem.equations.rate, problem.dt / PERIOD
+    slow = problem.replace(ode=lambda x, u: slowing * rate(x, u, []), dt=PERIOD)
+    run = fh.run_realtime(slow, fh.SOPC(budget=5000), fh.SimulatedRig(slow), steps=80)
+    assert np.abs(run.states[40:, 2]).max() < 0.5
+
+
+def test_a_late_plan_is_counted_and_the_last_good_one_carries_on(clock, monkeypatch):
+    started, released = threading.Event(), threading.Event()
+
+    def controller(x, step):
+        if step == 2:
+            started.set()
+            released.wait()
+            return 1
+        return [[step / 8], [-step / 8]]
+
+    def answer(planner, job, wait=realtime._Planner.answer):
+        if job.step == 2:
+            started.wait()
+            clock.now = job.due + 1
+        return wait(planner, job)
+
+    def on_write(count):
+        if count == 3:
+            released.set()
+
+    monkeypatch.setattr(realtime._Planner, "answer", answer)
+    run = fh.run_realtime(PROBLEM, controller, Recording(PROBLEM, on_write))
+    assert run.statuses.tolist() == ["ok", "ok", "late", "ok", "ok"]
+    assert run.inputs.ravel().tolist() == [0, 0.125, -0.125, 0.375, 0.5]
+    assert (run.late_steps, run.jitter.tolist()) == (1, [0, 0, 1, 0, 0])
+
+
+@pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
+def test_an_error_at_the_rig_leaves_rest_applied(error):
+    def on_write(count):
+        if count == 2:
+            raise error
+
+    recording = Recording(PROBLEM, on_write)
+    with pytest.raises(error):
+        fh.run_realtime(PROBLEM, lambda x: 1, recording)
+    assert recording.written == [1, 1, 0.125]
+
+
+def test_an_error_in_the_planner_leaves_rest_applied():
+    recording = Recording(PROBLEM)
+    with pytest.raises(ZeroDivisionError):
+        fh.run_realtime(PROBLEM, lambda x, step: 1 / (2 - step), recording)
+    assert recording.written == [0.5, 1, 0.125]
+    assert "planner" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_a_broken_sensor_stops_the_run():
+    recording = Recording(PROBLEM)
+    recording.read = lambda: [np.nan if recording.written else 0]
+    with pytest.raises(ValueError, match="state read from the rig"):
+        fh.run_realtime(PROBLEM, lambda x: 1, recording)
+    assert recording.written == [1, 0.125]
+
+
+def test_termination_ends_the_run():
+    problem = PROBLEM.replace(terminated=lambda x, u: x >= 2)
+    run = fh.run_realtime(problem, lambda x: 1, fh.SimulatedRig(problem))
+    assert run.states.ravel().tolist() == [1, 2, 3]
+
+
+def test_the_simulated_rig_follows_the_time_that_passed(clock):
+    simulated = fh.SimulatedRig(slide(), start=[0, 1])
+    clock.sleep(9)
+    assert simulated.read().tolist() == [0, 1]
+    simulated.write([5])
+    clock.sleep(0.33)
+    simulated.write([0])
+    clock.sleep(1)
+    assert_allclose(simulated.read(), [0.33 + 0.33**2 / 2 + 1.33, 1.33])
+
+
+def test_mistakes_are_explained():
+    with pytest.raises(ValueError, match="dt"):
+        fh.run_realtime(integrator(), fh.Idle(), Recording(PROBLEM))
+    with pytest.raises(TypeError, match=r"read\(\) and write\(u\)"):
+        fh.run_realtime(PROBLEM, fh.Idle(), PROBLEM)
