@@ -7,6 +7,7 @@ import pytest
 
 import fairhorizon as fh
 from fairhorizon.loop.adapt import as_method
+from fairhorizon.loop.chance import chance
 from fairhorizon.loop.episode import run_episode
 from small_problems import integrator
 
@@ -93,7 +94,11 @@ def test_the_full_signature_gets_seed_deadline_and_only_what_may_be_known():
 
     problem = integrator(parameters={"wind": fh.Signal([5, 6, 7], preview=False)}, steps=2)
     run_episode(problem, Full(), seed=4, deadline=600)
-    assert seen == [4, (0, 0, [5], 600), (1, 1, [6], 600)]
+    assert seen == [
+        chance(problem, problem.start, 4).method_seed,
+        (0, 0, [5], 600),
+        (1, 1, [6], 600),
+    ]
 
 
 def test_nan_from_a_function_is_a_failed_step():

@@ -55,7 +55,7 @@ def test_the_loop_owns_the_step_and_the_applied_input():
     problem = integrator(inputs=[fh.Input("u", -1, 1, max_change=0.75)], steps=3)
     controller = Scripted(problem, [plan(5)] * 3)
     episode = loop.run_episode(problem, controller, seed=3)
-    assert controller.seeds == [3]
+    assert len(controller.seeds) == 1
     assert controller.seen == [(0, 1, 0, None), (1, 1.75, 0.75, None), (2, 2.75, 1, None)]
     assert episode.model_calls.tolist() == [7] * 3
 

@@ -106,7 +106,7 @@ def simulate(
     Args:
         method: a `Method`, your own object with `build`, or a function from state to input.
         start: the first state; by default the problem's, as is `steps`.
-        seed: seeds the controller and the plant's noise.
+        seed: with `start`, it fixes the controller's random numbers and the plant's noise.
         plant: the true system, where it differs from the model. Its reward is the one scored.
     """
     if not isinstance(problem, Problem):
@@ -140,7 +140,7 @@ def run_episode(
     if deadline is not None:
         controller.deadline = checks.positive("deadline", deadline)
     try:
-        controller.reset(seed)
+        controller.reset(simulation.method_seed)
         return _loop(problem, controller, simulation, steps, deadline or np.inf)
     finally:
         controller.deadline = before

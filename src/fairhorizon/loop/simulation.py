@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from fairhorizon.checks import Array
 from fairhorizon.codegen.buffered import Buffered
 from fairhorizon.controller import FEASIBLE
+from fairhorizon.loop.chance import chance
 from fairhorizon.loop.plant import Plant, as_plant
 from fairhorizon.models.accuracy import accurate_flow, has_jumps
 from fairhorizon.models.problem import Problem
@@ -34,6 +35,7 @@ class Simulation:
         plant_state: its whole state, which the next step overwrites.
         state: the same in the model's states, without measurement noise.
         start_violation: by how much the first state breaks its limits and constraints.
+        method_seed: what a controller is reset with, for this start and seed.
     """
 
     def __init__(
@@ -45,8 +47,6 @@ class Simulation:
         self._table = problem.parameters.trajectory(
             max((len(signal.values) for signal in problem.parameters.signals.values()), default=1)
         )
-        # Streams of their own: the noise is the same whatever a controller draws from the seed.
-        self._process, self._sensor = np.random.default_rng(seed).spawn(2)
         self._process_noise = np.asarray(plant.process_noise)
         self._sensor_noise = np.asarray(plant.measurement_noise)
         self._disturbed, self._noisy = self._process_noise.any(), self._sensor_noise.any()
@@ -60,6 +60,9 @@ class Simulation:
         self.plant_state, self.state = self._arguments[0], self._results[1]
         self.plant_state[:] = plant.initial(model, start)
         self._arguments[2][:] = problem.rest
+        given_start = np.ravel(model.start if start is None else start).astype(np.float64)
+        owner = model if given_start.size == len(model.states) else problem
+        self.method_seed, self._process, self._sensor = chance(owner, given_start, seed)
         state, violation = opening(self.plant_state, self._table[0])
         self.state[:] = state.full().reshape(-1)
         self.start_violation = float(violation)
