@@ -9,13 +9,10 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.models.parameters import Parameters, ParameterValues
 from fairhorizon.models.problem import Problem
-
-FEASIBLE = 1e-6
-"""A constraint that is broken by no more than this many of its `constraint_units` is kept."""
+from fairhorizon.models.stage import FEASIBLE as FEASIBLE
 
 
 class Status(StrEnum):
@@ -110,8 +107,7 @@ class Controller(ABC):
         problem = self.problem
         if step < 0:
             raise ValueError(f"step must be at least 0, not {step}")
-        state = checks.vector("x", x, len(problem.states), "state")
-        previous = problem.previous(previous_input)
+        state, previous = problem.state(x), problem.previous(previous_input)
         return self.solve(Situation(state, step, previous, problem.parameters.updated(parameters)))
 
     @abstractmethod
@@ -126,10 +122,13 @@ class Method(ABC):
     Attributes:
         effort: the name of the integer setting that buys quality with time, or None.
             A study tries a ladder of values for a "horizon", and scales any other to fit the time.
+        spare: the name of an integer setting, from 0, on which a study spends the time that the
+            horizon leaves; or None.
         anytime: whether its controllers stop by their `deadline`.
     """
 
     effort: ClassVar[str | None] = None
+    spare: ClassVar[str | None] = None
     anytime: ClassVar[bool] = False
 
     @abstractmethod

@@ -1,15 +1,33 @@
-"""A problem's equations as CasADi functions, in the pieces from which methods are built."""
+"""A problem's equations as CasADi functions: the pieces of which its `Stage` is made."""
 
 import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 import casadi as ca
 
+from fairhorizon.models import constraints
+from fairhorizon.models.constraints import Kind, Row, Rows
+from fairhorizon.models.integrators import RK4, Integrator
 from fairhorizon.models.tracing import Equation, Expression, Traced
 from fairhorizon.models.variables import Input, State
 
 MOST_SUBSTEPS = 4096
+
+
+class RowGroup(NamedTuple):
+    """Rows g <= 0: first those of `on_state` (x, p), and then those of `on_input` (x, u, p)."""
+
+    rows: tuple[Row, ...]
+    on_state: ca.Function
+    on_input: ca.Function
+
+    def at(
+        self, x: Expression, u: Expression, p: Expression, following: Expression, next_p: Expression
+    ) -> Expression:
+        """Each row's g, for the step from `x` to `following`."""
+        return ca.vertcat(self.on_state(following, next_p), self.on_input(x, u, p))
 
 
 class Equations:
@@ -20,14 +38,14 @@ class Equations:
         advance: (x, u, p) -> the next state, before it is wrapped and saturated.
         wrap: x -> x with its periodic states wrapped.
         saturate: x -> x clipped to its stops. NaN stays NaN, so that a blown-up rollout loses.
-        reward: (x, u, previous, p) -> the reward, with the cost of changing the input.
-        state_constraints: (x, p) -> g: the limits, and the constraints that involve no input.
-            A step answers for these at the state it leads to.
-        input_constraints: (x, u, p) -> g: the other constraints.
-        terminated: (x, u, p) -> 1 if the episode ends with this step, else 0.
+        reward: (x, u, previous, p) -> the reward, less the cost of changing the input and penalty.
+        penalty: (x, u, p) -> the cost of the soft constraints.
+        terminated: (x, u, p) -> 1 if the episode ends with this step, well or badly; else 0.
+        failed: (x, u, p) -> 1 if it ends badly.
         terminal_reward: (x, p) -> minus the terminal cost, or 0.
         transition: (x, u, previous, p) -> (next state, reward).
-        excess: (x, u, p, next state, next p) -> by how much each constraint is broken, or 0.
+        groups: the rows that are `hard`, the `guards` of `failed`, `terminal` and `soft` rows.
+        state_constraints, input_constraints: the two functions of the hard rows.
     """
 
     def __init__(
@@ -36,62 +54,81 @@ class Equations:
         inputs: Sequence[Input],
         parameters: Mapping[str, int],
         traced: Mapping[str, Traced],
+        penalties: Mapping[str, float],
+        integrator: Integrator,
         dt: float | None,
         substeps: int,
     ) -> None:
-        x, following = ca.SX.sym("x", len(states)), ca.SX.sym("next", len(states))
+        self.states, self.inputs, self.can_fail = states, inputs, "failed" in traced
+        x = ca.SX.sym("x", len(states))
         u, previous = ca.SX.sym("u", len(inputs)), ca.SX.sym("previous", len(inputs))
         offsets = [0, *accumulate(parameters.values())]
-        p, next_p = ca.SX.sym("p", offsets[-1]), ca.SX.sym("next_p", offsets[-1])
+        p = ca.SX.sym("p", offsets[-1])
         named = dict(zip(parameters, ca.vertsplit(p, offsets), strict=True))
 
-        def given(name: str, default: Expression) -> Expression:
-            return traced[name](x, u, named) if name in traced else default
+        def given(name: str, default: Expression = 0) -> Expression:
+            if name not in traced:
+                return ca.SX(default)
+            return (
+                traced[name](x, named) if name.startswith("terminal") else traced[name](x, u, named)
+            )
 
         def function(name: str, arguments: list[Expression], *values: Expression) -> ca.Function:
             return ca.Function(name, arguments, [ca.densify(ca.SX(v)) for v in values])
 
-        self.rate = function("rate", [x, u, p], given("ode", None)) if "ode" in traced else None
+        def rows_of(name: str, kind: Kind) -> Rows:
+            return (
+                constraints.given_rows(kind, traced[name], given(name), u) if name in traced else []
+            )
+
+        def group(rows: Rows) -> RowGroup:
+            on_state, on_input = ([r for r in rows if r[0].on_input is on] for on in (False, True))
+            return RowGroup(
+                tuple(row for row, _ in (*on_state, *on_input)),
+                function("on_state", [x, p], constraints.values(on_state)),
+                function("on_input", [x, u, p], constraints.values(on_input)),
+            )
+
+        self.rate = function("rate", [x, u, p], given("ode")) if "ode" in traced else None
         if "ode" in traced and dt:
-            moved = runge_kutta(lambda at: traced["ode"](at, u, named), x, dt, substeps)
+            moved = integrator.integrate(lambda at: traced["ode"](at, u, named), x, dt, substeps)
         else:
-            moved = given("step", None)
+            moved = given("step")
         self.advance = function("advance", [x, u, p], moved)
         pairs = list(zip(ca.vertsplit(x), states, strict=True))
         self.wrap = function("wrap", [x], ca.vertcat(*(_wrap(*pair) for pair in pairs)))
         self.saturate = function("saturate", [x], ca.vertcat(*(_clip(*pair) for pair in pairs)))
 
-        reward = given("reward", 0) - given("cost", 0)
+        rows = constraints.limit_rows(states, x)
+        rows += rows_of("constraints", "constraint") + rows_of("equalities", "equality")
+        self.groups = self.hard, self.guards, self.terminal, self.soft = (
+            group([pair for pair in rows if pair[0].name not in penalties]),
+            group(constraints.guard_rows(given("failed"), u)),
+            group(rows_of("terminal_constraints", "terminal constraint")),
+            group([pair for pair in rows if pair[0].name in penalties]),
+        )
+        self.state_constraints, self.input_constraints = self.hard.on_state, self.hard.on_input
+        following, next_p = ca.SX.sym("next", len(states)), ca.SX.sym("next_p", p.numel())
+        point = [x, u, p, following, next_p]
+        self.excess = function("excess", point, positive_part(self.hard.at(*point)))
+
+        penalty = constraints.penalty(rows, penalties)
+        reward = given("reward") - given("cost") - penalty
         for index, channel in enumerate(inputs):
             reward -= channel.change_cost * (u[index] - previous[index]) ** 2
         self.reward = function("reward", [x, u, previous, p], reward)
-        final = traced["terminal_cost"](x, named) if "terminal_cost" in traced else 0
-        self.terminal_reward = function("terminal_reward", [x, p], -final)
-        self.terminated = function("terminated", [x, u, p], given("terminated", 0) != 0)
-
-        rows = ca.vertsplit(given("constraints", ca.SX(0, 1)))
-        on_state = [row for pair in pairs for row in _limits(*pair)]
-        on_state += [row for row in rows if not ca.depends_on(row, u)]
-        on_input = ca.vertcat(*(row for row in rows if ca.depends_on(row, u)))
-        self.state_constraints = function("state_constraints", [x, p], ca.vertcat(*on_state))
-        self.input_constraints = function("input_constraints", [x, u, p], on_input)
-        g = ca.vertcat(self.state_constraints(following, next_p), on_input)
-        self.excess = function("excess", [x, u, p, following, next_p], positive_part(g))
-
+        self.penalty = function("penalty", [x, u, p], penalty)
+        self.terminal_reward = function("terminal_reward", [x, p], -given("terminal_cost"))
+        ends, fails = given("terminated") != 0, given("failed") != 0
+        ends = ca.logic_or(ends, fails) if self.can_fail else ends
+        self.terminated = function("terminated", [x, u, p], ends)
+        self.failed = function("failed", [x, u, p], fails)
         settled = self.saturate(self.wrap(moved))
         self.transition = function("transition", [x, u, previous, p], settled, reward)
 
 
 def runge_kutta(rate: Equation, x: Expression, duration: float, substeps: int) -> Expression:
-    """Integrate dx/dt = rate(x) by the classical fourth-order method."""
-    h = duration / substeps
-    for _ in range(substeps):
-        k1 = rate(x)
-        k2 = rate(x + h / 2 * k1)
-        k3 = rate(x + h / 2 * k2)
-        k4 = rate(x + h * k3)
-        x = x + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
-    return x
+    return RK4().integrate(rate, x, duration, substeps)
 
 
 def positive_part(value: Expression) -> Expression:
@@ -126,8 +163,3 @@ def _clip(value: Expression, state: State) -> Expression:
     if high < math.inf:
         value = ca.if_else(value > high, high, value)
     return value
-
-
-def _limits(value: Expression, state: State) -> list[Expression]:
-    low, high = state.limits or (-math.inf, math.inf)
-    return [row for row, end in ((low - value, low), (value - high, high)) if math.isfinite(end)]

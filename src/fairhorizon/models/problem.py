@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,13 +13,23 @@ from numpy.typing import ArrayLike
 
 from fairhorizon import checks
 from fairhorizon.checks import Array, Interval
+from fairhorizon.models.constraints import FAILED, Kind, row_names
 from fairhorizon.models.equations import MOST_SUBSTEPS, Equations
+from fairhorizon.models.integrators import INTEGRATORS, RK4, Integrator
 from fairhorizon.models.parameters import Parameters, ParameterValues
-from fairhorizon.models.sizes import constraint_spreads
+from fairhorizon.models.scaling import Scales, measure_scales
+from fairhorizon.models.stage import Stage
 from fairhorizon.models.tracing import Equation, Traced, operations, trace
 from fairhorizon.models.variables import Input, State
 
+_EQUATIONS: tuple[str, ...]
 _EQUATIONS = ("ode", "step", "cost", "reward", "constraints", "terminated", "terminal_cost")
+_EQUATIONS += ("equalities", "terminal_constraints", "failed")
+_ROWS: dict[str, Kind] = {
+    "constraints": "constraint",
+    "equalities": "equality",
+    "terminal_constraints": "terminal constraint",
+}
 _TRUTH_VALUES = (ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE, ca.OP_AND, ca.OP_OR, ca.OP_NOT)
 
 
@@ -32,7 +42,8 @@ class Problem:
     `p` is all the parameters stacked in order.
 
     Args:
-        ode: dx/dt, integrated over `dt` by `substeps` steps of RK4 with the input held.
+        ode: dx/dt, integrated over `dt` in `substeps` equal steps with the input held.
+        integrator: a name, "rk4" by default, or an `Integrator`.
         step: or the next state itself; `dt` then only labels time.
         cost: evaluated at the state before the step. The reward is minus the cost.
         reward: or the reward itself.
@@ -41,10 +52,14 @@ class Problem:
         start: the first state of the default episode; by default all zeros.
         steps: its length. Methods do not plan for its end.
         parameters: name -> a number, a vector or a `Signal`. New values compile nothing.
-        constraints: returns g, with g <= 0 wanted.
+        constraints: returns g, with g <= 0 wanted: a list, or a dict by name.
+        equalities: likewise h, with h = 0 wanted.
+        penalties: name -> weight. That limit or constraint is soft: weight x excess is a cost.
         terminated: true when the episode ends with this step; later rewards are 0.
+        failed: the same for a bad end, which counts as a broken constraint.
         terminal_cost: of `(x)` or `(x, p)`: what methods add at the end of their horizon.
             It is not scored.
+        terminal_constraints: likewise g, with g <= 0 wanted at the end of their horizon.
     """
 
     name: str
@@ -65,6 +80,11 @@ class Problem:
     constraints: Traced | None
     terminated: Traced | None
     terminal_cost: Traced | None
+    equalities: Traced | None
+    terminal_constraints: Traced | None
+    failed: Traced | None
+    penalties: Mapping[str, float]
+    integrator: Integrator
 
     def __init__(
         self,
@@ -87,6 +107,11 @@ class Problem:
         constraints: Equation | None = None,
         terminated: Equation | None = None,
         terminal_cost: Equation | None = None,
+        equalities: Equation | None = None,
+        terminal_constraints: Equation | None = None,
+        failed: Equation | None = None,
+        penalties: Mapping[str, float] | None = None,
+        integrator: str | Integrator | None = None,
     ) -> None:
         _exactly_one(ode=ode, step=step)
         _exactly_one(cost=cost, reward=reward)
@@ -114,31 +139,57 @@ class Problem:
             start=_read_only(checks.vector("start", start, len(states), "state")),
             steps=100 if steps is None else checks.count("steps", steps),
             parameters=Parameters({} if parameters is None else parameters),
+            integrator=_integrator(integrator),
         )
         given = (ode, step, cost, reward, constraints, terminated, terminal_cost)
-        for field, equation in zip(_EQUATIONS, given, strict=True):
+        more = (equalities, terminal_constraints, failed)
+        for field, equation in zip(_EQUATIONS, (*given, *more), strict=True):
             checks.settle(
                 self, **{field: None if equation is None else self._trace(field, equation)}
             )
 
+        checks.settle(self, penalties=self._checked_penalties(penalties))
+
+    def _checked_penalties(self, penalties: object) -> dict[str, float]:
+        if not isinstance(penalties := {} if penalties is None else penalties, Mapping):
+            raise TypeError(f"penalties must be a dict from name to weight, not {penalties!r}")
+        known = [name for name, given in self._owners().items() if given != "terminal_constraints"]
+        if unknown := [name for name in penalties if name not in known]:
+            raise ValueError(
+                f"penalties has {unknown[0]!r}, which is no limit or constraint: there are {known}"
+            )
+        return {n: checks.positive(f"the penalty of {n!r}", w) for n, w in penalties.items()}
+
+    def _owners(self) -> dict[str, str]:
+        """For each constraint's name, the argument that gave it."""
+        owners = {state.name: "states" for state in self.states if state.limits}
+        for field, kind in _ROWS.items():
+            for name in row_names(kind, self.traced[field]) if field in self.traced else ():
+                checks.text(f"each name in {field}", name)
+                if owners.setdefault(name, field) != field or (self.failed and name == FAILED):
+                    raise ValueError(f"{field} has the name {name!r}, which is taken: rename it")
+        return owners
+
     def _trace(self, field: str, equation: Equation) -> Traced:
         arguments = {"x": len(self.states), "u": len(self.inputs)}
-        if field == "terminal_cost":
+        if field.startswith("terminal_"):
             del arguments["u"]
         traced = trace(field, equation, arguments, self.parameters.sizes)
         size = traced.function.numel_out(0)
+        if traced.names and field not in _ROWS:
+            raise ValueError(f"{field} returns a dict, which only constraints may: return a list")
         if field in ("ode", "step"):
             if size != len(self.states):
                 raise ValueError(
                     f"{field} returns {size} values but there are {len(self.states)} states: "
                     "return one for each"
                 )
-        elif field == "constraints":
-            _require_margins(traced)
+        elif field in _ROWS:
+            _require_margins(field, traced)
         elif size != 1:
             raise ValueError(f"{field} returns {size} values: it must return one")
-        elif field == "terminated":
-            _require_truth(traced)
+        elif field in ("terminated", "failed"):
+            _require_truth(field, traced)
         return traced
 
     def __repr__(self) -> str:
@@ -160,6 +211,30 @@ class Problem:
             )
         return changed
 
+    def tightened(self, amounts: Mapping[str, float]) -> "Problem":
+        """A copy with some limits, input bounds or constraints moved inward, each by its amount.
+
+        Give it to `OnModel`, to back a method off from limits that noise would push it over.
+        """
+        if not isinstance(amounts, Mapping):
+            raise TypeError(f"tightened takes a dict from name to amount, not {amounts!r}")
+        known = [name for name, given in self._owners().items() if given != "equalities"]
+        known += [channel.name for channel in self.inputs]
+        if unknown := [name for name in amounts if name not in known]:
+            raise ValueError(f"{unknown[0]!r} has no limit to tighten: there are {known}")
+        by = {name: checks.number(f"the amount for {name!r}", a, 0) for name, a in amounts.items()}
+        changes: dict[str, Any] = {
+            group: [each.tightened(by.get(each.name, 0)) for each in getattr(self, group)]
+            for group in ("states", "inputs")
+        }
+        for field in {"constraints", "terminal_constraints"} & self.traced.keys():
+            traced = self.traced[field]
+            shift = ca.DM([by.get(name, 0) for name in row_names(_ROWS[field], traced)])
+            symbols = traced.function.sx_in()
+            moved = ca.Function("traced", symbols, [traced.function(*symbols) + shift])
+            changes[field] = replace(traced, function=moved)
+        return self.replace(**changes)
+
     @property
     def arguments(self) -> dict[str, Any]:
         """The arguments that build this problem again."""
@@ -172,9 +247,24 @@ class Problem:
 
     @cached_property
     def equations(self) -> Equations:
-        """The pieces from which methods are built."""
-        sizes = self.parameters.sizes
-        return Equations(self.states, self.inputs, sizes, self.traced, self.dt, self.substeps)
+        """The equations as CasADi functions."""
+        described = self.states, self.inputs, self.parameters.sizes, self.traced, self.penalties
+        return Equations(*described, self.integrator, self.dt, self.substeps)
+
+    @cached_property
+    def stage(self) -> Stage:
+        """What a step is, for every method and simulated plant."""
+        return Stage(self.equations)
+
+    @cached_property
+    def scales(self) -> Scales:
+        """Typical sizes of the states, inputs, constraints and reward."""
+        return measure_scales(self.equations, self.start, self.parameters)
+
+    @cached_property
+    def weights(self) -> Array:
+        """`scales.weights`, without the simulations where there is nothing to weigh."""
+        return _read_only(self.scales.weights if self.stage.weight_count else [])
 
     @cached_property
     def function(self) -> ca.Function:
@@ -204,12 +294,24 @@ class Problem:
     ) -> tuple[Array, float]:
         """The next state and the reward, as numbers."""
         state, reward = self.equations.transition(
-            checks.vector("x", x, len(self.states), "state"),
+            self.state(x),
             checks.vector("u", u, len(self.inputs), "input"),
             self.previous(previous_input),
             self.parameters.updated(parameters).at(checks.count("step", step, 0)),
         )
         return state.full().reshape(-1), float(reward)
+
+    def state(self, x: ArrayLike) -> Array:
+        """A checked state, with any angle that is outside its period brought into it."""
+        state = checks.vector("x", x, len(self.states), "state")
+        for index, low, high in self._periods:
+            if not low <= state[index] <= high:
+                state[index] = low + (state[index] - low) % (high - low)
+        return state
+
+    @cached_property
+    def _periods(self) -> list[tuple[int, float, float]]:
+        return [(n, *state.periodic) for n, state in enumerate(self.states) if state.periodic]
 
     def previous(self, previous_input: ArrayLike | None) -> Array:
         """A checked previous input; `rest` if it is not given."""
@@ -246,13 +348,18 @@ class Problem:
 
     @cached_property
     def constrained(self) -> bool:
-        """Whether there are limits or constraints."""
-        return bool(self.equations.excess.numel_out(0))
+        """Whether a plan can have a violation."""
+        return bool(self.stage.rows or self.stage.terminal_rows or self.failed)
+
+    @property
+    def ends(self) -> bool:
+        """Whether an episode can end early, by `terminated` or by `failed`."""
+        return bool(self.terminated or self.failed)
 
     @cached_property
     def constraint_units(self) -> ca.DM:
         """For each constraint, the power of ten by which it varies, or 1 if that is less."""
-        return ca.DM(np.minimum(10 ** np.ceil(np.log10(constraint_spreads(self))), 1)[:, None])
+        return ca.DM(self.scales.rows[: len(self.stage.rows), None])
 
     @cached_property
     def reward_bounds(self) -> Interval | None:
@@ -260,10 +367,10 @@ class Problem:
         declared = (-self.cost_range[1], -self.cost_range[0]) if self.cost_range else None
         if not (declared := declared or self.reward_range):
             return None
-        largest = np.minimum(self.max_change, self.high - self.low)
+        largest = np.minimum(self.max_change, np.ptp([c.region for c in self.inputs], axis=1))
         changing = float(np.dot([channel.change_cost for channel in self.inputs], largest**2))
         low, high = declared[0] - changing, declared[1]
-        return (min(low, 0.0), max(high, 0.0)) if self.terminated else (low, high)
+        return (min(low, 0.0), max(high, 0.0)) if self.ends else (low, high)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -271,13 +378,19 @@ class Problem:
         content: list[object] = [
             getattr(self, field.name)
             for field in fields(self)
-            if field.name not in (*_EQUATIONS, "start", "parameters")
+            if field.name not in (*_EQUATIONS, "start", "parameters", "penalties", "integrator")
         ]
         content += [(name, t.reads, t.function.serialize()) for name, t in self.traced.items()]
         content.append(self.start.tolist())
         for name, value in self.parameters.items():
             values = np.asarray(getattr(value, "values", value)).tolist()
             content.append((name, values, getattr(value, "preview", None)))
+        # These count only where they are used, so that a folder of results stays its problem's.
+        content += [(c.name, c.span) for c in self.inputs if c.span]
+        content += [traced.names for traced in self.traced.values() if traced.names]
+        content += sorted(self.penalties.items())
+        if self.integrator != RK4():
+            content.append(self.equations.advance.serialize())
         return hashlib.sha256(repr(content).encode()).hexdigest()
 
 
@@ -292,21 +405,34 @@ def _exactly_one(**pair: object) -> None:
         raise ValueError(f"neither {first} nor {second} is given: give one")
 
 
-def _require_margins(constraints: Traced) -> None:
+def _require_margins(field: str, constraints: Traced) -> None:
     """Refuse `x[0] <= 1`: it is 1 where it holds, so g <= 0 would ask for its opposite."""
     rows = constraints.function.call(constraints.function.sx_in())[0].nonzeros()
     if any(row.op() in _TRUTH_VALUES for row in rows):
+        wanted, relation = (
+            ("h, with h = 0", "==") if field == "equalities" else ("g, with g <= 0", "<=")
+        )
         raise ValueError(
-            "constraints returns a comparison, but it must return g, with g <= 0 wanted: "
-            "for x[0] <= 1, return x[0] - 1"
+            f"{field} returns a comparison, but it must return {wanted} wanted: "
+            f"for x[0] {relation} 1, return x[0] - 1"
         )
 
 
-def _require_truth(terminated: Traced) -> None:
+def _require_truth(field: str, terminated: Traced) -> None:
     """Refuse `x[0] - 5`: it is true wherever it is not 0, so it would end the episode at once."""
     varies = any(terminated.function.jac_sparsity(0, index).nnz() for index in range(2))
     if varies and operations(terminated.function).isdisjoint(_TRUTH_VALUES):
-        raise ValueError("terminated returns a number, but it must be a comparison, as x[0] > 5")
+        raise ValueError(f"{field} returns a number, but it must be a comparison, as x[0] > 5")
+
+
+def _integrator(value: object) -> Integrator:
+    if isinstance(value, Integrator):
+        return value
+    if not isinstance(name := RK4.name if value is None else value, str) or name not in INTEGRATORS:
+        raise ValueError(
+            f"integrator must be one of {list(INTEGRATORS)} or an Integrator, not {value!r}"
+        )
+    return INTEGRATORS[name]
 
 
 def _substeps(value: object) -> int:

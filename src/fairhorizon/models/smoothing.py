@@ -42,7 +42,7 @@ def _smoothed(name: str, traced: Traced) -> Traced:
     symbols, width = traced.function.sx_in(), ca.SX.sym("width")
     values = _replay(name, traced.function, symbols, width)
     function = ca.Function("traced", [*symbols, width], [ca.vertcat(*values)])
-    return Traced(function, (*traced.reads, WIDTH))
+    return Traced(function, (*traced.reads, WIDTH), traced.names)
 
 
 def _replay(

@@ -54,10 +54,12 @@ class Traced:
     Attributes:
         function: an SX function of the arguments, then of each parameter that it reads.
         reads: the names of those parameters.
+        names: where it returned a dict, the key of each of its values.
     """
 
     function: ca.Function
     reads: tuple[str, ...]
+    names: tuple[str, ...] = ()
 
     def __call__(self, *arguments: Any) -> Expression:
         fixed = self.function.n_in() - len(self.reads)
@@ -156,6 +158,10 @@ def _record(
     with _refusing_floats(kind):
         # Copies, because a callable may assign to x[0].
         returned = call(*map(kind, symbols), _Symbols({n: kind(s) for n, s in named.items()}))
+    names: tuple[str, ...] = ()
+    if isinstance(returned, Mapping):
+        names = tuple(key for key, part in returned.items() for _ in range(_column(part).numel()))
+        returned = list(returned.values())
     value = kind(ca.densify(_column(returned)))
     reads = tuple(name for name, symbol in named.items() if ca.depends_on(value, symbol))
     value = ca.substitute(
@@ -164,7 +170,7 @@ def _record(
         [kind.zeros(s.shape) for n, s in named.items() if n not in reads],
     )[0]
     function = ca.Function("traced", [*symbols, *(named[name] for name in reads)], [value])
-    return Traced(function if kind is ca.SX else _as_sx(function), reads)
+    return Traced(function if kind is ca.SX else _as_sx(function), reads, names)
 
 
 @contextmanager

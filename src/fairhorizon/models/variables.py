@@ -1,7 +1,7 @@
 """The states and inputs of a plant."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 from fairhorizon import checks
 from fairhorizon.checks import Interval
@@ -29,13 +29,19 @@ class State:
 
     def __post_init__(self) -> None:
         checks.text("the name of a State", self.name)
-        for field in ("periodic", "saturate", "limits", "span"):
-            if (pair := getattr(self, field)) is not None:
-                where = f"{field} of state {self.name!r}"
-                pair = checks.interval(where, pair, open_ended=field in ("saturate", "limits"))
-                checks.settle(self, **{field: pair})
+        for kind in ("periodic", "saturate", "limits", "span"):
+            if (pair := getattr(self, kind)) is not None:
+                where = f"{kind} of state {self.name!r}"
+                pair = checks.interval(where, pair, open_ended=kind in ("saturate", "limits"))
+                checks.settle(self, **{kind: pair})
         if self.periodic and self.saturate:
             raise ValueError(f"state {self.name!r} has both periodic and saturate: keep one")
+
+    def tightened(self, amount: float) -> "State":
+        """A copy with its `limits` moved inward."""
+        if not (self.limits and amount):
+            return self
+        return replace(self, limits=_inward(self.name, self.limits, amount))
 
     @property
     def region(self) -> Interval | None:
@@ -50,7 +56,7 @@ class State:
 
 @dataclass(frozen=True, init=False)
 class Input:
-    """One input, bounded by `low` and `high`.
+    """One input, bounded by `low` and `high`. A bound may be infinite, if there is a `span`.
 
     Attributes:
         rest: its value when nobody is in control, and before the first step.
@@ -58,6 +64,7 @@ class Input:
         change_cost: adds `change_cost * (u - previous u)**2` to the cost.
         max_change: the most that it may change in a step.
         unit: shown on figure axes.
+        span: where searches look, if not everywhere between the bounds.
     """
 
     name: str
@@ -67,6 +74,7 @@ class Input:
     change_cost: float
     max_change: float | None
     unit: str
+    span: Interval | None = field(repr=False)  # `Problem.fingerprint` reads the repr.
 
     def __init__(
         self,
@@ -78,9 +86,19 @@ class Input:
         change_cost: float = 0,
         max_change: float | None = None,
         unit: str = "",
+        span: Interval | None = None,
     ) -> None:
         where = f"input {checks.text('the name of an Input', name)!r}"
-        low, high = checks.interval(where, (low, high))
+        low, high = checks.interval(where, (low, high), open_ended=True)
+        if span is not None:
+            span = checks.interval(f"span of {where}", span)
+            if not low <= span[0] < span[1] <= high:
+                raise ValueError(f"span of {where} must lie within its bounds, not be {span}")
+        elif math.isinf(high - low):
+            raise ValueError(
+                f"{where} must have finite bounds, or else a span=(low, high) in which its values "
+                "usually lie"
+            )
         rest = min(max(0.0, low), high) if rest is None else rest
         if max_change is not None:
             max_change = checks.positive(f"max_change of {where}", max_change)
@@ -93,9 +111,27 @@ class Input:
             change_cost=checks.number(f"change_cost of {where}", change_cost, 0),
             max_change=max_change,
             unit=unit,
+            span=span,
         )
+
+    @property
+    def region(self) -> Interval:
+        """Where to look: `span`, else the bounds."""
+        return self.span or (self.low, self.high)
+
+    def tightened(self, amount: float) -> "Input":
+        """A copy with its bounds moved inward."""
+        low, high = _inward(self.name, (self.low, self.high), amount)
+        span = self.span and (max(self.span[0], low), min(self.span[1], high))
+        return replace(self, low=low, high=high, rest=min(max(self.rest, low), high), span=span)
 
     @property
     def remembered(self) -> bool:
         """Whether the previous value matters, so that methods must carry it as a state."""
         return self.change_cost > 0 or self.max_change is not None
+
+
+def _inward(name: str, ends: Interval, amount: float) -> Interval:
+    if not (low := ends[0] + amount) < (high := ends[1] - amount):
+        raise ValueError(f"tightening {name!r} by {amount:g} leaves nothing of {ends}")
+    return low, high

@@ -2,13 +2,11 @@
 
 from typing import NamedTuple
 
-import casadi as ca
 import numpy as np
 
 from fairhorizon.baselines.nmpc.stages import rate_limited
 from fairhorizon.checks import Array
 from fairhorizon.models.problem import Problem
-from fairhorizon.models.sizes import constraint_spreads, samples, spread, state_ranges
 from fairhorizon.solvers.columns import remembered
 
 
@@ -22,10 +20,8 @@ class Scales(NamedTuple):
 
 def scales(problem: Problem) -> Scales:
     """Variables are sized by their ranges; the reward and constraints by how much they vary."""
-    (low, high), (x, u, p), equations = state_ranges(problem), samples(problem), problem.equations
-    reward = equations.reward(x, u, ca.DM(problem.rest), p)
+    low, high = problem.scales.states
     inputs = (problem.high - problem.low) / 2
     node = np.concatenate([(high - low) / 2, inputs[remembered(problem)]])
-    rows = [node, constraint_spreads(problem), inputs[rate_limited(problem)]]
-    size = spread(reward, otherwise=spread(equations.terminal_reward(x, p))[0])[0]
-    return Scales(np.concatenate([node, inputs]), np.concatenate(rows), float(size))
+    rows = [node, problem.scales.rows[: len(problem.stage.rows)], inputs[rate_limited(problem)]]
+    return Scales(np.concatenate([node, inputs]), np.concatenate(rows), problem.scales.reward)
