@@ -1,6 +1,6 @@
 """Another library's controller: do-mpc joins a study of the stirred tank.
 
-pip install do-mpc && python examples/with_do_mpc.py
+pip install "do-mpc>=5.1.2" && python examples/with_do_mpc.py
 """
 
 from dataclasses import dataclass

@@ -45,7 +45,7 @@ def test_settings_are_the_inner_methods():
 
 
 def test_the_width_of_a_smoothed_model_is_one_more_setting():
-    method = fh.OnModel(Echo(), fh.smooth(PROBLEM, 0.1))
+    method = fh.OnModel(Echo(), fh.smooth(PROBLEM.replace(cost=lambda x, u: abs(x)), 0.1))
     assert method.label == "Echo on smoothed model"
     assert method.tunable(PROBLEM)["smoothing_width"] == fh.Range(0.01, 1.0, log=True)
     changed = method.replace(smoothing_width=2, budget=5)

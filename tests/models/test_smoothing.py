@@ -66,3 +66,56 @@ def test_what_cannot_be_smoothed_is_refused():
         fh.smooth(integrator(step=lambda x, u: sealed(x)), 1)
     with pytest.raises(ValueError, match="width must be above 0"):
         fh.smooth(integrator(), 0)
+
+
+def weight(margin, width=0.4):
+    return (1 + np.tanh(margin / width)) / 2
+
+
+@pytest.mark.parametrize(
+    ("step", "expected"),
+    [
+        (lambda x, u: x > 0, weight(-0.3)),
+        (lambda x, u: 3 * (x <= u), 3 * weight(0.5)),
+        (lambda x, u: ca.if_else(x < 0, 2, u), 2 * weight(0.3) + 0.2 * weight(-0.3)),
+        (lambda x, u: ca.logic_and(x < 0, u > 1), weight(0.3) * weight(-0.8)),
+        (lambda x, u: ca.logic_or(x < 0, u > 1), 1 - weight(-0.3) * weight(0.8)),
+        (lambda x, u: ca.logic_and(x < 0, u), weight(0.3)),
+        (lambda x, u: ca.if_else(x < 0, 1 / u, 0), 5 * weight(0.3)),
+        (lambda x, u: (lambda slip: ca.if_else(slip < 0, slip, 0))(x / u), -1.5 * weight(1.5)),
+    ],
+)
+def test_a_comparison_becomes_a_weight(step, expected):
+    smoothed = fh.smooth(integrator(step=step, cost=step), 0.4)
+    assert_allclose(np.hstack(smoothed.transition([-0.3], [0.2])), [expected, -expected])
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x, u, p: ca.if_else(x > 0, ca.sqrt(x), 7 + u),
+        lambda x, u, p: ca.if_else(ca.fabs(x) < 1e-6, 1, ca.sin(x) / x),
+        lambda x, u, p: ca.if_else(ca.logic_and(x > 0, u > 0), ca.log(x), 1),
+        lambda x, u, p: ca.if_else(p["mode"] > 0.5, x, ca.fabs(p["mode"]) * u),
+        lambda x, u, p: ca.if_else(ca.sign(x) == 1, 2, 3),
+    ],
+)
+def test_guards_modes_and_equalities_stay_exact(step):
+    problem = integrator(step=step, parameters={"mode": 0.4})
+    smoothed = fh.smooth(problem, 0.4)
+    for x in (-0.3, 0, 0.3):
+        assert smoothed.transition([x], [0.2])[0] == problem.transition([x], [0.2])[0]
+
+
+def test_the_end_of_an_episode_stays_a_true_comparison():
+    problem = integrator(terminated=lambda x, u: ca.fabs(x) < 0.1)
+    episode = fh.simulate(fh.smooth(problem, 1), lambda x: -0.5)
+    assert (episode.terminated, len(episode.rewards)) == (True, 3)
+
+
+def test_a_row_says_smoothed_only_if_something_was():
+    relay = integrator(step=lambda x, u: x + (u > 0))
+    assert fh.OnModel(fh.Idle(), fh.smooth(relay, 1)).label == "Idle on smoothed model"
+    unchanged = fh.OnModel(fh.Idle(), fh.smooth(integrator(name="line"), 1))
+    assert (unchanged.label, unchanged.tunable(integrator())) == ("Idle on line", {})
+    assert unchanged.replace(smoothing_width=2).settings["smoothing_width"] == 2

@@ -13,7 +13,7 @@ from fairhorizon.loop.adapt import as_method
 from fairhorizon.loop.plant import places, require_same_steps
 from fairhorizon.models.parameters import ParameterValues
 from fairhorizon.models.problem import Problem
-from fairhorizon.models.smoothing import WIDTH
+from fairhorizon.models.smoothing import WIDTH, is_smoothed
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,12 @@ class OnModel(Method):
 
     def tunable(self, problem: Problem) -> Tunable:
         widths = {name: Range(w / 10, w * 10, log=True) for name, w in self._width.items()}
-        return {**self.method.tunable(self.model), **widths}
+        return {**self.method.tunable(self.model), **(widths if is_smoothed(self.model) else {})}
 
     @property
     def label(self) -> str:
-        return f"{self.method.label} on {'smoothed model' if self._width else self.model.name}"
+        model = "smoothed model" if is_smoothed(self.model) else self.model.name
+        return f"{self.method.label} on {model}"
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -1,6 +1,18 @@
-"""Round off a problem's kinks and jumps, for the methods that follow gradients."""
+"""Round off a problem's kinks and jumps, for the methods that follow gradients.
+
+An equation's graph is copied one operation at a time, with these replaced, for a width w:
+
+    |a|                 sqrt(a^2 + w^2), from which sign, fmin and fmax follow
+    a < b, a <= b       the weight s = (1 + tanh((b - a) / w)) / 2, between 0 and 1
+    not, and, or        1 - s, s t and s + t - s t
+    if_else(s, a, b)    s a + (1 - s) b
+
+The weight is a tanh, and not the smooth sign, because its tail must die faster than a branch can
+grow: a cost of 1e6 inside an obstacle should not be felt across the room.
+"""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import casadi as ca
@@ -12,24 +24,51 @@ from fairhorizon.models.tracing import Expression, Traced, operations
 WIDTH = "smoothing_width"
 """The parameter that holds the width in a smoothed problem."""
 
-_SMOOTHED: dict[int, Callable[..., Expression]] = {
+_YES_OR_NO = ("terminated", "failed")
+"""The equations that are left alone: an episode cannot half end."""
+
+_KINKS: dict[int, Callable[..., Expression]] = {
     ca.OP_FABS: lambda width, a: _size(a, width),
     ca.OP_SIGN: lambda width, a: a / _size(a, width),
     ca.OP_FMAX: lambda width, a, b: (a + b + _size(a - b, width)) / 2,
     ca.OP_FMIN: lambda width, a, b: (a + b - _size(a - b, width)) / 2,
 }
+_COMPARISONS = (ca.OP_LT, ca.OP_LE)
+_LOGIC: dict[int, Callable[..., Expression]] = {
+    ca.OP_NOT: lambda s: 1 - s,
+    ca.OP_AND: lambda s, t: s * t,
+    ca.OP_OR: lambda s, t: s + t - s * t,
+}
+_RESTRICTED_OPERAND = {
+    ca.OP_DIV: 1,
+    **dict.fromkeys([ca.OP_INV, ca.OP_SQRT, ca.OP_POW, ca.OP_CONSTPOW, ca.OP_LOG, ca.OP_LOG1P], 0),
+    **dict.fromkeys([ca.OP_ASIN, ca.OP_ACOS, ca.OP_ACOSH, ca.OP_ATANH], 0),
+}
+"""The operations that are undefined for some values of an operand, and which operand that is."""
 
 
 def smooth(problem: Problem, width: float) -> Problem:
-    """`problem` with `fabs`, `fmin`, `fmax` and `sign` made smooth, to give to `OnModel`.
+    """`problem` with its kinks and jumps made smooth, to give to `OnModel`.
 
-    Each is written with |a|, which becomes sqrt(a^2 + width^2): `width` has the unit of the
-    argument. It is the parameter "smoothing_width", so another width compiles nothing.
-    `if_else`, wrapping and `saturate` stay as they are.
+    That covers `fabs`, `fmin`, `fmax`, `sign`, `<`, `<=`, `>`, `>=` and `if_else`, where they
+    depend on a state or an input. `width` has the unit of each one's argument. It is the parameter
+    "smoothing_width", so another width compiles nothing.
+
+    These stay as they are: `terminated`, `failed`, wrapping, `saturate`, `==`, `floor`, and an
+    `if_else` that keeps a branch inside its domain, such as `if_else(x > 0, sqrt(x), 0)`.
     """
     parameters = {**problem.parameters, WIDTH: checks.positive("width", width)}
-    changed = {name: _smoothed(name, traced) for name, traced in problem.traced.items()}
+    changed = {
+        name: _smoothed(name, traced)
+        for name, traced in problem.traced.items()
+        if name not in _YES_OR_NO
+    }
     return Problem(**{**problem.arguments, **changed, "parameters": parameters})
+
+
+def is_smoothed(problem: Problem) -> bool:
+    """Whether `problem` came from `smooth`, and that found something to round off."""
+    return any(WIDTH in traced.reads for traced in problem.traced.values())
 
 
 def _size(value: Expression, width: Expression) -> Expression:
@@ -37,47 +76,140 @@ def _size(value: Expression, width: Expression) -> Expression:
 
 
 def _smoothed(name: str, traced: Traced) -> Traced:
-    if not operations(traced.function) & _SMOOTHED.keys():
+    rough = operations(traced.function) & {*_KINKS, *_COMPARISONS}
+    if WIDTH in traced.reads or not rough:
         return traced
-    symbols, width = traced.function.sx_in(), ca.SX.sym("width")
-    values = _replay(name, traced.function, symbols, width)
-    function = ca.Function("traced", [*symbols, width], [ca.vertcat(*values)])
-    return Traced(function, (*traced.reads, WIDTH), traced.names)
+    # Which comparisons guard a domain is known only once their branches have been met.
+    survey = _Copy(name, traced, guards=set())
+    copy = _Copy(name, traced, survey.guards_found) if survey.guards_found else survey
+    if not ca.depends_on(copy.result, copy.width):
+        return traced
+    function = ca.Function("traced", [*copy.symbols, copy.width], [copy.result])
+    return replace(traced, function=function, reads=(*traced.reads, WIDTH))
 
 
-def _replay(
-    name: str, function: ca.Function, arguments: Sequence[Expression], width: Expression
-) -> list[Expression]:
-    """The nonzeros of the one output of `function`, with its non-smooth operations replaced."""
-    work: dict[int, Expression] = {}
-    values = [ca.SX(0)] * function.nnz_out(0)
-    nodes = function.instructions_sx()
-    for index in range(function.n_instructions()):
-        operation = function.instruction_id(index)
-        reads, writes = function.instruction_input(index), function.instruction_output(index)
-        if operation == ca.OP_CONST:
-            work[writes[0]] = ca.SX(function.instruction_constant(index))
-        elif operation == ca.OP_INPUT:
-            work[writes[0]] = arguments[reads[0]][reads[1]]
-        elif operation == ca.OP_OUTPUT:
-            values[writes[1]] = work[reads[0]]
-        elif operation == ca.OP_CALL:
-            results = _call(name, nodes[index].which_function(), [work[at] for at in reads])
-            work.update(zip(writes, results, strict=True))
-        elif operation in _SMOOTHED:
-            work[writes[0]] = _SMOOTHED[operation](width, *(work[at] for at in reads))
+@dataclass(frozen=True)
+class _Value:
+    """A node of the graph, as it was and as it becomes.
+
+    Attributes:
+        variables: the states and inputs that it depends on, as a bit for each.
+        restricted: the operations with a restricted domain that lead to it, as a bit for each.
+        comparisons: if `smooth` is a weight, the instructions of the comparisons that make it.
+    """
+
+    exact: Expression
+    smooth: Expression
+    variables: int = 0
+    restricted: int = 0
+    comparisons: frozenset[int] = frozenset()
+
+    @property
+    def weight(self) -> Expression:
+        """How far it is true."""
+        return self.smooth if self.comparisons else self.exact != 0
+
+
+class _Copy:
+    """The smooth copy of one equation, in which the comparisons in `guards` stay exact.
+
+    Attributes:
+        guards_found: the comparisons that were blended although a branch of theirs restricts a
+            variable that they test. A blend evaluates that branch where it may be undefined.
+    """
+
+    def __init__(self, name: str, traced: Traced, guards: set[int]) -> None:
+        function = traced.function
+        self._name, self._guards = name, guards
+        self.guards_found: set[int] = set()
+        self._restricted_variables: list[int] = []
+        self.symbols, self.width = function.sx_in(), ca.SX.sym("width")
+        # The states and the inputs come first, and the parameters follow.
+        varying = function.n_in() - len(traced.reads)
+        offsets = [0, *accumulate(symbol.nnz() for symbol in self.symbols)]
+        work: dict[int, _Value] = {}
+        results = [ca.SX(0)] * function.nnz_out(0)
+        nodes = function.instructions_sx()
+        for index in range(function.n_instructions()):
+            operation = function.instruction_id(index)
+            reads, writes = function.instruction_input(index), function.instruction_output(index)
+            if operation == ca.OP_CONST:
+                constant = ca.SX(function.instruction_constant(index))
+                work[writes[0]] = _Value(constant, constant)
+            elif operation == ca.OP_INPUT:
+                argument, element = reads
+                symbol = self.symbols[argument][element]
+                bit = 1 << (offsets[argument] + element) if argument < varying else 0
+                work[writes[0]] = _Value(symbol, symbol, bit)
+            elif operation == ca.OP_OUTPUT:
+                results[writes[1]] = work[reads[0]].smooth
+            elif operation == ca.OP_CALL:
+                values = self._call(nodes[index].which_function(), [work[at] for at in reads])
+                work.update(zip(writes, values, strict=True))
+            else:
+                work[writes[0]] = self._operate(index, operation, [work[at] for at in reads])
+        self.result = ca.vertcat(*results)
+
+    def _operate(self, index: int, operation: int, operands: Sequence[_Value]) -> _Value:
+        apply = ca.SX.binary if len(operands) == 2 else ca.SX.unary
+        exact = apply(operation, *(operand.exact for operand in operands))
+        variables, restricted = _dependence(operands)
+        if operation in _RESTRICTED_OPERAND:
+            restricted |= 1 << len(self._restricted_variables)
+            self._restricted_variables.append(operands[_RESTRICTED_OPERAND[operation]].variables)
+        first, last = operands[0], operands[-1]
+        comparisons: frozenset[int] = frozenset()
+        if not variables:
+            smooth = exact
+        elif operation in _KINKS:
+            smooth = _KINKS[operation](self.width, *(operand.smooth for operand in operands))
+        elif operation in _COMPARISONS and index not in self._guards:
+            smooth = (1 + ca.tanh((last.smooth - first.smooth) / self.width)) / 2
+            comparisons = frozenset([index])
+        elif operation in _LOGIC and (comparisons := first.comparisons | last.comparisons):
+            smooth = _LOGIC[operation](*(operand.weight for operand in operands))
+        elif operation in (*_COMPARISONS, *_LOGIC, ca.OP_EQ, ca.OP_NE):
+            smooth = exact
+        # CasADi writes if_else(c, a, b) as if_else_zero(c, a) + if_else_zero(not c, b).
+        elif operation == ca.OP_IF_ELSE_ZERO and first.comparisons:
+            if self._is_guard(first, last):
+                self.guards_found |= first.comparisons
+            smooth = first.smooth * last.smooth
+        elif operation == ca.OP_IF_ELSE_ZERO:
+            smooth = apply(operation, first.exact, last.smooth)
         else:
-            apply = ca.SX.binary if len(reads) == 2 else ca.SX.unary
-            work[writes[0]] = apply(operation, *(work[at] for at in reads))
-    return values
+            smooth = apply(operation, *(operand.smooth for operand in operands))
+        return _Value(exact, smooth, variables, restricted, comparisons)
 
-
-def _call(name: str, callee: ca.Function, nonzeros: list[Expression]) -> list[Expression]:
-    if operations(callee) & _SMOOTHED.keys():
-        raise ValueError(
-            f"{name} has fabs, fmin, fmax or sign inside a function that CasADi cannot expand, "
-            "where smooth cannot reach: write the smooth form there yourself"
+    def _is_guard(self, condition: _Value, branch: _Value) -> bool:
+        # What the condition itself needs is evaluated in any case, so it is not being guarded.
+        own = branch.restricted & ~condition.restricted
+        return any(
+            own >> bit & 1 and variables & condition.variables
+            for bit, variables in enumerate(self._restricted_variables)
         )
+
+    def _call(self, callee: ca.Function, operands: Sequence[_Value]) -> list[_Value]:
+        if operations(callee) & _KINKS.keys():
+            raise ValueError(
+                f"{self._name} has fabs, fmin, fmax or sign inside a function that CasADi cannot "
+                "expand, where smooth cannot reach: write the smooth form there yourself"
+            )
+        exact = _call_on_nonzeros(callee, [operand.exact for operand in operands])
+        smooth = _call_on_nonzeros(callee, [operand.smooth for operand in operands])
+        variables, restricted = _dependence(operands)
+        return [_Value(*pair, variables, restricted) for pair in zip(exact, smooth, strict=True)]
+
+
+def _dependence(operands: Sequence[_Value]) -> tuple[int, int]:
+    """The `variables` and the `restricted` operations of all `operands` together."""
+    variables = restricted = 0
+    for operand in operands:
+        variables, restricted = variables | operand.variables, restricted | operand.restricted
+    return variables, restricted
+
+
+def _call_on_nonzeros(callee: ca.Function, nonzeros: list[Expression]) -> list[Expression]:
     offsets = [0, *accumulate(map(callee.nnz_in, range(callee.n_in())))]
     pieces = ca.vertsplit(ca.vertcat(*nonzeros), offsets)
     arguments = [ca.SX(callee.sparsity_in(index), piece) for index, piece in enumerate(pieces)]

@@ -131,6 +131,13 @@ def _with_parameters(
         return lambda *given: equation(
             *[*given[:-1], ca.vertcat(*given[-1].values())][: len(sizes)]
         )
+    if isinstance(equation, ca.SX | ca.MX) or (
+        isinstance(equation, list | tuple) and any(isinstance(v, ca.SX | ca.MX) for v in equation)
+    ):
+        raise TypeError(
+            f"{name} is a CasADi expression, but it must be a function of {wanted}. With your own "
+            f'symbols, write {name}=casadi.Function("{name}", [{listed}], [expression])'
+        )
     if not callable(equation):
         raise TypeError(f"{name} must be a function of {wanted}, not {equation!r}")
     signature = inspect.signature(equation)
