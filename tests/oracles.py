@@ -137,7 +137,7 @@ class Box:
         ]
         return sum(self.gamma**k * max(0, 1 - r[k] - slack[k]) for k in range(len(r)))
 
-    def most_telling(self, lipschitz, splits):
+    def most_tightening(self, lipschitz, splits):
         def deficit_after(pair):
             k, i = pair
             r, d = list(self.r), [list(step) for step in self.d]
@@ -187,8 +187,8 @@ def sopc(case, budget, epsilon, splits):
     return tree
 
 
-def opc(case, budget, lipschitz, splits, bound, telling=False):
-    """Algorithm 1; with `telling`, LP."""
+def opc(case, budget, lipschitz, splits, bound, by_bound=False):
+    """Algorithm 1; with `by_bound`, LP."""
 
     @functools.cache
     def rank(box):
@@ -198,7 +198,7 @@ def opc(case, budget, lipschitz, splits, bound, telling=False):
     tree = Tree(case, budget, splits)
     while True:
         box = max(tree.leaves, key=rank)
-        k, i = box.most_telling(lipschitz, splits) if telling else box.widest(box.gamma)
+        k, i = box.most_tightening(lipschitz, splits) if by_bound else box.widest(box.gamma)
         if not tree.expand(box, k, i):
             return tree
 

@@ -57,6 +57,16 @@ def test_it_foresees_a_previewed_reference():
     assert ours.states == pytest.approx(optimal.states, abs=0.05)
 
 
+def wide(states, inputs):
+    return integrator(
+        states=[fh.State(f"x{i}", span=(-1, 1)) for i in range(states)],
+        inputs=[fh.Input(f"u{i}", -1, 1) for i in range(inputs)],
+        step=lambda x, u: x / 2 + u[0],
+        cost=lambda x, u: x[0] ** 2,
+        start=None,
+    )
+
+
 @pytest.mark.parametrize(
     ("method", "problem", "message"),
     [
@@ -64,6 +74,8 @@ def test_it_foresees_a_previewed_reference():
         (fh.ValueIteration(), linear(discount=1), "discount below 1"),
         (fh.ValueIteration(1000), fh.models.rotary_pendulum(), "1,000,000,000,000,000 cells"),
         (fh.ValueIteration(), fh.models.path_vehicle(), "leaves"),
+        (fh.ValueIteration(), wide(states=300, inputs=200), r"about 10\^\d+ cells"),
+        (fh.ValueIteration(5), wide(states=2, inputs=500), r"about 10\^\d+ actions"),
     ],
 )
 def test_what_it_cannot_serve_is_refused_with_the_reason(method, problem, message):

@@ -61,5 +61,30 @@ def test_a_missing_compiler_is_named(monkeypatch):
 def test_ziglang_serves_where_the_system_has_no_compiler(monkeypatch, tmp_path):
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("HOME", "/dev/null")  # Nothing can be written under it.
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     assert "ziglang" in build.compiler()
     assert ctypes.CDLL(str(build.library(SOURCE % 7))).fh_answer() == 7
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["exit 1", "exit 0", 'test "$1" = --version'],
+    ids=["fails", "makes nothing", "only knows its version"],
+)
+def test_a_compiler_that_does_not_work_is_passed_over(monkeypatch, tmp_path, script):
+    (tmp_path / "cc").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "cc").chmod(0o755)
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "ziglang" in build.compiler()
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    with pytest.raises(build.CompileError, match=r"(?s)cc'.*pip install ziglang"):
+        build.compiler()
+
+
+def test_a_cache_that_cannot_be_written_is_named(monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("FAIRHORIZON_CACHE", str(tmp_path / "file" / "cache"))
+    with pytest.raises(build.CompileError, match=r"file.cache.*FAIRHORIZON_CACHE"):
+        build.library(SOURCE % 1)

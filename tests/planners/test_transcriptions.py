@@ -47,7 +47,7 @@ def test_opc(seed, bound):
 def test_lp(seed):
     case, (rng, budget, splits) = oracles.random_case(seed), settings(seed)
     lipschitz = rng.uniform(0.05, 1.5)
-    tree = oracles.opc(case, budget, lipschitz, splits, 8, telling=True)
+    tree = oracles.opc(case, budget, lipschitz, splits, 8, by_bound=True)
     assert_same(fh.LP(budget, lipschitz, splits), case, tree)
 
 

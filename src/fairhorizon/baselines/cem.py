@@ -1,4 +1,8 @@
-"""The cross-entropy method, with iCEM's coloured noise and kept elites (Pinneri et al. 2020)."""
+"""The cross-entropy method, with iCEM's coloured noise and kept elites (Pinneri et al. 2020).
+
+Each iteration draws sequences from N(mean, spread**2), which is diagonal over steps and inputs,
+and moves the mean and the spread to those of the best few, the *elites*.
+"""
 
 import math
 from dataclasses import dataclass
@@ -24,9 +28,11 @@ from fairhorizon.solvers.sampling import (
 )
 from fairhorizon.solvers.shooting import SamplingMethod, ShootingController
 
-_MOMENTUM = 0.1
-_KEPT_SHARE = 0.3
-_MOST_ELITES = 32
+_MOMENTUM = 0.1  # the share of the old mean and spread that stays, as in iCEM
+_KEPT_SHARE = 0.3  # of the elites, that join the next population, as in iCEM
+_POPULATION_PER_ELITE = 12  # iCEM has 10 elites among 100 to 250
+_MOST_ELITES = 32  # ranking and refitting cost in proportion to their number
+_ITERATIONS = 1.3  # times the cube root of the sequences that the budget buys; an empirical rule
 
 
 @dataclass(frozen=True)
@@ -55,14 +61,16 @@ class _CEMController(ShootingController):
     def __init__(self, method: CEM, problem: Problem) -> None:
         horizon = method.steps(problem, least=8 * (method.iterations or 1))
         total = method.budget // horizon
-        iterations = method.iterations or max(1, min(total // 8, round(1.3 * total ** (1 / 3))))
+        iterations = method.iterations or max(
+            1, min(total // 8, round(_ITERATIONS * total ** (1 / 3)))
+        )
         population = total // iterations
         size = 8 * population * (horizon * len(problem.inputs) + 3)
         checks.fits_memory(f"a budget of {method.budget:,}", size, "lower the budget")
         super().__init__(problem, method.discount, horizon, method.colour)
         self.spread = method.spread
         self.samples = new_samples(self.simulator.model, horizon, population)
-        elites = max(3, min(population // 12, _MOST_ELITES))
+        elites = max(3, min(population // _POPULATION_PER_ELITE, _MOST_ELITES))
         kept = np.zeros((math.ceil(_KEPT_SHARE * elites), *self.best.shape))
         self.fit = _Fit(self.best.copy(), self.best.copy(), kept, iterations, elites)
 

@@ -63,7 +63,7 @@ class _ILQRController(RoundsController):
 @jit
 def _converge(pool: Pool, model: Model, rounds: Rounds) -> tuple[float, float, int]:
     lane = pool.lanes[0]
-    lane.new, lane.size = True, 1
+    lane.new, lane.step_size = True, 1
     try_all(pool, model)
     affordable = (rounds.budget - pool.tally[CALLS]) // iteration_price(pool)
     span = min(_BARRIER_ITERATIONS, affordable) if model.violation >= 0 else 1
@@ -72,6 +72,6 @@ def _converge(pool: Pool, model: Model, rounds: Rounds) -> tuple[float, float, i
         iteration += 1
         weigh_barrier(pool, rounds, iteration / span)
         iterate(pool, model, rounds)
-        if iteration >= span and lane.size * lane.fall <= _SETTLED * rounds.scale[0]:
+        if iteration >= span and lane.step_size * lane.fall <= _SETTLED * rounds.scale[0]:
             break
     return tally(pool)

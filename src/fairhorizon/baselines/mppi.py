@@ -1,4 +1,9 @@
-"""Model predictive path integral control (Williams et al. 2017)."""
+"""Model predictive path integral control (Williams et al. 2017).
+
+Each iteration draws sequences a[i] about the mean, and replaces the mean by their average
+
+    sum(w[i] * a[i]) / sum(w[i]),    w[i] = exp((value[i] - best value) / lambda).
+"""
 
 import math
 from dataclasses import KW_ONLY, dataclass
@@ -24,8 +29,12 @@ from fairhorizon.solvers.sampling import (
 )
 from fairhorizon.solvers.shooting import SamplingMethod, ShootingController
 
-_YARDSTICK_RANK = 32
-_LAST_SPREAD = 0.1
+# Lambda follows the gap to the sample of this rank, so about so many count in an average, whatever
+# the population. It and the next two are empirical.
+_REFERENCE_RANK = 32
+_LAST_SPREAD = 0.1  # of the first
+_ITERATIONS = 0.6  # times the cube root of the sequences that the budget buys
+_NEGLIGIBLE_EXPONENT = 20  # exp(-20) is 2e-9, so such samples are left out of the average
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,9 @@ class _MPPIController(ShootingController):
     def __init__(self, method: MPPI, problem: Problem) -> None:
         horizon = method.steps(problem, least=4 * (method.iterations or 1) + 1)
         total = method.budget // horizon - 1
-        iterations = method.iterations or max(1, min(total // 8, round(0.6 * total ** (1 / 3))))
+        iterations = method.iterations or max(
+            1, min(total // 8, round(_ITERATIONS * total ** (1 / 3)))
+        )
         population = total // iterations
         size = 8 * population * (horizon * len(problem.inputs) + 4)
         checks.fits_memory(f"a budget of {method.budget:,}", size, "lower the budget")
@@ -105,7 +116,7 @@ def _search(
 def _weigh(samples: Samples, update: _Update) -> None:
     """Weigh the feasible samples by value; if there are none, all samples by violation."""
     population = len(update.weights)
-    top = min(_YARDSTICK_RANK, population // 2)
+    top = min(_REFERENCE_RANK, population // 2)
     rank(samples, population, top)
     best, gap = samples.ranking[0], 0.0
     for place in range(top):
@@ -116,7 +127,7 @@ def _weigh(samples: Samples, update: _Update) -> None:
     for lane in range(population):
         loss = _loss(samples, lane, best)
         exponent = loss / (update.temperature * gap) if loss > 0 else 0.0
-        update.weights[lane] = math.exp(-exponent) if exponent < 20 else 0.0
+        update.weights[lane] = math.exp(-exponent) if exponent < _NEGLIGIBLE_EXPONENT else 0.0
         total += update.weights[lane]
     for lane in range(population):
         update.weights[lane] /= total

@@ -1,10 +1,16 @@
 """Atomic operations on the elements of an int64 array, for compiled loops on several threads."""
 
-from collections.abc import Callable
+import threading
 from typing import Any
 
 import numba
-from numba.extending import intrinsic
+import numpy as np
+from numpy.typing import NDArray
+
+from fairhorizon.codegen.jit import lowered
+
+_LOCK = threading.Lock()  # for the plain Python forms
+_INT = numba.int64
 
 
 def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -12,25 +18,26 @@ def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.gep(array.data, [arguments[1]])
 
 
-def _load(_: Any, array: Any, index: Any) -> Any:
-    """`load(array, index)`: the element, and all that was written before it was stored."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load_atomic(_element(context, builder, signature, arguments), "acquire", 8)
-
-    return numba.int64(array, numba.int64), generate
+def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.load_atomic(_element(context, builder, signature, arguments), "acquire", 8)
 
 
-def _exchange(_: Any, array: Any, index: Any, old: Any, new: Any) -> Any:
-    """`exchange(array, index, old, new)`: store `new` if the element is `old`; say if it was."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        element = _element(context, builder, signature, arguments)
-        result = builder.cmpxchg(element, arguments[2], arguments[3], "acq_rel", "acquire")
-        return builder.extract_value(result, 1)
-
-    return numba.boolean(array, numba.int64, numba.int64, numba.int64), generate
+@lowered(lambda array, index: _INT(array, _INT), _load)
+def load(array: NDArray[np.int64], index: int) -> int:
+    """The element, and with it all that was written before it was stored."""
+    return int(array[index])
 
 
-load: Callable[[Any, int], int] = intrinsic(_load)
-exchange: Callable[[Any, int, int, int], bool] = intrinsic(_exchange)
+def _exchange(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    element = _element(context, builder, signature, arguments)
+    result = builder.cmpxchg(element, arguments[2], arguments[3], "acq_rel", "acquire")
+    return builder.extract_value(result, 1)
+
+
+@lowered(lambda array, index, old, new: numba.boolean(array, _INT, _INT, _INT), _exchange)
+def exchange(array: NDArray[np.int64], index: int, old: int, new: int) -> bool:
+    """Store `new` if the element is `old`, and say whether it was."""
+    with _LOCK:
+        if found := bool(array[index] == old):
+            array[index] = new
+        return found

@@ -15,30 +15,45 @@ from pathlib import Path
 
 import casadi as ca
 import llvmlite.binding as llvm
-import platformdirs
 from filelock import FileLock
+
+from fairhorizon.codegen.cache import cache_folder
 
 # Contraction is off so that arithmetic rounds exactly as CasADi's does, in every lane.
 _FLAGS = ("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off", "-fvisibility=hidden")
-_TIMEOUT = 1800
+_TIMEOUT = 1800  # seconds; the largest models take a few minutes
+_PROBE = "#include <math.h>\ndouble fh_probe(double x) { return erf(x); }\n"
 _SUFFIX = ".dll" if sys.platform == "win32" else ".so"
 
 
 class CompileError(RuntimeError):
-    """There is no C compiler, or it failed."""
+    """There is no C compiler, it failed, or there is nowhere to keep what it makes."""
 
 
 def compiler() -> list[str]:
-    """The command that compiles C: `$CC`, else the system's, else ziglang's."""
+    """The command that compiles C: `$CC`, else the first of the system's that works, else zig's."""
     if chosen := os.environ.get("CC"):
         return shlex.split(chosen, posix=os.name == "posix")
-    if sys.platform != "win32" and (
-        found := next(filter(shutil.which, ("cc", "gcc", "clang")), "")
-    ):
-        return [found]
+    failure = "no C compiler was found"
+    for name in () if sys.platform == "win32" else ("cc", "gcc", "clang"):
+        if path := shutil.which(name):
+            if not (fault := _fault(path)):
+                return [name]
+            failure = fault
     if importlib.util.find_spec("ziglang"):
         return [sys.executable, "-m", "ziglang", "cc"]
-    raise CompileError("no C compiler was found: run `pip install ziglang`, or set CC")
+    raise CompileError(f"{failure}\nRun `pip install ziglang`, or set CC to a compiler that works")
+
+
+@cache
+def _fault(path: str) -> str | None:
+    """Why a compiler cannot build a library: it may be a stub, or lack its headers or linker."""
+    with tempfile.TemporaryDirectory(dir=_writable_cache()) as scratch:
+        try:
+            _compile([path, *flags()], _PROBE, Path(scratch))
+        except CompileError as error:
+            return str(error)
+    return None
 
 
 def flags(optimise: str = "-O2") -> list[str]:
@@ -59,12 +74,6 @@ def toolchain() -> dict[str, str]:
     return {"cpu": cpu(), "compiler": _version(tuple(compiler())), "flags": " ".join(flags())}
 
 
-def cache_folder() -> Path:
-    """Where libraries are kept: `$FAIRHORIZON_CACHE`, else the user's cache. Safe to delete."""
-    chosen = os.environ.get("FAIRHORIZON_CACHE")
-    return Path(chosen).resolve() if chosen else platformdirs.user_cache_path("fairhorizon")
-
-
 def library(source: str, optimise: str = "-O2", *, interleave: bool = False) -> Path:
     """The path of `source` compiled to a shared library.
 
@@ -74,16 +83,13 @@ def library(source: str, optimise: str = "-O2", *, interleave: bool = False) -> 
     if interleave and "clang" not in toolchain()["compiler"]:
         command += ["-fschedule-insns", "-fsched-pressure"]
     key = hashlib.sha256(repr((source, command, toolchain())).encode()).hexdigest()[:32]
-    folder = cache_folder()
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = _writable_cache()
     path, checksum = folder / f"fh_{key}{_SUFFIX}", folder / f"fh_{key}.sha256"
     with FileLock(folder / f"fh_{key}.lock"):
         # Loading a damaged library can crash the process, so check it first.
         if not (path.exists() and checksum.exists() and checksum.read_bytes() == _digest(path)):
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                Path(scratch, "model.c").write_text(source, encoding="utf-8")
-                _run([*command, "model.c", "-o", path.name, "-lm"], scratch)
-                Path(scratch, path.name).replace(path)
+                _compile(command, source, Path(scratch)).replace(path)
             checksum.write_bytes(_digest(path))
     return path
 
@@ -109,6 +115,28 @@ def compiled(functions: Sequence[ca.Function], optimise: str = "-O2") -> list[ca
     return [ca.external(function.name(), importer) for function in functions]
 
 
+def _writable_cache() -> Path:
+    folder = cache_folder()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise CompileError(
+            f"compiled code cannot be kept in {folder} ({error.strerror}): "
+            "set FAIRHORIZON_CACHE to a folder that you can write to"
+        ) from error
+    return folder
+
+
+def _compile(command: list[str], source: str, scratch: Path) -> Path:
+    (scratch / "model.c").write_text(source, encoding="utf-8")
+    made = scratch / f"model{_SUFFIX}"
+    _run([*command, "model.c", "-o", made.name, "-lm"], scratch)
+    if not made.exists():
+        raise CompileError(f"the C compiler {command[0]!r} made no library")
+    return made
+
+
 def _digest(path: Path) -> bytes:
     return hashlib.sha256(path.read_bytes()).hexdigest().encode()
 
@@ -118,10 +146,12 @@ def _version(command: tuple[str, ...]) -> str:
     return _run([*command, "--version"]).partition("\n")[0]
 
 
-def _run(command: list[str], folder: str | None = None) -> str:
+def _run(command: list[str], folder: Path | None = None) -> str:
+    # zig keeps a cache of its own, by default in the home folder, which may be read-only.
+    env = {"ZIG_GLOBAL_CACHE_DIR": str(cache_folder() / "zig"), **os.environ}
     try:
         done = subprocess.run(
-            command, cwd=folder, capture_output=True, errors="replace", timeout=_TIMEOUT
+            command, cwd=folder, env=env, capture_output=True, errors="replace", timeout=_TIMEOUT
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise CompileError(f"the C compiler {command[0]!r} did not run: {error}") from error

@@ -1,18 +1,20 @@
-"""Cached numba functions, and how they call a `Kernel`."""
+"""The decorators that compile search loops with numba. All use of numba's private parts is here.
 
-import hashlib
+Every such function can also be called from Python. With NUMBA_DISABLE_JIT=1 none is compiled, so
+a debugger can step through a whole search.
+"""
+
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
+import numpy as np
+from numba.extending import lower_builtin, type_callable
+
+from fairhorizon.codegen.cache import loops_folder
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_PACKAGE = Path(__file__).parents[1]
 
 
 def jit(function: _Function) -> _Function:
@@ -21,35 +23,78 @@ def jit(function: _Function) -> _Function:
     It releases the GIL and keeps no reference counts, which would cost more than most of these
     loops do. So it cannot allocate or return an array: pass it the arrays that it fills.
     """
-    return _compiled(function, forceinline=True)
+    if numba.config.DISABLE_JIT:
+        return np.errstate(all="ignore")(function)  # Machine code does not warn of NaN either.
+    return cast(_Function, _dispatcher(function, forceinline=True))
 
 
 def inner(function: _Function) -> _Function:
-    """As `jit`, in half the time, for compiled callers alone: a call from Python would crash."""
-    return _compiled(function, no_cpython_wrapper=True)
+    """As `jit` for compiled callers, in half the time. Called from Python, it runs as Python."""
+    return _for_compiled_callers(function)
 
 
 def inline(function: _Function) -> _Function:
     """As `inner`, for a small function in a hot loop."""
-    return _compiled(function, no_cpython_wrapper=True, forceinline=True)
+    return _for_compiled_callers(function, forceinline=True)
 
 
 def specialised(function: _Function, *arguments: Any) -> _Function:
     """A `jit` function for just the types of these arguments. Not checking them saves 4 µs."""
+    if numba.config.DISABLE_JIT:
+        return function
     dispatcher: Any = function
     return cast(_Function, dispatcher.compile(tuple(map(numba.typeof, arguments))))
 
 
-def _compiled(function: _Function, **options: bool) -> _Function:
-    # numba names its cache by the function, and would miss a change to a callee or a
-    # constant in another file.
-    function.__qualname__ += "_" + _package_digest()
-    options |= {"cache": True, "nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
+def lowered(
+    signature: Callable[..., Any], generate: Callable[..., Any]
+) -> Callable[[_Function], _Function]:
+    """Give a Python function a second form, in LLVM IR, for compiled callers.
+
+    Args:
+        signature: from the numba types of the arguments to the signature that is wanted.
+        generate: (context, builder, signature, arguments) -> the result, as for an intrinsic.
+    """
+
+    def register(function: _Function) -> _Function:
+        type_callable(function)(lambda _: signature)
+        lower_builtin(function, numba.types.VarArg(numba.types.Any))(generate)
+        return function
+
+    return register
+
+
+def record_type(fields: list[tuple[str, str]]) -> np.dtype[Any]:
+    """A dtype whose fields are attributes in Python, as they are in compiled code.
+
+    No field may have the name of an attribute of numpy's scalars, such as `size` or `round`.
+    """
+    return np.dtype((np.record, np.dtype(fields, align=True)))
+
+
+def _for_compiled_callers(function: _Function, **options: bool) -> _Function:
+    if not numba.config.DISABLE_JIT:
+        # A dispatcher with no wrapper for Python would crash if Python called it. So Python keeps
+        # the plain function, and numba is told to take that for the dispatcher.
+        dispatcher = _dispatcher(function, no_cpython_wrapper=True, **options)
+        vars(function).update(dispatcher=dispatcher, _numba_type_=numba.typeof(dispatcher))
+    return function
+
+
+def _dispatcher(function: Callable[..., Any], **options: bool) -> Any:
+    options |= {"nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
     dispatcher = numba.njit(**options, error_model="numpy")(function)
+    if folder := _folder():
+        # numba reads this setting here alone, and other packages must keep their own.
+        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
+        try:
+            dispatcher.enable_caching()
+        finally:
+            numba.config.CACHE_DIR = theirs
     # Left alone, numba compiles a function anew for each width of integer and for each literal.
     resolve = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(_widened, args)), kws)
-    return cast(_Function, dispatcher)
+    return dispatcher
 
 
 def _widened(kind: Any) -> Any:
@@ -57,52 +102,15 @@ def _widened(kind: Any) -> Any:
 
 
 @cache
-def _package_digest() -> str:
-    """A hash of all the package's Python source."""
-    sources = [path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py"))]
-    return hashlib.sha256(repr(sources).encode()).hexdigest()[:12]
+def _folder() -> str | None:
+    try:
+        # numba's own key leaves out whether bounds are checked.
+        return str(loops_folder(bool(numba.config.BOUNDSCHECK)))
+    except OSError:  # Importing needs no cache. Building a model does, and says so.
+        return None
 
 
 @inline
 def at(array: Any, index: int) -> Any:
     """`array[index]`, without the test for a negative index."""
-    return array[numba.uint64(index)]
-
-
-def _evaluate(_: Any, address: Any, count: Any, tables: Any) -> Any:
-    """`evaluate(kernel.address, count, (inputs..., outputs...))`, in a compiled function.
-
-    Each table is a float array (rows, columns) with contiguous rows and `PAD` spare columns.
-    Outputs must not overlap the first `count` columns of the inputs.
-    """
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        word = ir.IntType(64)
-        words = cgutils.alloca_once(builder, word, size=2 * len(tables))
-        for index, kind in enumerate(tables):
-            array = context.make_array(kind)(
-                context, builder, builder.extract_value(arguments[2], index)
-            )
-            stride = builder.ashr(builder.extract_value(array.strides, 0), word(3))
-            for offset, value in enumerate((builder.ptrtoint(array.data, word), stride)):
-                builder.store(value, builder.gep(words, [word(2 * index + offset)]))
-        signature = ir.FunctionType(ir.VoidType(), [word, words.type])
-        builder.call(builder.inttoptr(arguments[0], signature.as_pointer()), [arguments[1], words])
-
-    return numba.void(numba.int64, numba.int64, tables), generate
-
-
-evaluate: Callable[[int, int, tuple[Any, ...]], None] = intrinsic(_evaluate)
-
-
-def _read_clock(_: Any, address: Any) -> Any:
-    """`read_clock(address)`: seconds, by the compiled `clock.h`."""
-
-    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        signature = ir.FunctionType(ir.DoubleType(), [])
-        return builder.call(builder.inttoptr(arguments[0], signature.as_pointer()), [])
-
-    return numba.float64(numba.int64), generate
-
-
-read_clock: Callable[[int], float] = intrinsic(_read_clock)
+    return array[np.uint64(index)]

@@ -30,7 +30,7 @@ class Kernel:
     result does not depend on its place.
 
     Attributes:
-        address: of the compiled code, for `jit.evaluate`. Valid while this object lives.
+        address: of the compiled code, for `calls.evaluate`. Valid while this object lives.
         in_lanes: whether it is vector code.
     """
 

@@ -1,4 +1,7 @@
-"""Lipschitz planning (Hren 2012), reconstructed from the paper's sketch of it."""
+"""Lipschitz planning (Hren 2012), reconstructed from the paper's sketch of it.
+
+It is OPC's search with another choice of dimension, `tree.bounds.most_tightening`.
+"""
 
 from dataclasses import KW_ONLY, dataclass
 
@@ -43,5 +46,5 @@ class LP(TreeMethod):
 
     def build(self, problem: Problem) -> TreeController:
         discount = bounded_discount(self, problem, self.discount)
-        rules = Rules(self.budget, tight=True, telling=True)
+        rules = Rules(self.budget, tight=True, by_bound=True)
         return BestFirst(problem, discount, self.splits, self.lipschitz, rules).warm_up()

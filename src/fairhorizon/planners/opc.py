@@ -1,8 +1,14 @@
 """OPC: Algorithm 1 of Busoniu, Páll and Munos.
 
+The algorithm keeps an upper bound on the value of every sequence in a box (see `tree.bounds`), and
+always expands the leaf whose bound is highest.
+
 One expansion has too few rollouts to fill the SIMD lanes. So the boxes next in line are split in
 the idle lanes, and their children wait outside the tree until the algorithm gets to them.
 The tree and the count of model calls are exactly those of the algorithm.
+
+For the algorithm as the paper prints it, read `opc` in tests/oracles.py first. The tests hold this
+file to it, and the line numbers in comments here are the paper's.
 """
 
 import math
@@ -21,7 +27,7 @@ from fairhorizon.planners.tree.bounds import (
     diameter,
     measure_gaps,
     measure_widths,
-    most_telling,
+    most_tightening,
     plain_bound,
     tight_bound,
     widest,
@@ -32,10 +38,10 @@ from fairhorizon.planners.tree.boxes import (
     Lanes,
     Tree,
     expand,
-    plant,
     price,
     simulate,
     split,
+    start_at_root,
 )
 from fairhorizon.planners.tree.heap import NONE, pop, push
 from fairhorizon.planners.tree.search import (
@@ -49,8 +55,8 @@ from fairhorizon.planners.tree.search import (
 )
 from fairhorizon.solvers.rollouts import Model, Simulator, time_left
 
-_PAPER_LIPSCHITZ = 1.1
-_IN_LINE = 8
+_PAPER_LIPSCHITZ = 1.1  # what the paper tuned for its pendulum
+_IN_LINE = 8  # boxes split at once: at two or three rollouts each, they fill the lanes
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,7 @@ class OPC(TreeMethod):
     def build(self, problem: Problem) -> TreeController:
         discount = bounded_discount(self, problem, self.discount)
         lipschitz = _PAPER_LIPSCHITZ if self.lipschitz is None else self.lipschitz
-        rules = Rules(self.budget, tight=self.bound == 8, telling=False)
+        rules = Rules(self.budget, tight=self.bound == 8, by_bound=False)
         controller = BestFirst(problem, discount, self.splits, lipschitz, rules)
         controller.certifies = (
             self.bound == 5
@@ -107,12 +113,12 @@ class Rules(NamedTuple):
 
     Attributes:
         tight: bound (8), else bound (5).
-        telling: LP's choice of dimension, else rule (6).
+        by_bound: LP's choice of dimension, else rule (6).
     """
 
     budget: int
     tight: bool
-    telling: bool
+    by_bound: bool
 
 
 class BestFirst(TreeController):
@@ -155,19 +161,19 @@ def _search(
     floors: Array,
     sequence: Array,
 ) -> Found:
-    plant(tree, model, lanes)
-    leaves, round_ = push(tree.boxes, NONE, 0), 0
+    start_at_root(tree, model, lanes)
+    leaves, iteration = push(tree.boxes, NONE, 0), 0
     while True:
         if tree.boxes[leaves].children == 0:
-            if round_ > 0 and time_left(model) < 0:
+            if iteration > 0 and time_left(model) < 0:
                 break
             leaves = _split_next_in_line(tree, model, bounds, rules, leaves)  # line 5
             simulate(tree, model, lanes)
         box, first = leaves, tree.boxes[leaves].children  # line 4
         if first == 0 or tree.used[CALLS] + price(tree, box, tree.boxes[first].step) > rules.budget:
             break
-        leaves, round_ = pop(tree.boxes, leaves), round_ + 1
-        expand(tree, box, round_)  # line 6
+        leaves, iteration = pop(tree.boxes, leaves), iteration + 1
+        expand(tree, box, iteration)  # line 6
         measure_widths(tree, first, bounds)
         for child in range(first, first + tree.splits):
             tree.boxes[child].priority = _b_value(tree, model, bounds, rules, child)
@@ -218,10 +224,10 @@ def _dimension(tree: Tree, model: Model, bounds: Bounds, rules: Rules, box: int)
     length = tree.boxes[box].length
     steps = min(length + 1, len(bounds.powers) - 1)
     measure_widths(tree, box, bounds)
-    if not rules.telling:
+    if not rules.by_bound:
         return widest(bounds, steps)
     measure_gaps(tree, model, box, bounds)
-    return most_telling(bounds, length, steps, tree.splits)
+    return most_tightening(bounds, length, steps, tree.splits)
 
 
 @jit

@@ -1,4 +1,11 @@
-"""OPD (Hren and Munos 2008): optimistic planning over a few discrete inputs."""
+"""OPD (Hren and Munos 2008): optimistic planning over a few discrete inputs.
+
+A leaf is a sequence of K inputs, and the search always expands the one with the highest bound
+
+    b = sum(discount**k * reward[k] for k < K) + discount**K * highest reward / (1 - discount).
+
+Its plain form is `opd` in tests/oracles.py.
+"""
 
 import math
 from dataclasses import KW_ONLY, dataclass
@@ -19,9 +26,9 @@ from fairhorizon.planners.tree.boxes import (
     Tree,
     expand,
     lay_out,
-    plant,
     roll_out,
     split,
+    start_at_root,
 )
 from fairhorizon.planners.tree.heap import NONE, pop, push
 from fairhorizon.planners.tree.search import (
@@ -85,7 +92,7 @@ class _OPDController(TreeController):
 def _grow(
     tree: Tree, model: Model, lanes: Lanes, budget: int, choices: Array, powers: Array
 ) -> None:
-    plant(tree, model, lanes)
+    start_at_root(tree, model, lanes)
     leaves = push(tree.boxes, NONE, 0)
     while tree.used[CALLS] + tree.splits <= budget and tree.boxes[leaves].length < len(powers) - 1:
         box, leaves = leaves, pop(tree.boxes, leaves)

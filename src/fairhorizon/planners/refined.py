@@ -11,7 +11,7 @@ from fairhorizon.models.problem import Problem
 from fairhorizon.planners.sopc import SOPC, SOPCController, grow
 from fairhorizon.planners.tree import boxes as trees
 from fairhorizon.planners.tree.boxes import Tree, best_leaf, sample
-from fairhorizon.planners.tree.lineages import Lineages, new_lineages, trace
+from fairhorizon.planners.tree.branches import Branches, find_branches, new_branches
 from fairhorizon.solvers.ilqr.refine import CALLS, Pool
 from fairhorizon.solvers.ilqr.riccati import differentiable
 from fairhorizon.solvers.ilqr.rounds import (
@@ -78,7 +78,7 @@ class _RefinedController(RoundsController):
         super().__init__(method, problem, horizon, lanes, derivatives=derivatives, kicks=True)
         self._method = method
         if self._sopc:
-            self._lineages = new_lineages(
+            self._branches = new_branches(
                 self._sopc.tree, self._sopc.powers, max(0, lanes // 2 - 2)
             )
 
@@ -93,19 +93,19 @@ class _RefinedController(RoundsController):
                 model.stop[0] -= (1 - 2 * share) * self.deadline
             grow(sopc.tree, model, sopc.lanes, sopc.sweeps)
             model.stop[0] = stop
-            _offer_leaves(sopc.tree, sopc.floors, self._lineages, pool, rounds.sequence, lane)
+            _offer_leaves(sopc.tree, sopc.floors, self._branches, pool, rounds.sequence, lane)
         return refine(pool, model, rounds)
 
 
 @jit
 def _offer_leaves(
-    tree: Tree, floors: Array, lineages: Lineages, pool: Pool, sequence: Array, lane: int
+    tree: Tree, floors: Array, branches: Branches, pool: Pool, sequence: Array, lane: int
 ) -> None:
-    """Seed lanes with the tree's own answer and then other lineages, continued at the centre."""
+    """Seed lanes with the tree's own answer and then other branches, continued at the centre."""
     pool.tally[CALLS] += tree.used[trees.CALLS]
-    trace(tree, lineages)
-    for number in range(-1, len(lineages.tips)):
-        leaf = best_leaf(tree, floors) if number < 0 else lineages.tips[number]
+    find_branches(tree, branches)
+    for number in range(-1, len(branches.tips)):
+        leaf = best_leaf(tree, floors) if number < 0 else branches.tips[number]
         if leaf:
             sequence[:] = 0
             sample(tree, leaf, sequence)

@@ -1,4 +1,8 @@
-"""SOOP (Busoniu, Daniels, Munos and Babuska 2013), reconstructed from the paper's sketch of it."""
+"""SOOP (Busoniu, Daniels, Munos and Babuska 2013), reconstructed from the paper's sketch of it.
+
+With no Lipschitz constant, any box that no larger box beats might hold the optimum. So each round
+expands all of those. Its plain form is `soop` in tests/oracles.py.
+"""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
@@ -18,9 +22,9 @@ from fairhorizon.planners.tree.boxes import (
     Tree,
     advantage,
     expand,
-    plant,
     simulate,
     split,
+    start_at_root,
 )
 from fairhorizon.planners.tree.heap import NONE, pop, push
 from fairhorizon.planners.tree.schedule import affordable
@@ -34,7 +38,7 @@ from fairhorizon.planners.tree.search import (
 )
 from fairhorizon.solvers.rollouts import Model, Simulator, time_left
 
-_SPLITS = 3
+_SPLITS = 3  # SOOP always trisects
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class SOOP(TreeMethod):
         return _SOOPController(self, problem).warm_up()
 
 
-class _Rounds(NamedTuple):
+class _Frontier(NamedTuple):
     budget: int
     schedule: NDArray[Any]
     leaves: NDArray[np.int64]  # a heap for each depth
@@ -80,22 +84,22 @@ class _SOOPController(TreeController):
         simulator = Simulator(problem, method.discount or problem.discount, horizon)
         super().__init__(simulator, _SPLITS, 1 + budget * _SPLITS // (_SPLITS - 1), 1 + budget)
         self.prefer_longest_if_needed()
-        self.rounds = _Rounds(budget, schedule, np.zeros(len(schedule) + 1, np.int64))
+        self.frontier = _Frontier(budget, schedule, np.zeros(len(schedule) + 1, np.int64))
 
     def search(self, model: Model) -> Found:
-        return _search(self.tree, model, self.lanes, self.rounds, self.floors, self.sequence)
+        return _search(self.tree, model, self.lanes, self.frontier, self.floors, self.sequence)
 
 
 @jit
 def _search(
-    tree: Tree, model: Model, lanes: Lanes, rounds: _Rounds, floors: Array, sequence: Array
+    tree: Tree, model: Model, lanes: Lanes, frontier: _Frontier, floors: Array, sequence: Array
 ) -> Found:
-    plant(tree, model, lanes)
-    leaves, depths, paid = rounds.leaves, 1, True
+    start_at_root(tree, model, lanes)
+    leaves, depths, paid = frontier.leaves, 1, True
     leaves[0] = push(tree.boxes, NONE, 0)
     while paid:
         first = tree.used[BOXES]
-        paid = _split_round(tree, rounds, floors, depths)
+        paid = _split_round(tree, frontier, floors, depths)
         simulate(tree, model, lanes)
         for box in range(first, tree.used[BOXES]):
             depth = tree.boxes[box].depth
@@ -108,19 +112,19 @@ def _search(
 
 
 @inline
-def _split_round(tree: Tree, rounds: _Rounds, floors: Array, depths: int) -> bool:
+def _split_round(tree: Tree, frontier: _Frontier, floors: Array, depths: int) -> bool:
     """Expand one round's boxes, shallow to deep. Says whether the budget paid for them all."""
     shallower = NONE
     for depth in range(depths):
-        box = rounds.leaves[depth]
+        box = frontier.leaves[depth]
         if box == NONE or (shallower != NONE and advantage(tree, box, shallower, floors) < 0):
             continue
-        if depth == len(rounds.schedule):
+        if depth == len(frontier.schedule):
             return False
-        dimension = rounds.schedule[depth]
-        if tree.used[CALLS] + dimension.price > rounds.budget:
+        dimension = frontier.schedule[depth]
+        if tree.used[CALLS] + dimension.price > frontier.budget:
             return False
-        shallower, rounds.leaves[depth] = box, pop(tree.boxes, box)
+        shallower, frontier.leaves[depth] = box, pop(tree.boxes, box)
         split(tree, box, dimension.step, dimension.input, dimension.width)
         expand(tree, box, 0)
     return True

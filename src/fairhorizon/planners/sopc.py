@@ -4,6 +4,9 @@ The algorithm sweeps down the tree again and again, expanding the best leaf at e
 sweep s finds at depth h was made by sweeps 0 to s at depth h - 1, and by nothing else. So all the
 sweeps can go down together, as one wavefront: each makes its choice in turn, and their rollouts,
 which are equally long, fill the SIMD lanes. The tree is exactly that of the algorithm.
+
+For the algorithm as the paper prints it, read `sopc` in tests/oracles.py first. The tests hold this
+file to it, and the line numbers in comments here are the paper's.
 """
 
 import math
@@ -21,7 +24,7 @@ from fairhorizon.checks import Array
 from fairhorizon.codegen.jit import jit, specialised
 from fairhorizon.controller import Range, Tunable
 from fairhorizon.models.problem import Problem
-from fairhorizon.planners.tree.boxes import BOXES, Lanes, Tree, expand, plant, split
+from fairhorizon.planners.tree.boxes import BOXES, Lanes, Tree, expand, split, start_at_root
 from fairhorizon.planners.tree.heap import NONE, pop, push
 from fairhorizon.planners.tree.schedule import affordable
 from fairhorizon.planners.tree.search import (
@@ -35,7 +38,8 @@ from fairhorizon.planners.tree.search import (
 from fairhorizon.planners.tree.threads import Team, region_size, simulate_together
 from fairhorizon.solvers.rollouts import Model, Simulator, time_left
 
-# At discount 1, rule (6) would only ever lengthen the sequences. It then splits as if by this.
+# At discount 1, rule (6) would only ever lengthen the sequences. It then splits as if by this,
+# which is within the paper's range of discounts, and is not tuned.
 _UNDISCOUNTED_SPLITS = 0.9
 
 
@@ -80,12 +84,12 @@ class Sweeps(NamedTuple):
     Attributes:
         schedule: how each depth is split.
         quotas: how many sweeps reach each depth before the budget ends.
-        desk: where other threads take their share.
+        mailboxes: where other threads take their share.
     """
 
     schedule: NDArray[Any]
     quotas: NDArray[np.int64]
-    desk: NDArray[np.int64]
+    mailboxes: NDArray[np.int64]
 
 
 class SOPCController(TreeController):
@@ -105,7 +109,7 @@ class SOPCController(TreeController):
         super().__init__(simulator, splits, 1 + splits * int(quotas.sum()), threads * region)
         self.prefer_longest_if_needed()
         self.team = Team(simulator.model, threads, region)
-        self.sweeps = Sweeps(schedule, quotas, self.team.desk)
+        self.sweeps = Sweeps(schedule, quotas, self.team.mailboxes)
         self._storage = self.tree, self.lanes, self.sweeps, self.floors, self.sequence
 
     @cached_property
@@ -113,7 +117,7 @@ class SOPCController(TreeController):
         return specialised(_search, self.simulator.model, *self._storage)
 
     def search(self, model: Model) -> Found:
-        if not len(self.sweeps.desk):
+        if not len(self.sweeps.mailboxes):
             return self._search(model, *self._storage)
         with self.team.helping(self.tree, model):
             return self._search(model, *self._storage)
@@ -144,19 +148,19 @@ def _quotas(
 @jit
 def grow(tree: Tree, model: Model, lanes: Lanes, sweeps: Sweeps) -> None:
     """Lines 2 to 12, a depth at a time."""
-    plant(tree, model, lanes)
+    start_at_root(tree, model, lanes)
     box = 0
     for depth, dimension in enumerate(sweeps.schedule):
         leaves, end = NONE, tree.used[BOXES]
         for sweep in range(sweeps.quotas[depth]):
             # A sweep sees its own children from the depth above, and what earlier ones left.
-            while box < end and tree.boxes[box].round <= sweep:
+            while box < end and tree.boxes[box].iteration <= sweep:
                 tree.boxes[box].priority = tree.boxes[box].value
                 leaves, box = push(tree.boxes, leaves, box), box + 1
             best, leaves = leaves, pop(tree.boxes, leaves)  # line 7
             split(tree, best, dimension.step, dimension.input, dimension.width)  # line 8
             expand(tree, best, sweep)  # lines 9 and 10
-        simulate_together(tree, model, lanes, sweeps.desk)
+        simulate_together(tree, model, lanes, sweeps.mailboxes)
         box = end
         if time_left(model) < 0:
             break

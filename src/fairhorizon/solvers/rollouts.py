@@ -11,7 +11,8 @@ import numpy as np
 
 from fairhorizon.checks import Array
 from fairhorizon.codegen import build, emit
-from fairhorizon.codegen.jit import inline, jit, read_clock
+from fairhorizon.codegen.calls import read_clock
+from fairhorizon.codegen.jit import inline, jit
 from fairhorizon.codegen.kernel import Kernel
 from fairhorizon.controller import FEASIBLE, Plan, Situation, Status
 from fairhorizon.models.problem import Problem

@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import evaluate, inline, inner
+from fairhorizon.codegen.calls import evaluate
+from fairhorizon.codegen.jit import inline, inner
 from fairhorizon.codegen.kernel import table
+from fairhorizon.solvers.ranking import better
 from fairhorizon.solvers.rollouts import CHUNK, Model, load_context, outcome
 
-_BANK = 1024
+_BANK = 1024  # sequences: a million pairs, and small enough to stay in the CPU's cache
 
 
 class Noise(NamedTuple):
@@ -128,12 +130,6 @@ def load_contexts(model: Model, step: int, contexts: Array, count: int, fresh: b
     if fresh or len(model.contexts) > 1:
         for lane in range(count):
             load_context(model, step, contexts, lane)
-
-
-@inline
-def better(value: float, violation: float, other_value: float, other_violation: float) -> bool:
-    """Whether an outcome beats another: less violation, then more value."""
-    return violation < other_violation or (violation == other_violation and value > other_value)
 
 
 @inner

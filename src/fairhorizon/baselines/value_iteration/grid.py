@@ -18,9 +18,9 @@ from fairhorizon.models.variables import State
 MOST_WORK = 2e10
 """The most multiplications in one sweep: some seconds, and there are tens to hundreds of sweeps."""
 
-_DEFAULT_WORK = 2.5e7
-_NEGLIGIBLE = 1e-4
-_SAMPLES = 256
+_DEFAULT_WORK = 2.5e7  # multiplications a sweep, at which a whole solution takes a few seconds
+_NEGLIGIBLE = 1e-4  # the discount's power past which a previewed signal is ignored
+_SAMPLES = 256  # steps that `check_drift` looks at
 
 
 class _Axis(NamedTuple):
@@ -69,10 +69,12 @@ class Grid:
         """Refuse a grid that is past a limit."""
         if self.memory > checks.MAX_BYTES or self.work > MOST_WORK:
             shape = " x ".join(str(axis.points) for axis in self._axes)
+            if len(self._axes) > 8:
+                shape = f"{len(self._axes)} axes"
             raise Unsupported(
-                f"value iteration needs {self.size * self.width:,} cells (a grid of {shape}, with "
-                f"{self.width:,} actions): {self.memory // 2**20:,} MiB of memory and "
-                f"{self.work:,} multiplications a sweep. The limits are "
+                f"value iteration needs {_count(self.size * self.width)} cells (a grid of {shape}, "
+                f"with {_count(self.width)} actions): {_count(self.memory // 2**20)} MiB of memory "
+                f"and {_count(self.work)} multiplications a sweep. The limits are "
                 f"{checks.MAX_BYTES // 2**20:,} MiB and {MOST_WORK:,.0f}: give fewer points, or "
                 "use a method that plans online"
             )
@@ -93,6 +95,10 @@ class Grid:
         return Scratch(np.zeros(2**count, np.int64), *reals)
 
 
+def _count(number: int) -> str:
+    return f"{number:,}" if number < 10**18 else f"about 10^{round(math.log10(number))}"
+
+
 def default_grid(
     problem: Problem, parameters: Parameters, discount: float, levels: int | None
 ) -> Grid:
@@ -104,7 +110,7 @@ def default_grid(
         grid = Grid(problem, parameters, discount, points, levels)
         # Each step of backward induction also simulates the whole grid again.
         steps = min(grid.changes, grid.kept + grid.foresight)
-        if grid.work * (1 + steps / 20) <= _DEFAULT_WORK:
+        if grid.work <= _DEFAULT_WORK / (1 + steps / 20):  # The work may be too large for a float.
             break
     return grid
 

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import evaluate, jit
+from fairhorizon.codegen.calls import evaluate
+from fairhorizon.codegen.jit import jit
 from fairhorizon.controller import FEASIBLE
 
 ENDED = -1
@@ -213,7 +214,12 @@ class Search(NamedTuple):
 
 @jit
 def look_ahead(
-    axes: Axes, tables: Tables, discount: float, toll: float, search: Search, scratch: Scratch
+    axes: Axes,
+    tables: Tables,
+    discount: float,
+    exit_penalty: float,
+    search: Search,
+    scratch: Scratch,
 ) -> tuple[int, float, float]:
     """The best column after one true step, its value and its margin; -1 if all are undefined."""
     given, results, pattern = search.given, search.results, search.pattern
@@ -233,7 +239,7 @@ def look_ahead(
                 continue
             if not results[TERMINATED, column]:
                 action = look_up(axes, tables, results, column, scratch)
-                value += discount * scratch.values[action] - toll * results[OUTSIDE, column]
+                value += discount * scratch.values[action] - exit_penalty * results[OUTSIDE, column]
                 margin = max(margin, scratch.margins[action])
             margin = margin if margin > FEASIBLE else 0.0
             if margin < least or (margin == least and value > highest):

@@ -109,7 +109,7 @@ class _Feedback(Controller):
         if self._method.lookahead:
             tables = solution.tables(now.step + 1)
             best, value, margin = loops.look_ahead(
-                axes, tables, self._discount, solution.toll, search, scratch
+                axes, tables, self._discount, solution.exit_penalty, search, scratch
             )
             results, calls = search.results, search.pattern.shape[1] * len(search.radii)
         else:

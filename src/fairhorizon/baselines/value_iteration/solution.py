@@ -1,4 +1,8 @@
-"""The offline work: simulate every grid point and action, and sweep until the tables settle."""
+"""The offline work: simulate every grid point and action, and sweep until the tables settle.
+
+The values are the fixed point of Q(x, a) = reward(x, a) + discount * max Q(next x, .), with Q
+interpolated between grid points, and the maximum taken over the actions of least violation.
+"""
 
 import numpy as np
 
@@ -10,12 +14,12 @@ from fairhorizon.codegen.kernel import Kernel
 from fairhorizon.models.parameters import Parameters
 from fairhorizon.models.problem import Problem
 
-_CHUNK = 2**14
-_TOLERANCE = 1e-6
-_MARGIN_TOLERANCE = 1e-4
-_MOST_MARGIN_SWEEPS = 300
-_MOST_ROUNDS = 500
-_POLICY_SWEEPS = 20
+_CHUNK = 2**14  # transitions simulated at once, which bounds the memory that it takes
+_TOLERANCE = 1e-6  # of the spread of rewards: far below the error of interpolating
+_MARGIN_TOLERANCE = 1e-4  # of the spread of margins
+_MOST_MARGIN_SWEEPS = 300  # so violations are foreseen this many steps ahead
+_MOST_ROUNDS = 500  # with the next, 10,000 sweeps: enough for a discount of 0.999
+_POLICY_SWEEPS = 20  # in a round; the usual order for modified policy iteration
 
 
 class Solution:
@@ -23,8 +27,8 @@ class Solution:
 
     Attributes:
         converged: whether the sweeps settled within their limit.
-        toll: the price of a step that ends one length of an axis outside the grid. With none,
-            the edge would be a free brake, and the policy would learn to lean on it.
+        exit_penalty: the price of a step that ends one length of an axis outside the grid.
+            With none, the edge would be a free brake, and the policy would learn to lean on it.
     """
 
     def __init__(
@@ -100,8 +104,8 @@ class Solution:
             cells[part][results[loops.TERMINATED] != 0] = loops.ENDED
         undefined = ~np.isfinite(rewards)
         if not ahead:
-            self.toll = _size(rewards[~undefined]) / (1 - self._discount)
-        rewards -= self.toll * outside
+            self.exit_penalty = _size(rewards[~undefined]) / (1 - self._discount)
+        rewards -= self.exit_penalty * outside
         # What is undefined is worse than any future, but finite, so that it spoils only its cells.
         if undefined.any():
             worst, widest = rewards[~undefined].min(initial=0), abs(margins[~undefined])

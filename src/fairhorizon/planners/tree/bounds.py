@@ -99,7 +99,7 @@ def widest(bounds: Bounds, steps: int) -> tuple[int, int]:
 
 
 @inner
-def most_telling(bounds: Bounds, length: int, steps: int, splits: int) -> tuple[int, int]:
+def most_tightening(bounds: Bounds, length: int, steps: int, splits: int) -> tuple[int, int]:
     """LP's rule: the split that would lower bound (8) most; rule (6) if none would lower it.
 
     It predicts that the rewards stay as they are, and that a new step repeats the last reward.

@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import at, evaluate, inline, inner
+from fairhorizon.codegen.calls import evaluate
+from fairhorizon.codegen.jit import at, inline, inner, record_type
 from fairhorizon.codegen.kernel import PAD, table
 from fairhorizon.solvers.columns import REWARD
+from fairhorizon.solvers.ranking import better
 from fairhorizon.solvers.rollouts import CHUNK, Model, load_context, outcome
 
-BOX = np.dtype(
+BOX = record_type(
     [
         ("value", "f8"),  # v(i), in the user's units
         ("violation", "f8"),
@@ -30,13 +32,12 @@ BOX = np.dtype(
         ("length", "i4"),  # K
         ("step", "i4"),  # the dimension of its parent that was split
         ("input", "i4"),
-        ("round", "i4"),  # boxes are made in the order of (round, index)
+        ("iteration", "i4"),  # boxes are made in the order of (iteration, index)
         ("below", "i4"),  # links of the heap
         ("beside", "i4"),
         ("leaf", "?"),
         ("appended", "?"),  # whether that dimension was a new step
-    ],
-    align=True,
+    ]
 )
 
 BOXES, NODES, QUEUED, CALLS = range(4)
@@ -67,13 +68,16 @@ class Lanes(NamedTuple):
     """One thread's scratch space.
 
     Attributes:
-        numbers: for each lane, its present node, its first new step, and how many steps are new.
+        starts, contexts: the kernel's tables for a batch's first step.
+        nodes, steps, counts: each lane's present node, first new step, and number of new steps.
         outside: its first element counts the rewards seen outside the declared range.
     """
 
     starts: Array
     contexts: Array
-    numbers: NDArray[np.int64]
+    nodes: NDArray[np.int64]
+    steps: NDArray[np.int64]
+    counts: NDArray[np.int64]
     outside: NDArray[np.int64]
 
 
@@ -99,11 +103,13 @@ def new_tree(model: Model, splits: int, boxes: int, nodes: int) -> Tree:
 def new_lanes(model: Model) -> Lanes:
     """Scratch space for one more thread."""
     starts, contexts = table(len(model.root), CHUNK), table(model.contexts.shape[1], CHUNK)
-    return Lanes(starts, contexts, np.zeros((3, CHUNK), np.int64), np.zeros(16, np.int64))
+    nodes, steps, counts = np.zeros((3, CHUNK), np.int64)
+    # The counter is padded, so that two threads' counters never share a cache line.
+    return Lanes(starts, contexts, nodes, steps, counts, np.zeros(16, np.int64))
 
 
 @inline
-def plant(tree: Tree, model: Model, lanes: Lanes) -> None:
+def start_at_root(tree: Tree, model: Model, lanes: Lanes) -> None:
     """Start again from the root: the box of all sequences."""
     for row in range(len(model.root)):
         tree.columns[row, 0] = model.root[row]
@@ -150,13 +156,13 @@ def split(tree: Tree, box: int, step: int, index: int, width: float) -> None:
 
 
 @inline
-def expand(tree: Tree, box: int, round_: int) -> None:
+def expand(tree: Tree, box: int, iteration: int) -> None:
     """Pay for the children of a box that was `split`, and make them leaves in its place."""
     first = at(tree.boxes, box).children
     at(tree.boxes, box).leaf = False
     tree.used[CALLS] += price(tree, box, at(tree.boxes, first).step)
     for child in range(first, first + tree.splits):
-        at(tree.boxes, child).leaf, at(tree.boxes, child).round = True, round_
+        at(tree.boxes, child).leaf, at(tree.boxes, child).iteration = True, iteration
 
 
 @inline
@@ -200,7 +206,7 @@ def lay_out(tree: Tree, lanes: Lanes, queue: NDArray[np.int32], free: int) -> No
 
     The nodes of one step lie side by side, a lane for each box, ready for the kernel.
     """
-    nodes, steps, counts = lanes.numbers[0], lanes.numbers[1], lanes.numbers[2]
+    nodes, steps, counts = lanes.nodes, lanes.steps, lanes.counts
     end = free
     for lane, box in enumerate(queue):
         nodes[lane], steps[lane] = at(tree.boxes, box).tail, at(tree.boxes, box).step
@@ -231,7 +237,7 @@ def lay_out(tree: Tree, lanes: Lanes, queue: NDArray[np.int32], free: int) -> No
 @inline
 def roll_out(tree: Tree, model: Model, lanes: Lanes, queue: NDArray[np.int32], free: int) -> int:
     """Simulate the nodes that were laid out, and score their boxes. Returns the next free node."""
-    nodes, steps, counts = lanes.numbers[0], lanes.numbers[1], lanes.numbers[2]
+    nodes, steps, counts = lanes.nodes, lanes.steps, lanes.counts
     first, active = free, len(queue)
     for lane in range(active):
         tree.earlier[np.uint64(free + lane)] = nodes[lane]
@@ -293,7 +299,7 @@ def sample(tree: Tree, box: int, sequence: Array) -> None:
 
 
 @inline
-def advantage(tree: Tree, first: int, second: int, floors: Array) -> float:
+def advantage(tree: Tree, first: int, second: int, floors: Array) -> int:
     """Above 0 if the first box's sample is the better, and 0 if they are equal.
 
     `floors[K]` is the least value of K steps. Taking it off compares sequences of different
@@ -301,16 +307,16 @@ def advantage(tree: Tree, first: int, second: int, floors: Array) -> float:
     """
     a, b = at(tree.boxes, first), at(tree.boxes, second)
     if a.length != b.length and len(floors) == 0 and min(a.value, b.value) > -math.inf:
-        return float(a.length - b.length)
-    if a.violation != b.violation:
-        return float(b.violation - a.violation)
-    if a.value == -math.inf:
-        return 0.0
-    if a.length == b.length:
-        return float(a.value - b.value)
-    difference: float = (a.value - floors[a.length]) - (b.value - floors[b.length])
-    # Further steps at the least reward are a tie, whatever rounding says.
-    return difference if abs(difference) > 1e-15 * abs(floors[a.length]) else 0.0
+        return int(a.length - b.length)
+    ours, theirs = a.value, b.value
+    if a.length != b.length and len(floors) > 0:
+        ours, theirs = ours - floors[a.length], theirs - floors[b.length]
+        # Further steps at the least reward are a tie, whatever rounding says.
+        if abs(ours - theirs) <= 1e-15 * abs(floors[a.length]):
+            ours = theirs
+    if better(ours, a.violation, theirs, b.violation):
+        return 1
+    return -1 if better(theirs, b.violation, ours, a.violation) else 0
 
 
 @inner
@@ -318,8 +324,8 @@ def best_leaf(tree: Tree, floors: Array) -> int:
     """The leaf with the best sample; the earliest of equals."""
     best = 0
     for box in range(tree.used[BOXES] - 1, 0, -1):
-        lead = advantage(tree, box, best, floors) if best else 1.0
-        earlier = tree.boxes[box].round <= tree.boxes[best].round
+        lead = advantage(tree, box, best, floors) if best else 1
+        earlier = tree.boxes[box].iteration <= tree.boxes[best].iteration
         if (lead > 0 or (lead == 0 and earlier)) and tree.boxes[box].leaf:
             best = box
     return best

@@ -5,23 +5,22 @@ from typing import Any
 from numpy.typing import NDArray
 
 from fairhorizon.codegen.jit import at, inline
+from fairhorizon.solvers.ranking import better
 
 NONE = -1
 
 
 @inline
 def precedes(boxes: NDArray[Any], first: int, second: int) -> bool:
-    """Less violation, then higher priority, then shallower, then higher value, then earlier."""
+    """`better` by priority, then shallower, then higher value, then earlier."""
     a, b = at(boxes, first), at(boxes, second)
-    if a.violation != b.violation:
-        return bool(a.violation < b.violation)
-    if a.priority != b.priority:
-        return bool(a.priority > b.priority)
+    if a.violation != b.violation or a.priority != b.priority:
+        return better(a.priority, a.violation, b.priority, b.violation)
     if a.depth != b.depth:
         return bool(a.depth < b.depth)
     if a.value != b.value:
         return bool(a.value > b.value)
-    return bool(a.round < b.round or (a.round == b.round and first < second))
+    return bool(a.iteration < b.iteration or (a.iteration == b.iteration and first < second))
 
 
 @inline

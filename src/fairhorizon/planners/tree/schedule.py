@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-SPLIT = np.dtype([("step", "i8"), ("input", "i8"), ("width", "f8"), ("price", "i8")])
+from fairhorizon.codegen.jit import record_type
+
+SPLIT = record_type([("step", "i8"), ("input", "i8"), ("width", "f8"), ("price", "i8")])
 
 
 class Split(NamedTuple):

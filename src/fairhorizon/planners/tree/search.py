@@ -141,4 +141,4 @@ def conclude(tree: Tree, model: Model, lanes: Lanes, floors: Array, sequence: Ar
     box = tree.boxes[best]
     sample(tree, best, sequence)
     decode(model.inputs, sequence[: box.length])
-    return box.length, box.value, box.violation, tree.used[CALLS], outside
+    return int(box.length), box.value, box.violation, int(tree.used[CALLS]), outside

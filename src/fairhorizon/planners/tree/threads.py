@@ -25,8 +25,10 @@ from fairhorizon.planners.tree.boxes import (
 )
 from fairhorizon.solvers.rollouts import Model
 
-# A desk has one row for each helper. Its state comes first, and rows do not share a cache line.
-_FIRST, _LAST, _FREE, _OUTSIDE, _ROW = 1, 2, 3, 4, 16
+# Each helper thread has a mailbox: its state, its share of the queue, its next free node, and its
+# count of rewards outside their range. Mailboxes are long, so that no two share a cache line.
+_STATE, _FIRST, _LAST, _FREE, _OUTSIDE = range(5)
+_MAILBOX_LENGTH = 16
 _IDLE, _POSTED, _TAKEN, _DISMISSED = range(4)
 
 
@@ -40,57 +42,59 @@ class Team:
 
     def __init__(self, model: Model, threads: int, region: int) -> None:
         self._regions = region * np.arange(1, threads)
-        self.desk = np.zeros((threads - 1, _ROW), np.int64)
-        self._lanes = [new_lanes(model) for _ in self.desk]
+        self.mailboxes = np.zeros((threads - 1, _MAILBOX_LENGTH), np.int64)
+        self._lanes = [new_lanes(model) for _ in self.mailboxes]
         self._pool = ThreadPoolExecutor(threads, "fairhorizon")
 
     @contextmanager
     def helping(self, tree: Tree, model: Model) -> Iterator[None]:
-        """Keep the helpers at the desk for the length of the block."""
-        self.desk[:, 0], self.desk[:, _FREE] = _IDLE, self._regions
+        """Keep the helpers polling for the length of the block."""
+        self.mailboxes[:, _STATE], self.mailboxes[:, _FREE] = _IDLE, self._regions
         helpers = []
         try:
-            for row, lanes in zip(self.desk, self._lanes, strict=True):
-                helpers.append(self._pool.submit(_help, tree, model, lanes, row))
+            for mailbox, lanes in zip(self.mailboxes, self._lanes, strict=True):
+                helpers.append(self._pool.submit(_help, tree, model, lanes, mailbox))
             yield
         finally:
-            self.desk[:, 0] = _DISMISSED
+            self.mailboxes[:, _STATE] = _DISMISSED
             for helper in helpers:
                 helper.result()
 
 
 @jit
-def _help(tree: Tree, model: Model, lanes: Lanes, row: NDArray[np.int64]) -> None:
+def _help(tree: Tree, model: Model, lanes: Lanes, mailbox: NDArray[np.int64]) -> None:
     prepare(model, lanes)
-    while load(row, 0) != _DISMISSED:
-        if load(row, 0) == _POSTED:
-            _take(tree, model, lanes, row)
+    while load(mailbox, _STATE) != _DISMISSED:
+        if load(mailbox, _STATE) == _POSTED:
+            _take(tree, model, lanes, mailbox)
 
 
 @inner
-def _take(tree: Tree, model: Model, lanes: Lanes, row: NDArray[np.int64]) -> None:
-    if exchange(row, 0, _POSTED, _TAKEN):
+def _take(tree: Tree, model: Model, lanes: Lanes, mailbox: NDArray[np.int64]) -> None:
+    if exchange(mailbox, _STATE, _POSTED, _TAKEN):
         earlier, lanes.outside[0] = lanes.outside[0], 0
-        row[_FREE] = simulate_part(tree, model, lanes, row[_FIRST], row[_LAST], row[_FREE])
-        row[_OUTSIDE], lanes.outside[0] = lanes.outside[0], earlier
-        exchange(row, 0, _TAKEN, _IDLE)
+        mailbox[_FREE] = simulate_part(
+            tree, model, lanes, mailbox[_FIRST], mailbox[_LAST], mailbox[_FREE]
+        )
+        mailbox[_OUTSIDE], lanes.outside[0] = lanes.outside[0], earlier
+        exchange(mailbox, _STATE, _TAKEN, _IDLE)
 
 
 @inline
-def simulate_together(tree: Tree, model: Model, lanes: Lanes, desk: NDArray[np.int64]) -> None:
+def simulate_together(tree: Tree, model: Model, lanes: Lanes, mailboxes: NDArray[np.int64]) -> None:
     """`simulate` the queue, in even shares."""
     last, free = tree.used[QUEUED], tree.used[NODES]
-    share = max(PAD, -(-last // (len(desk) + 1)))
+    share = max(PAD, -(-last // (len(mailboxes) + 1)))
     first = posted = 0
     while last - first > share:
-        row = desk[posted]
-        row[_FIRST], row[_LAST] = first, first + share
-        exchange(row, 0, _IDLE, _POSTED)
+        mailbox = mailboxes[posted]
+        mailbox[_FIRST], mailbox[_LAST] = first, first + share
+        exchange(mailbox, _STATE, _IDLE, _POSTED)
         first, posted = first + share, posted + 1
     tree.used[NODES], tree.used[QUEUED] = simulate_part(tree, model, lanes, first, last, free), 0
     for helper in range(posted):
-        row = desk[helper]
-        _take(tree, model, lanes, row)
-        while load(row, 0) != _IDLE:
+        mailbox = mailboxes[helper]
+        _take(tree, model, lanes, mailbox)
+        while load(mailbox, _STATE) != _IDLE:
             pass
-        lanes.outside[0] += row[_OUTSIDE]
+        lanes.outside[0] += mailbox[_OUTSIDE]

@@ -7,28 +7,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import evaluate, inline, inner
+from fairhorizon.codegen.calls import evaluate
+from fairhorizon.codegen.jit import inline, inner, record_type
 from fairhorizon.codegen.kernel import table
 from fairhorizon.models.problem import Problem
 from fairhorizon.solvers.columns import STATE, remembered
 from fairhorizon.solvers.ilqr.riccati import backward, steering
+from fairhorizon.solvers.ranking import better
 from fairhorizon.solvers.rollouts import Model, Simulator, kernel_of, outcome
-from fairhorizon.solvers.sampling import better, load_contexts, read, tables, write
+from fairhorizon.solvers.sampling import load_contexts, read, tables, write
 
 WIDTH = 16
 """The most sequences in a pool."""
 
-_LANE = np.dtype(
+_LANE = record_type(
     [
         ("value", "f8"),
         ("violation", "f8"),
         ("barrier", "f8"),
-        ("size", "f8"),  # of its next iLQR step
+        ("step_size", "f8"),
         ("fall", "f8"),  # in cost, that iLQR last expected of a full step
         ("new", "?"),  # it has no outcome yet, so it takes its next trial whatever comes
         ("moved", "?"),  # it took its last trial
-    ],
-    align=True,
+    ]
 )
 
 VALUE, VIOLATION, CALLS = range(3)
@@ -140,7 +141,7 @@ def seed(pool: Pool, lane: int, sequence: Array) -> None:
     for step in range(len(pool.gains)):
         for row in range(pool.gains.shape[1]):
             pool.gains[step, row, lane] = 0
-    pool.lanes[lane].new, pool.lanes[lane].size = True, 1
+    pool.lanes[lane].new, pool.lanes[lane].step_size = True, 1
 
 
 @inner

@@ -118,7 +118,7 @@ def refine(pool: Pool, model: Model, rounds: Rounds) -> tuple[float, float, int]
     """Spend what is left of the budget. The first trial is made whatever the clock says."""
     calls, seconds = rounds.budget - pool.tally[CALLS], time_left(model)
     for lane in pool.lanes:
-        lane.new, lane.size = True, 1
+        lane.new, lane.step_size = True, 1
     try_all(pool, model)
     iteration = 0
     while affords(pool, model, rounds, trial_price(pool)):
@@ -170,16 +170,16 @@ def iterate(pool: Pool, model: Model, rounds: Rounds) -> None:
     """One iLQR iteration: a step of each lane's own size, and a shorter one where that failed."""
     find_gains(pool, model)
     for number in range(len(pool.lanes)):
-        pool.sizes[0, number] = pool.lanes[number].size
+        pool.sizes[0, number] = pool.lanes[number].step_size
     try_all(pool, model)
     for number in range(len(pool.lanes)):
         lane = pool.lanes[number]
         if lane.moved:
-            lane.size = min(2 * lane.size, 1.0)
+            lane.step_size = min(2 * lane.step_size, 1.0)
             if rounds.kicks:
                 _kick(pool, rounds, number)
         else:
-            pool.sizes[0, number] = lane.size = max(lane.size / 4, 1e-6)
+            pool.sizes[0, number] = lane.step_size = max(lane.step_size / 4, 1e-6)
     try_all(pool, model)
 
 

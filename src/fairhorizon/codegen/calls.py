@@ -1,0 +1,54 @@
+"""How search loops call compiled C: by its address, so that one loop serves every model."""
+
+import ctypes
+from typing import Any
+
+import numba
+from llvmlite import ir
+
+from fairhorizon.checks import Array
+from fairhorizon.codegen.jit import lowered
+
+_WORD = ir.IntType(64)
+_Evaluate = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p)
+
+
+def _call_kernel(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    kinds = signature.args[2]
+    with builder.goto_entry_block():  # Stack that is taken inside a loop would add up.
+        words = builder.alloca(_WORD, 2 * len(kinds))
+    for index, kind in enumerate(kinds):
+        table = builder.extract_value(arguments[2], index)
+        array = context.make_array(kind)(context, builder, table)
+        stride = builder.ashr(builder.extract_value(array.strides, 0), _WORD(3))
+        for offset, value in enumerate((builder.ptrtoint(array.data, _WORD), stride)):
+            builder.store(value, builder.gep(words, [_WORD(2 * index + offset)]))
+    kernel = ir.FunctionType(ir.VoidType(), [_WORD, words.type]).as_pointer()
+    builder.call(builder.inttoptr(arguments[0], kernel), [arguments[1], words])
+    return context.get_dummy_value()
+
+
+@lowered(lambda address, count, tables: numba.void(numba.int64, numba.int64, tables), _call_kernel)
+def evaluate(address: int, count: int, tables: tuple[Array, ...]) -> None:
+    """Run the `Kernel` at `address` on `count` columns of its tables: inputs, then outputs.
+
+    Each table is a float array (rows, columns) with contiguous rows and `PAD` spare columns.
+    Outputs must not overlap the first `count` columns of the inputs.
+    """
+    if not address or any(table.shape[1] < count for table in tables):
+        raise ValueError(f"evaluate needs a kernel's address, and tables of {count} columns")
+    words = [word for table in tables for word in (table.ctypes.data, table.strides[0] // 8)]
+    _Evaluate(int(address))(int(count), (ctypes.c_int64 * len(words))(*words))
+
+
+def _call_clock(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+    clock = ir.FunctionType(ir.DoubleType(), []).as_pointer()
+    return builder.call(builder.inttoptr(arguments[0], clock), [])
+
+
+@lowered(lambda address: numba.float64(numba.int64), _call_clock)
+def read_clock(address: int) -> float:
+    """Seconds, by the compiled `clock.h` at `address`."""
+    if not address:
+        raise ValueError("read_clock needs the address of a clock")
+    return float(ctypes.CFUNCTYPE(ctypes.c_double)(int(address))())

@@ -1,0 +1,132 @@
+"""numba's cache, and search loops that run as plain Python."""
+
+import importlib
+import json
+import os
+import pkgutil
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fairhorizon as fh
+from fairhorizon.codegen import cache
+from fairhorizon.planners import sopc
+from fairhorizon.planners.tree.boxes import best_leaf
+
+
+def output(code, **environment):
+    inherited = {name: value for name, value in os.environ.items() if "NUMBA" not in name}
+    done = subprocess.run(
+        [sys.executable, "-B", "-W", "error::RuntimeWarning", "-c", code],
+        env=inherited | {name: str(value) for name, value in environment.items()},
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.fixture
+def install(tmp_path):
+    """A copy of the package, with a loop that reads a constant from another file."""
+    package = tmp_path / "site" / "fairhorizon"
+    shutil.copytree(Path(fh.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    (package / "constant.py").write_text("INDEX = 0\n")
+    (package / "probe.py").write_text(
+        "from fairhorizon.codegen.jit import jit\n"
+        "from fairhorizon.constant import INDEX\n"
+        "@jit\n"
+        "def element(array):\n"
+        "    return array[INDEX]\n"
+    )
+    return package
+
+
+PROBE = """
+import numpy as np
+from fairhorizon.probe import element
+try:
+    print(element(np.arange(10, 20)[:2]), "cached" if element.stats.cache_hits else "compiled")
+except IndexError:
+    print("out of bounds")
+"""
+
+
+def test_the_cache_follows_every_file_and_the_bounds_checks(install, tmp_path):
+    settings = {"PYTHONPATH": install.parent, "FAIRHORIZON_CACHE": tmp_path / "cache"}
+    assert output(PROBE, **settings) == "10 compiled"
+    (install / "constant.py").write_text("INDEX = 5\n")
+    assert output(PROBE, **settings) == "15 compiled"
+    assert output(PROBE, **settings, NUMBA_BOUNDSCHECK=1) == "out of bounds"
+
+
+def test_one_writable_folder_is_enough(install, tmp_path):
+    (install / "__pycache__").touch()  # A file in its way stops even root from writing there.
+    homeless = {"PYTHONPATH": install.parent, "HOME": os.devnull, "XDG_CACHE_HOME": os.devnull}
+    runs = [output(PROBE, **homeless, FAIRHORIZON_CACHE=tmp_path / "cache") for _ in range(2)]
+    assert runs == ["10 compiled", "10 cached"]
+    assert output(PROBE, **homeless, FAIRHORIZON_CACHE="") == "10 compiled"
+
+
+def test_only_the_versions_used_last_are_kept(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    (tmp_path / "another package").mkdir()
+    folders = []
+    for version in range(cache.KEPT_VERSIONS + 3):
+        folders.append(cache.loops_folder(version))
+        os.utime(folders[-1], (version + 1, version + 1))
+        cache.loops_folder(0)
+    assert {*folders[0].parent.iterdir()} == {folders[0], *folders[4:]}
+    assert (tmp_path / "another package").exists()
+
+
+SEARCHES = """
+import json
+import fairhorizon as fh
+
+def plans():
+    found = []
+    pendulum = fh.models.rotary_pendulum()
+    for method, problem in [
+        (fh.SOPC(600), pendulum),
+        (fh.SOPC(600, threads=2), fh.models.path_vehicle()),
+        (fh.OPC(300), pendulum),
+        (fh.RefinedSOPC(3000), pendulum),
+        (fh.RefinedSOPC(3000), fh.models.cart_pole()),
+    ]:
+        plan = method.build(problem).plan(problem.start)
+        found.append([plan.model_calls, plan.value, *plan.inputs[0]])
+    return found
+"""
+
+
+def test_without_numba_the_searches_find_the_same_plans():
+    plain = json.loads(output(SEARCHES + "print(json.dumps(plans()))", NUMBA_DISABLE_JIT=1))
+    exec(SEARCHES, scope := {})
+    for ours, compiled in zip(plain, scope["plans"](), strict=True):
+        assert ours == pytest.approx(compiled, rel=1e-6)
+
+
+def test_an_inner_function_can_be_called_from_python():
+    problem = fh.models.rotary_pendulum()
+    controller = sopc.SOPCController(fh.SOPC(300), problem)
+    plan = controller.plan(problem.start)
+    assert controller.boxes["value"][best_leaf(controller.tree, controller.floors)] == plan.value
+    assert np.isfinite(plan.value)
+
+
+def test_no_name_is_bound_to_machine_code_that_python_cannot_call():
+    found = 0
+    for package in ("codegen", "solvers", "planners", "baselines"):
+        path = importlib.import_module(f"fairhorizon.{package}").__path__
+        for module in pkgutil.walk_packages(path, f"fairhorizon.{package}."):
+            for value in vars(importlib.import_module(module.name)).values():
+                options = getattr(value, "targetoptions", None)
+                found += isinstance(options, dict)
+                assert not (isinstance(options, dict) and options.get("no_cpython_wrapper"))
+    assert found > 10
