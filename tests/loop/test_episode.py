@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fairhorizon as fh
+from fairhorizon.loop import closed_loop
 from fairhorizon.loop import episode as loop
 from small_problems import integrator
 
@@ -60,6 +61,11 @@ def test_the_loop_owns_the_step_and_the_applied_input():
     assert episode.model_calls.tolist() == [7] * 3
 
 
+def test_the_bounds_are_the_problems_and_not_those_that_the_controller_was_built_on():
+    controller = Scripted(integrator(inputs=[fh.Input("u", -9, 9)]), [plan(5)])
+    assert loop.run_episode(integrator(), controller, steps=1).inputs.tolist() == [[1]]
+
+
 def test_the_last_good_plan_carries_on_and_then_rest():
     problem = integrator(inputs=[fh.Input("u", -1, 1, rest=-1)], steps=7)
     plans = [
@@ -79,7 +85,7 @@ def test_the_last_good_plan_carries_on_and_then_rest():
 
 def test_an_answer_after_the_deadline_is_late(monkeypatch):
     readings = itertools.accumulate([0, 1, 0, 3, 0, 2])
-    monkeypatch.setattr(loop, "time", SimpleNamespace(perf_counter=lambda: next(readings)))
+    monkeypatch.setattr(closed_loop, "time", SimpleNamespace(perf_counter=lambda: next(readings)))
     problem = integrator(steps=3)
     controller = Scripted(problem, [plan(0.1, 0.2), plan(0.9), plan(0.3)])
     episode = loop.run_episode(problem, controller, deadline=2)
@@ -101,6 +107,41 @@ def test_violations_cover_the_start_the_last_state_and_the_inputs():
     assert (falling.violation, falling.violations.tolist()) == (1, [0.75, 0.5])
     assert fh.simulate(limited, lambda x: 1).violation == 2
     assert fh.simulate(integrator(constraints=lambda x, u: u - 0.25), lambda x: 1).violation == 0.75
+
+
+def test_each_named_constraint_has_its_excess_and_the_largest_share_is_summed():
+    problem = integrator(
+        states=[fh.State("x", limits=(None, 2), span=(0, 4))],
+        constraints=lambda x, u: {"push": 1000 * (u - 0.5), "comfort": x - 1},
+        penalties={"comfort": 3},
+    )
+    episode = fh.simulate(problem, lambda x, step: [1, 1, 0, -1][step])
+    excesses = dict(zip(problem.stage.names, episode.excesses.T.tolist(), strict=True))
+    assert excesses == {"x": [0, 1, 1, 0], "push": [500, 500, 0, 0], "comfort": [1, 2, 2, 1]}
+    assert episode.violations.tolist() == [500, 500, 1, 0]
+    over, push = 1 / problem.scales.constraints["x"], 500 / problem.scales.constraints["push"]
+    assert episode.total_violation == pytest.approx(push + max(push, over) + over)
+    assert episode.rewards.tolist() == [-1, -4 - 3, -9 - 6, -9 - 6]
+
+
+def test_a_failure_counts_for_its_own_step_and_for_those_that_it_cuts_off():
+    problem = integrator(failed=lambda x, u: x >= 2, steps=10)
+    early, safe = fh.simulate(problem, lambda x: 1), fh.simulate(problem, fh.Idle())
+    assert (early.failed, early.terminated, early.excesses.tolist()) == (True, True, [[0], [1]])
+    assert (early.total_violation, safe.total_violation, safe.failed) == (9, 0, False)
+
+
+def test_an_excess_within_rounding_is_none_and_no_constraints_give_no_columns():
+    limited = integrator(states=[fh.State("x", limits=(None, 1))])
+    assert fh.simulate(limited, lambda x: 1e-12).total_violation == 0
+    assert fh.simulate(integrator(), fh.Idle()).excesses.shape == (4, 0)
+
+
+def test_a_start_that_is_a_turn_on_is_the_same_start():
+    problem = integrator(states=[fh.State("x", periodic=(-2, 2))])
+    plant = fh.Plant(problem, process_noise=0.1)
+    here, turned = (fh.simulate(problem, fh.Idle(), start=[x], plant=plant) for x in (1, 5))
+    assert here.states.tolist() == turned.states.tolist()
 
 
 def test_a_moving_constraint_is_judged_at_the_step_of_its_state():

@@ -44,6 +44,19 @@ def test_settings_are_the_inner_methods():
     assert pickle.loads(pickle.dumps(method.replace(budget=3))).settings == {"budget": 3}
 
 
+def test_the_spare_setting_shows_through_every_wrapper():
+    class Own:
+        horizon, restarts, effort, spare = 5, 0, "horizon", "restarts"
+
+        def build(self, problem):
+            return Echoing(problem)
+
+    method = fh.OnModel(fh.OnModel(Own(), PROBLEM), PROBLEM).replace(restarts=3)
+    assert (method.effort, method.spare) == ("horizon", "restarts")
+    assert method.settings == {"horizon": 5, "restarts": 3}
+    assert fh.OnModel(Echo(), PROBLEM).spare is None
+
+
 def test_the_width_of_a_smoothed_model_is_one_more_setting():
     method = fh.OnModel(Echo(), fh.smooth(PROBLEM.replace(cost=lambda x, u: abs(x)), 0.1))
     assert method.label == "Echo on smoothed model"

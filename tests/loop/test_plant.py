@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fairhorizon as fh
 from fairhorizon.loop.plant import warn_if_coarse
+from fairhorizon.models.integrators import RungeKutta
 from small_problems import integrator, slide
 
 LAGGING = integrator(
@@ -106,6 +107,27 @@ def test_cvodes_stalling_on_friction_is_not_taken_for_divergence():
     assert_allclose(
         fh.simulate(sticky, lambda x: 1, plant=mended).states[-1], [0.005, 0], atol=1e-4
     )
+
+
+class Euler(RungeKutta):
+    name, a, b = "euler", ((),), (1,)
+
+
+@pytest.mark.filterwarnings("ignore:substeps=1 is too coarse")
+@pytest.mark.parametrize(("integrator", "position"), [(None, 1), ("rk4", 1.005), ("cvodes", 1.005)])
+def test_a_plant_integrates_as_its_problem_does_unless_told(integrator, position):
+    problem = slide(integrator=Euler(), substeps=1)
+    plant = fh.Plant(problem, integrator=integrator)
+    assert fh.simulate(problem, lambda x: 1, plant=plant).states[1, 0] == pytest.approx(position)
+
+
+@pytest.mark.parametrize("friction", [0, 1])
+def test_the_warning_judges_the_problems_own_integrator(friction):
+    problem = slide(ode=lambda x, u: [x[1], u - 100 * x[0] - friction * ca.sign(x[1])])
+    with warnings.catch_warnings(action="error"):
+        warn_if_coarse(problem)
+    with pytest.warns(UserWarning, match="euler does not follow"):
+        warn_if_coarse(problem.replace(integrator=Euler()))
 
 
 def test_fingerprints_cover_every_setting():

@@ -135,6 +135,32 @@ def test_the_simulated_rig_follows_the_time_that_passed(clock):
     assert_allclose(simulated.read(), [0.33 + 0.33**2 / 2 + 1.33, 1.33])
 
 
+@pytest.mark.parametrize("reads", [1, 7])
+def test_the_simulated_rig_meets_a_speed_stop_as_transition_does(clock, reads):
+    states = [fh.State("position"), fh.State("speed", saturate=(-0.2, 0.2))]
+    problem = slide(states=states, dt=0.7)
+    simulated, x = fh.SimulatedRig(problem), problem.start
+    for u in (1, 1, -1, 0.1):
+        simulated.write([u])
+        for _ in range(reads):
+            clock.sleep(problem.dt / reads)
+            seen = simulated.read()
+            assert abs(seen[1]) <= 0.2
+        x, _ = problem.transition(x, [u])
+        assert_allclose(seen, x, rtol=1e-12)
+
+
+@pytest.mark.parametrize("jitter", [-0.01, 0, 0.01])
+def test_the_simulated_rig_changes_its_input_by_max_change_in_each_period(clock, jitter):
+    simulated = fh.SimulatedRig(integrator(dt=1, inputs=[fh.Input("u", -1, 1, max_change=0.25)]))
+    simulated.write([1])
+    simulated.write([1])
+    clock.sleep(1 + jitter)
+    simulated.write([1])
+    clock.sleep(4)
+    assert simulated.read() == 1 + 0.25 + 0.5 + 0.75 + 1 + 1
+
+
 def test_mistakes_are_explained():
     with pytest.raises(ValueError, match="dt"):
         fh.run_realtime(integrator(), fh.Idle(), Recording(PROBLEM))

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairhorizon.checks import Array
-from fairhorizon.controller import Controller, Method, Plan, Situation, Status, Tunable
+from fairhorizon.controller import Controller, Method, Plan, Situation, Status
+from fairhorizon.loop.wrapper import Wrapper
 from fairhorizon.models.parameters import ParameterValues
 from fairhorizon.models.problem import Problem
 
@@ -23,15 +24,16 @@ def as_method(candidate: object) -> Method:
     if isinstance(candidate, Method):
         return candidate
     if isinstance(candidate, type):
-        name = candidate.__name__
-        raise TypeError(f"a method must be an instance, not a class: write {name}() for {name}")
+        kind = candidate.__name__
+        raise TypeError(f"a method must be an instance, not a class: write {kind}() for {kind}")
     if callable(getattr(candidate, "build", None)):
-        effort = getattr(candidate, "effort", None)
-        if effort is not None and not (isinstance(effort, str) and hasattr(candidate, effort)):
-            raise ValueError(
-                f"effort must be the name of a setting of {type(candidate).__name__}, "
-                f"such as 'budget', not {effort!r}"
-            )
+        for role in ("effort", "spare"):
+            name = getattr(candidate, role, None)
+            if name is not None and not (isinstance(name, str) and hasattr(candidate, name)):
+                raise ValueError(
+                    f"{role} must be the name of a setting of {type(candidate).__name__}, "
+                    f"such as 'budget', not {name!r}"
+                )
         return _OwnMethod(candidate)
     if hasattr(candidate, "plan"):
         raise TypeError(
@@ -81,6 +83,8 @@ def planned_inputs(inputs: Any, problem: Problem) -> Array:
 
 @dataclass(frozen=True)
 class _Policy(Method):
+    """A user's function from state to input."""
+
     function: Callable[..., Any]
 
     def build(self, problem: Problem) -> Controller:
@@ -96,45 +100,28 @@ class _Policy(Method):
         return {}
 
 
-@dataclass(frozen=True)
-class _OwnMethod(Method):
-    own: Any
+class _OwnMethod(Wrapper):
+    """A user's object with `build`. Its settings are its fields, or else its plain attributes."""
 
     def build(self, problem: Problem) -> Controller:
-        return as_controller(self.own.build(problem), problem)
-
-    @property
-    def effort(self) -> str | None:  # type: ignore[override]
-        return getattr(self.own, "effort", None)
-
-    @property
-    def anytime(self) -> bool:  # type: ignore[override]
-        return bool(getattr(self.own, "anytime", False))
-
-    def tunable(self, problem: Problem) -> Tunable:
-        return dict(self.own.tunable(problem)) if hasattr(self.own, "tunable") else {}
-
-    @property
-    def label(self) -> str:
-        return str(getattr(self.own, "label", type(self.own).__name__))
+        return as_controller(self.method.build(problem), problem)
 
     @property
     def settings(self) -> dict[str, Any]:
-        if dataclasses.is_dataclass(self.own):
-            return {
-                f.name: getattr(self.own, f.name) for f in dataclasses.fields(self.own) if f.init
-            }
+        own = self.method
+        if dataclasses.is_dataclass(own):
+            return {f.name: getattr(own, f.name) for f in dataclasses.fields(own) if f.init}
         found = {
             name: value
-            for name, value in getattr(self.own, "__dict__", {}).items()
+            for name, value in getattr(own, "__dict__", {}).items()
             if not name.startswith("_") and isinstance(value, int | float | str)
         }
-        return found | ({self.effort: getattr(self.own, self.effort)} if self.effort else {})
+        return found | {name: getattr(own, name) for name in (self.effort, self.spare) if name}
 
     def replace(self, **changes: Any) -> Self:
-        if dataclasses.is_dataclass(self.own) and changes.keys() <= self.settings.keys():
-            return type(self)(dataclasses.replace(self.own, **changes))  # type: ignore[type-var]
-        changed = copy.copy(self.own)
+        if dataclasses.is_dataclass(self.method) and changes.keys() <= self.settings.keys():
+            return type(self)(dataclasses.replace(self.method, **changes))  # type: ignore[type-var]
+        changed = copy.copy(self.method)
         for name, value in changes.items():
             if not hasattr(changed, name):
                 raise TypeError(f"{self.label} has no setting {name!r}")
@@ -143,6 +130,8 @@ class _OwnMethod(Method):
 
 
 class _OwnController(Controller):
+    """Calls a user's `plan` with only the arguments that it names, and reads its answer."""
+
     def __init__(
         self,
         problem: Problem,

@@ -1,18 +1,20 @@
-"""The closed loop: one controller, one plant, one clock."""
+"""One run of the closed loop on a simulated plant, and its record."""
 
-import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.controller import Controller, Plan, Status
-from fairhorizon.loop.adapt import as_controller, as_method, planned_inputs
+from fairhorizon.controller import Controller, Status
+from fairhorizon.loop.adapt import as_controller, as_method
+from fairhorizon.loop.closed_loop import Feedback, Transition, closed_loop
 from fairhorizon.loop.plant import Plant, warn_if_coarse
 from fairhorizon.loop.simulation import Simulation
 from fairhorizon.models.problem import Problem
+from fairhorizon.models.stage import FAILURE
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,9 +30,14 @@ class Episode:
         violation: the largest of those and of the start's; 0 if none.
         model_calls: what each plan reported; NaN where it did not.
         plant_states: the plant's own states, hidden ones included.
-        terminated: whether the problem's `terminated` ended the episode.
+        terminated: whether the problem's `terminated` or `failed` ended the episode.
         diverged: whether the state or reward stopped being finite. That ends the episode, and
             its last reward and both returns are minus infinity.
+        excesses: a column for each of the true plant's `stage.names`: by how much that constraint
+            was broken, in its own unit; 0 where it was kept. Soft constraints are among them.
+        total_violation: what a study ranks, and methods minimise: each step's largest excess as a
+            share of its constraint's size, summed. A failure adds 1, and 1 for each step cut off.
+        failed: whether the problem's `failed` ended the episode.
     """
 
     states: Array
@@ -46,6 +53,9 @@ class Episode:
     violation: float
     terminated: bool
     diverged: bool
+    excesses: Array = field(default_factory=lambda: np.empty((0, 0)))
+    total_violation: float = 0.0
+    failed: bool = False
 
     @property
     def failures(self) -> int:
@@ -56,40 +66,9 @@ class Episode:
         return (
             f"Episode(steps={len(self.rewards)}, discounted_return={self.discounted_return:.6g}, "
             f"undiscounted_return={self.undiscounted_return:.6g}, violation={self.violation:.3g}, "
-            f"failures={self.failures}{', diverged=True' if self.diverged else ''})"
+            f"failures={self.failures}{', failed=True' * self.failed}"
+            f"{', diverged=True' * self.diverged})"
         )
-
-
-class Actuator:
-    """Turns plans into inputs. Where a plan is not applied, the rest of the last good one is.
-
-    Attributes:
-        applied: the latest input; `rest` before the first.
-    """
-
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
-        self._ahead: Array = np.empty((0, len(problem.inputs)))
-        self.applied = problem.rest
-
-    def offer(self, plan: Plan) -> Status:
-        """Take up `plan` for this step if it can be applied, and return its status."""
-        if not isinstance(plan, Plan):
-            raise TypeError(f"a Controller must return an fh.Plan, not {plan!r}")
-        if not (status := Status(plan.status)).applied:
-            return status
-        inputs = planned_inputs(plan.inputs, self._problem)
-        if not np.isfinite(inputs).all():
-            return Status.FAILED
-        self._ahead = inputs
-        return status
-
-    def advance(self) -> Array:
-        """The input for this step, within its bounds and `max_change`."""
-        wanted = self._ahead[0] if len(self._ahead) else self._problem.rest
-        self._ahead = self._ahead[1:]
-        self.applied = self._problem.admissible(wanted, self.applied)
-        return self.applied
 
 
 def simulate(
@@ -140,62 +119,54 @@ def run_episode(
     if deadline is not None:
         controller.deadline = checks.positive("deadline", deadline)
     try:
-        controller.reset(simulation.method_seed)
-        return _loop(problem, controller, simulation, steps, deadline or np.inf)
+        feedback = Feedback(problem, controller, deadline or np.inf)
+        feedback.reset(simulation.method_seed)
+        transitions = list(islice(closed_loop(feedback, simulation), steps))
     finally:
         controller.deadline = before
+    return _record(problem, feedback, simulation.start, transitions, steps)
 
 
 def episode_length(problem: Problem, steps: int | None) -> int:
     """A checked number of steps; the problem's if it is not given."""
     steps = problem.steps if steps is None else checks.count("steps", steps)
-    size = 8 * steps * (2 * len(problem.states) + len(problem.inputs) + 16)
+    numbers = 2 * len(problem.states) + len(problem.inputs) + len(problem.stage.names)
+    # Each number is held twice, and a step's Python objects take about 700 bytes.
+    size = steps * (16 * numbers + 700)
     checks.fits_memory(f"an episode of {steps:,} steps", size, "run fewer steps")
     return steps
 
 
-def _loop(
-    problem: Problem, controller: Controller, simulation: Simulation, steps: int, deadline: float
-) -> Episode:
-    actuator = Actuator(problem)
-    states = np.empty((steps + 1, len(problem.states)))
-    plant_states = np.empty((steps + 1, simulation.plant_state.size))
-    inputs, numbers = np.empty((steps, len(problem.inputs))), np.empty((steps, 4))
-    states[0], plant_states[0] = simulation.state, simulation.plant_state
-    statuses = []
-    for step in range(steps):
-        x, previous = simulation.measure(), actuator.applied.copy()
-        began = time.perf_counter()
-        plan = controller.plan(x, step=step, previous_input=previous)
-        seconds = time.perf_counter() - began
-        statuses.append((Status.LATE if seconds > deadline else actuator.offer(plan)).value)
-        inputs[step] = actuator.advance()
-        outcome = simulation.advance(actuator.applied)
-        states[step + 1], plant_states[step + 1] = simulation.state, simulation.plant_state
-        numbers[step] = outcome.reward, outcome.violation, seconds, plan.model_calls
-        if outcome.terminated or outcome.diverged:
-            break
-    done = len(statuses)
-    rewards, violations, times, model_calls = numbers[:done].T.copy()
-    return Episode(
-        states=states[: done + 1],
-        inputs=inputs[:done],
-        rewards=rewards,
-        seconds=times,
-        statuses=np.array(statuses),
-        violations=violations,
-        model_calls=model_calls,
-        plant_states=plant_states[: done + 1],
-        discounted_return=_total(rewards, problem.discount),
-        undiscounted_return=_total(rewards, 1.0),
-        violation=max(simulation.start_violation, float(violations.max())),
-        terminated=outcome.terminated,
-        diverged=outcome.diverged,
-    )
-
-
-def _total(rewards: Array, discount: float) -> float:
-    if rewards[-1] == -np.inf:  # Its weight may have underflowed to 0, and the product be NaN.
+def total_reward(rewards: Array, discount: float) -> float:
+    """The discounted sum of an episode's `rewards`."""
+    if (rewards == -np.inf).any():  # Its weight may have underflowed to 0, and the product be NaN.
         return -np.inf
     with np.errstate(over="ignore"):
         return float(rewards @ discount ** np.arange(len(rewards)))
+
+
+def _record(
+    problem: Problem, feedback: Feedback, start: Transition, taken: list[Transition], steps: int
+) -> Episode:
+    """The episode in which these transitions were `taken`, of the `steps` that were asked for."""
+    visited, last = [start, *taken], taken[-1]
+    rewards = np.array([step.reward for step in taken])
+    cut_off = steps - len(taken) if last.failed else 0
+    return Episode(
+        states=np.array([step.state for step in visited]),
+        inputs=np.array(feedback.inputs),
+        rewards=rewards,
+        seconds=np.array(feedback.seconds),
+        statuses=np.array([status.value for status in feedback.statuses]),
+        violations=np.array([step.violation for step in taken]),
+        model_calls=np.array(feedback.model_calls, dtype=np.float64),
+        plant_states=np.array([step.plant_state for step in visited]),
+        discounted_return=total_reward(rewards, problem.discount),
+        undiscounted_return=total_reward(rewards, 1.0),
+        violation=max(step.violation for step in visited),
+        terminated=last.terminated,
+        diverged=last.diverged,
+        excesses=np.array([step.excesses for step in taken]),
+        total_violation=sum(step.scaled_violation for step in taken) + FAILURE * cut_off,
+        failed=last.failed,
+    )

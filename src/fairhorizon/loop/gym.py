@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.controller import Controller, Status
-from fairhorizon.loop.episode import Actuator
+from fairhorizon.controller import Controller
+from fairhorizon.loop.closed_loop import Feedback, Transition, closed_loop
 from fairhorizon.loop.plant import Plant, as_plant, warn_if_coarse
 from fairhorizon.loop.simulation import Simulation
 from fairhorizon.models.problem import Problem
@@ -24,8 +24,8 @@ class Environment(gymnasium.Env[Array, Array]):
     """A problem as an environment: the observation is its state, and the action its input.
 
     An episode is truncated after `problem.steps`. `reset(options={"start": x})` chooses the first
-    state. `info` has the step's "violation", and "diverged": that terminates the episode with a
-    reward of minus infinity and the last finite observation.
+    state. `info` has the step's "violation", "failed", and "diverged": that terminates the episode
+    with a reward of minus infinity and the last finite observation.
 
     Args:
         plant: the true system, where it differs from the problem.
@@ -60,26 +60,29 @@ class Environment(gymnasium.Env[Array, Array]):
         noise_seed = int(self.np_random.integers(2**63)) if seed is None else seed
         self._simulation = Simulation(self.problem, self._plant, start, noise_seed)
         self._step, self._applied, self._seen = 0, self.problem.rest, self._simulation.measure()
-        return self._seen.copy(), {"violation": self._simulation.start_violation, "diverged": False}
+        return self._seen.copy(), _info(self._simulation.start)
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         if self._simulation is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
         wanted = checks.vector("action", action, len(self.problem.inputs), "input")
         self._applied = self.problem.admissible(wanted, self._applied)
-        reward, violation, terminated, diverged = self._simulation.advance(self._applied)
+        step = self._simulation.advance(self._applied)
         self._step += 1
-        if not diverged:
+        if not step.diverged:
             self._seen = self._simulation.measure()
-        info = {"violation": violation, "diverged": diverged}
-        truncated = self._step >= self.problem.steps
-        return self._seen.copy(), reward, terminated or diverged, truncated, info
+        ended, truncated = step.terminated or step.diverged, self._step >= self.problem.steps
+        return self._seen.copy(), step.reward, ended, truncated, _info(step)
+
+
+def _info(step: Transition) -> dict[str, Any]:
+    return {"violation": step.violation, "failed": step.failed, "diverged": step.diverged}
 
 
 _ANY = (-np.inf, np.inf)
 
 
-class Policy:
+class Policy(Feedback):
     """A built controller as a function from observation to action. Reset it with the environment.
 
     Args:
@@ -96,14 +99,9 @@ class Policy:
             raise TypeError(
                 f"Policy needs a controller, such as method.build(problem), not {controller!r}"
             )
-        self.controller, self._to_state = controller, to_state
+        super().__init__(controller.problem, controller)
+        self._to_state = to_state
         self.reset()
-
-    def reset(self, seed: int | None = 0) -> None:
-        """Start a new episode."""
-        self.controller.reset(seed)
-        self._actuator = Actuator(self.controller.problem)
-        self.statuses: list[Status] = []
 
     def __call__(self, observation: Any) -> Array:
         x = self._to_state(observation) if self._to_state else observation
@@ -112,22 +110,31 @@ class Policy:
                 f"the observation gives {np.size(x)} values for {self.controller.problem!r}: "
                 "give Policy a to_state that returns one for each state"
             )
-        previous = self._actuator.applied.copy()
-        plan = self.controller.plan(x, step=len(self.statuses), previous_input=previous)
-        self.statuses.append(self._actuator.offer(plan))
-        return self._actuator.advance().copy()
+        return super().__call__(x)
 
 
 def episode_return(environment: gymnasium.Env[Any, Any], policy: Policy, seed: int = 0) -> float:
     """Reset both with `seed`, run until the environment ends the episode, and sum the rewards."""
-    observation, _ = environment.reset(seed=seed)
+    plant = _EnvironmentPlant(environment, seed)
     policy.reset(seed)
-    total, terminated, truncated = 0.0, False, False
-    while not (terminated or truncated):
-        action = policy(observation).astype(environment.action_space.dtype)
-        observation, reward, terminated, truncated, _ = environment.step(action)
-        total += float(reward)
-    return total
+    return sum(step.reward for step in closed_loop(policy, plant))
+
+
+class _EnvironmentPlant:
+    """One episode of an environment, as a `TruePlant` of which only observations are known."""
+
+    def __init__(self, environment: gymnasium.Env[Any, Any], seed: int) -> None:
+        self._environment = environment
+        self._observation, _ = environment.reset(seed=seed)
+
+    def measure(self) -> Any:
+        return self._observation
+
+    def advance(self, u: Array) -> Transition:
+        action = u.astype(self._environment.action_space.dtype)
+        seen, reward, terminated, truncated, _ = self._environment.step(action)
+        self._observation = seen
+        return Transition(seen, seen, float(reward), terminated=terminated or truncated)
 
 
 def pendulum_state(observation: Any) -> ArrayLike:

@@ -11,13 +11,14 @@ from fairhorizon import checks
 from fairhorizon.controller import Controller, Method, Plan, Range, Situation, Tunable
 from fairhorizon.loop.adapt import as_method
 from fairhorizon.loop.plant import places, require_same_steps
+from fairhorizon.loop.wrapper import Wrapper
 from fairhorizon.models.parameters import ParameterValues
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.smoothing import WIDTH, is_smoothed
 
 
 @dataclass(frozen=True)
-class OnModel(Method):
+class OnModel(Wrapper):
     """`method`, planning on `model` (smoothed, simplified) and not on the problem that is scored.
 
     Its settings are those of `method`, and "smoothing_width" if `model` came from `smooth`.
@@ -39,15 +40,7 @@ class OnModel(Method):
                 "the model must have as many states as the problem, or some of them by name: "
                 f"{self.model!r} does not fit {problem!r}"
             )
-        return _Delegate(problem, self.method.build(self.model), self.model, kept)
-
-    @property
-    def effort(self) -> str | None:  # type: ignore[override]
-        return self.method.effort
-
-    @property
-    def anytime(self) -> bool:  # type: ignore[override]
-        return self.method.anytime
+        return _ModelController(problem, self.method.build(self.model), self.model, kept)
 
     def tunable(self, problem: Problem) -> Tunable:
         widths = {name: Range(w / 10, w * 10, log=True) for name, w in self._width.items()}
@@ -63,17 +56,19 @@ class OnModel(Method):
         return {**self.method.settings, **self._width}
 
     def replace(self, **changes: Any) -> Self:
-        method, model = changes.pop("method", self.method), changes.pop("model", self.model)
         if self._width and WIDTH in changes:
-            model = model.replace(parameters={WIDTH: checks.positive(WIDTH, changes.pop(WIDTH))})
-        return type(self)(as_method(method).replace(**changes), model)
+            width = {WIDTH: checks.positive(WIDTH, changes.pop(WIDTH))}
+            changes["model"] = changes.get("model", self.model).replace(parameters=width)
+        return super().replace(**changes)
 
     @property
     def _width(self) -> dict[str, float]:
         return {WIDTH: self.model.parameters[WIDTH]} if WIDTH in self.model.parameters else {}
 
 
-class _Delegate(Controller):
+class _ModelController(Controller):
+    """Tells `inner` the states that the model `kept`, and holds its plans to the true bounds."""
+
     def __init__(
         self, problem: Problem, inner: Controller, model: Problem, kept: list[int]
     ) -> None:

@@ -27,7 +27,8 @@ class Plant:
             the model's names; the others are hidden.
         embed: a start in the model's states -> its own. By default states of the same name take
             the start's values, and hidden ones keep those of `problem.start`.
-        integrator: "rk4" as in the model, or "cvodes": adaptive and accurate, for stiff systems.
+        integrator: by default the problem's own; "rk4"; or "cvodes", which is adaptive and
+            accurate, for stiff systems.
         process_noise: the standard deviation added to each of its states at every step.
         measurement_noise: that added to each of the model's states, as the controller sees them.
         delay: the whole steps that an input takes to arrive. Until the first does, `rest` acts.
@@ -37,7 +38,7 @@ class Plant:
     _: KW_ONLY
     observe: Equation | None = None
     embed: Equation | None = None
-    integrator: Literal["rk4", "cvodes"] = "rk4"
+    integrator: Literal["rk4", "cvodes"] | None = None
     process_noise: ArrayLike = 0.0
     measurement_noise: ArrayLike = 0.0
     delay: int = 0
@@ -45,10 +46,12 @@ class Plant:
     def __post_init__(self) -> None:
         if not isinstance(self.problem, Problem):
             raise TypeError(f"a plant must be an fh.Problem or an fh.Plant, not {self.problem!r}")
-        if self.integrator not in ("rk4", "cvodes"):
+        if self.integrator not in (None, "rk4", "cvodes"):
             raise ValueError(f"integrator must be 'rk4' or 'cvodes', not {self.integrator!r}")
-        if self.integrator == "cvodes" and self.problem.ode is None:
+        if self.adaptive and self.problem.ode is None:
             raise ValueError("integrator 'cvodes' needs a problem with an ode, not a step")
+        if self.integrator == "rk4" != self.problem.integrator.name:
+            checks.settle(self, problem=self.problem.replace(integrator="rk4"))
         size = len(self.problem.states)
         checks.settle(
             self,
@@ -70,12 +73,18 @@ class Plant:
     def _trace(self, name: str, equation: Equation, size: int) -> Traced:
         return trace(name, equation, {"x": size}, {})
 
+    @property
+    def adaptive(self) -> bool:
+        """Whether CVODES integrates it, in place of its problem's integrator."""
+        return self.integrator == "cvodes"
+
     @cached_property
     def fingerprint(self) -> str:
         """A hash of all that the plant says: equal in every process for the same definition."""
         maps = [m.function.serialize() for m in (self.observe, self.embed) if isinstance(m, Traced)]
         noise = [np.asarray(n).tolist() for n in (self.process_noise, self.measurement_noise)]
-        content = self.problem.fingerprint, maps, noise, self.integrator, self.delay
+        integrator = self.integrator or self.problem.integrator.name
+        content = self.problem.fingerprint, maps, noise, integrator, self.delay
         return hashlib.sha256(repr(content).encode()).hexdigest()
 
     def view(self, model: Problem) -> ca.Function:
@@ -130,15 +139,16 @@ _exact = lru_cache(maxsize=32)(Plant)
 
 
 def warn_if_coarse(problem: Problem, plant: Plant | Problem | None = None) -> None:
-    """Warn, with the `substeps` that would do, where RK4 is too coarse for `problem` or `plant`."""
+    """Warn, with the `substeps` that would do, where `problem` or `plant` has too few."""
     true = as_plant(problem if plant is None else plant)
-    for each in dict.fromkeys([problem, true.problem if true.integrator == "rk4" else problem]):
+    for each in dict.fromkeys([problem, problem if true.adaptive else true.problem]):
         if (enough := enough_substeps(each)) != each.substeps:
             remedy = f"Set substeps={enough}" if enough else "No practical number would do"
             warnings.warn(
-                f"substeps={each.substeps} is too coarse for {each.name!r}: RK4 does not follow "
-                f"its ode. {remedy}. If it is stiff, plan on a model without its fast states, "
-                "and score on fh.Plant(full, integrator='cvodes')",
+                f"substeps={each.substeps} is too coarse for {each.name!r}: "
+                f"{each.integrator.name} does not follow its ode. {remedy}. If it is stiff, plan "
+                "on a model without its fast states, and score on "
+                "fh.Plant(full, integrator='cvodes')",
                 stacklevel=3,
             )
 

@@ -1,10 +1,16 @@
-"""Control on the wall clock: one thread applies inputs each period, and another plans ahead."""
+"""Control on the wall clock: one thread applies inputs each period, and another plans ahead.
+
+It is the ordinary closed loop, with two adapters. `_RigPlant` waits for each input's time, and
+gives as its measurement the state predicted for the next one. `_Planner` is a controller that
+hands each plan to a thread, and answers "late" when that time comes first.
+"""
 
 import math
 import queue
 import threading
 import time
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,10 +18,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.controller import Controller, Plan, Status
+from fairhorizon.controller import Controller, Plan, Situation, Status
 from fairhorizon.loop.adapt import as_method
-from fairhorizon.loop.episode import Actuator, episode_length
-from fairhorizon.loop.rig import SimulatedRig
+from fairhorizon.loop.closed_loop import Feedback, Transition, closed_loop
+from fairhorizon.loop.episode import episode_length, total_reward
+from fairhorizon.loop.rig import SimulatedRig, period_of
+from fairhorizon.loop.simulation import Simulation
 from fairhorizon.models.problem import Problem
 
 __all__ = ["RealtimeRun", "Rig", "SimulatedRig", "run_realtime"]
@@ -77,22 +85,82 @@ def run_realtime(
     """
     if not all(callable(getattr(rig, name, None)) for name in ("read", "write")):
         raise TypeError(f"rig must have the methods read() and write(u), but it is {rig!r}")
-    if problem.dt is None:
-        raise ValueError("running in real time needs the problem's dt, the period in seconds")
-    steps, planner = episode_length(problem, steps), None
+    period, steps, planner = period_of(problem), episode_length(problem, steps), None
     try:
         controller = as_method(method).build(problem)
+        plant = _RigPlant(problem, rig)
         # A first call may load code: keep that out of the run.
         controller.reset(seed)
-        controller.plan(_read(rig, problem))
+        controller.plan(plant.read())
         controller.reset(seed)
-        controller.deadline = _PLANNING_SHARE * problem.dt
-        planner = _Planner(controller, problem.dt)
-        return _apply(problem, planner, rig, steps, problem.dt)
+        controller.deadline = _PLANNING_SHARE * period
+        planner = _Planner(problem, controller, plant)
+        feedback = Feedback(problem, planner)
+        rewards = np.array([step.reward for step in islice(closed_loop(feedback, plant), steps)])
+        plant.finish()
     finally:
         rig.write(problem.rest.copy())
         if planner:
             planner.close()
+    return RealtimeRun(
+        states=np.array(plant.readings),
+        inputs=np.array(feedback.inputs),
+        rewards=rewards,
+        seconds=np.array(planner.seconds),
+        statuses=np.array([status.value for status in feedback.statuses]),
+        jitter=np.array(plant.jitter),
+        discounted_return=total_reward(rewards, problem.discount),
+        undiscounted_return=total_reward(rewards, 1.0),
+    )
+
+
+class _RigPlant:
+    """A rig as a `TruePlant`. Rewards and the end are the model's, at the states that are read.
+
+    Attributes:
+        readings: the state as each period began.
+        jitter: the seconds by which each input was written after its time.
+    """
+
+    def __init__(self, problem: Problem, rig: Rig) -> None:
+        self._rig, self._size, self.period = rig, len(problem.states), period_of(problem)
+        self._model = Simulation(problem, None, None, 0)
+        self.readings: list[Array] = []
+        self.jitter: list[float] = []
+
+    @property
+    def due(self) -> float:
+        """When the next input is to be written. It counts from the origin, so it cannot drift."""
+        return self._origin + len(self.readings) * self.period
+
+    def read(self) -> Array:
+        return checks.vector("the state read from the rig", self._rig.read(), self._size, "state")
+
+    def measure(self) -> Array:
+        """The state that is expected when the next input is due."""
+        if self.readings:
+            return self._model.measure()
+        state = self.read()
+        self._origin = time.perf_counter() + self.period  # The first plan gets a period too.
+        return state
+
+    def advance(self, u: Array) -> Transition:
+        self.jitter.append(self._wait())
+        self._rig.write(u.copy())
+        self.readings.append(self.read())
+        self._model.place(self.readings[-1])
+        # Only the model can have diverged, and a reward that is not finite need not stop a machine.
+        return self._model.advance(u)._replace(diverged=False)
+
+    def finish(self) -> None:
+        """Hold the last input for its whole period, and read where that led."""
+        self._wait()
+        self.readings.append(self.read())
+
+    def _wait(self) -> float:
+        """Sleep until the next input is due, and return by how much that was overslept."""
+        time.sleep(max(0.0, self.due - time.perf_counter()))
+        return time.perf_counter() - self.due
 
 
 class _Job(NamedTuple):
@@ -102,19 +170,28 @@ class _Job(NamedTuple):
     due: float
 
 
-class _Planner:
-    """Plans in a daemon thread, so that a solver that hangs holds up neither the rig nor exit."""
+class _Planner(Controller):
+    """Plans in a daemon thread, so that a solver that hangs holds up neither the rig nor exit.
 
-    def __init__(self, controller: Controller, period: float) -> None:
-        self._controller, self._period = controller, period
+    Attributes:
+        seconds: the time of each plan in that thread; NaN for a late one.
+    """
+
+    def __init__(self, problem: Problem, controller: Controller, plant: _RigPlant) -> None:
+        super().__init__(problem)
+        self._controller, self._plant = controller, plant
+        self.seconds: list[float] = []
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[tuple[int, Plan, float] | BaseException]
         self._answers = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="planner", daemon=True)
         self._thread.start()
 
-    def ask(self, job: _Job) -> None:
-        self._jobs.put(job)
+    def solve(self, now: Situation) -> Plan:
+        self._jobs.put(job := _Job(now.step, now.state, now.previous_input, self._plant.due))
+        plan, seconds = self.answer(job)
+        self.seconds.append(seconds)
+        return plan
 
     def answer(self, job: _Job) -> tuple[Plan, float]:
         """Wait until `job` is due at most, for its plan and the seconds that it took."""
@@ -137,7 +214,7 @@ class _Planner:
         while job := self._jobs.get():
             began = time.perf_counter()
             # After an overrun, starting what cannot finish would make the next plan late too.
-            if began + min(quickest, self._period / 2) > job.due:
+            if began + min(quickest, self._plant.period / 2) > job.due:
                 continue
             try:
                 plan = self._controller.plan(
@@ -150,45 +227,3 @@ class _Planner:
             quickest = min(quickest, ended - began)
             if ended <= job.due:
                 self._answers.put((job.step, plan, ended - began))
-
-
-def _read(rig: Rig, problem: Problem) -> Array:
-    return checks.vector("the state read from the rig", rig.read(), len(problem.states), "state")
-
-
-def _apply(problem: Problem, planner: _Planner, rig: Rig, steps: int, period: float) -> RealtimeRun:
-    actuator, equations, records = Actuator(problem), problem.equations, []
-    state = _read(rig, problem)
-    origin = time.perf_counter() + period
-    planner.ask(job := _Job(0, state, problem.rest.copy(), origin))
-    for step in range(steps):
-        plan, seconds = planner.answer(job)
-        previous, status, u = actuator.applied, actuator.offer(plan), actuator.advance()
-        _sleep_until(job.due)
-        jitter = time.perf_counter() - job.due
-        rig.write(u.copy())
-        state = _read(rig, problem)
-        predicted, reward = problem.transition(state, u, step=step, previous_input=previous)
-        records.append((state, u, reward, seconds, status.value, jitter))
-        # Times count from the origin, so that the period does not drift.
-        job = _Job(step + 1, predicted, u.copy(), origin + (step + 1) * period)
-        if problem.terminated and equations.terminated(state, u, problem.parameters.at(step)):
-            break
-        if job.step < steps:
-            planner.ask(job)
-    _sleep_until(job.due)
-    states, inputs, rewards, times, statuses, jitters = map(np.array, zip(*records, strict=True))
-    return RealtimeRun(
-        states=np.vstack([states, _read(rig, problem)]),
-        inputs=inputs,
-        rewards=rewards,
-        seconds=times,
-        statuses=statuses,
-        jitter=jitters,
-        discounted_return=float(rewards @ problem.discount ** np.arange(len(rewards))),
-        undiscounted_return=float(rewards.sum()),
-    )
-
-
-def _sleep_until(moment: float) -> None:
-    time.sleep(max(0.0, moment - time.perf_counter()))

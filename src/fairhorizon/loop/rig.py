@@ -4,21 +4,22 @@ import math
 import time
 
 import casadi as ca
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
+from fairhorizon.loop.chance import chance
 from fairhorizon.loop.plant import deviations
-from fairhorizon.models.equations import runge_kutta
 from fairhorizon.models.problem import Problem
 
 
 class SimulatedRig:
     """`problem` as a rig. It waits at `start` until the first `write`, and runs from then on.
 
-    An `ode` is integrated over the time that really passed, so that an input written late acts
-    late. A discrete plant takes its step in the middle of each period.
+    With inputs written on time, each period is one step of the problem's `Stage`: the same
+    substeps, with wrapping and stops at its end. An input that is written late splits a substep,
+    and so acts late. A discrete plant takes its step in the middle of each period, so that a write
+    that is a little early or late still counts for the right one.
 
     Args:
         measurement_noise: the standard deviation added to each state that is read.
@@ -34,55 +35,88 @@ class SimulatedRig:
     ) -> None:
         if not isinstance(problem, Problem):
             raise TypeError(f"SimulatedRig needs an fh.Problem, not {problem!r}")
-        if problem.dt is None:
-            raise ValueError("running in real time needs the problem's dt, the period in seconds")
-        size = len(problem.states)
-        start = problem.start if start is None else start
-        self._problem, self._period, self._move = problem, problem.dt, _mover(problem)
-        self._state, self._input = checks.vector("start", start, size, "state"), problem.rest
+        self._problem, size = problem, len(problem.states)
+        start = checks.vector("start", problem.start if start is None else start, size, "state")
         self._noise = deviations("measurement_noise", measurement_noise, size)
-        self._random = np.random.default_rng(seed)
+        self._random = chance(problem, problem.state(start), checks.count("seed", seed, 0)).sensor
+        # Time is counted in ticks of half a substep, so that the middle of a period is a tick too.
+        self._ticks_per_period = 2 * (problem.substeps if problem.ode else 1)
+        self._tick_seconds = period_of(problem) / self._ticks_per_period
+        self._move, self._settle = _functions(problem)
+
         self._origin: float | None = None
-        self._elapsed = 0.0
+        self._ticks = 0  # those that have been dealt with
+        self._state, self._state_time = problem.state(start), 0.0  # not yet wrapped or stopped
+        self._wanted = self._input = self._previous = problem.rest
 
     def read(self) -> Array:
-        """The present state."""
-        self._catch_up()
-        seen: Array = self._state + self._noise * self._random.standard_normal(self._state.size)
+        """The present state. Reading does not disturb the integration."""
+        state = self._state
+        if self._origin is not None:
+            state = self._settled(self._integrated(self._catch_up(self._origin)))
+        seen: Array = state + self._noise * self._random.standard_normal(state.size)
         return seen
 
     def write(self, u: ArrayLike) -> None:
-        """Apply `u`, within its bounds, from now on."""
-        problem = self._problem
-        self._catch_up()
+        """Apply `u` from now on, as nearly as its bounds and `max_change` allow in each period."""
+        wanted = checks.vector("u", u, len(self._problem.inputs), "input")
         if self._origin is None:
             self._origin = time.perf_counter()
-        wanted = checks.vector("u", u, len(problem.inputs), "input")
-        self._input = np.clip(wanted, problem.low, problem.high)
-
-    def _catch_up(self) -> None:
-        if self._origin is None:
-            return
-        then, now = self._elapsed, time.perf_counter() - self._origin
-        if self._problem.ode is None:
-            moments = np.arange(round(then / self._period), round(now / self._period)) + 0.5
-            duration = self._period
         else:
-            count = max(1, math.ceil((now - then) / self._period * self._problem.substeps))
-            duration = (now - then) / count
-            moments = (then + duration * (np.arange(count) + 0.5)) / self._period
-        for moment in moments:
-            p = self._problem.parameters.at(int(moment))
-            self._state = self._move(self._state, self._input, p, duration).full().reshape(-1)
-        self._elapsed = now
+            now = self._catch_up(self._origin)
+            self._state, self._state_time = self._integrated(now), now
+        self._wanted, self._input = wanted, self._problem.admissible(wanted, self._previous)
+
+    def _catch_up(self, origin: float) -> float:
+        """Deal with every tick that has passed, and return the time in ticks."""
+        now = (time.perf_counter() - origin) / self._tick_seconds
+        # A call that is on time to within rounding comes after its tick, and not just before it.
+        for tick in range(self._ticks + 1, math.floor(now + 1e-9) + 1):
+            phase = tick % self._ticks_per_period
+            if phase % 2 == 0:
+                self._state, self._state_time = self._integrated(tick), tick
+            if phase == self._ticks_per_period // 2:
+                self._previous = self._input
+                if self._problem.ode is None:
+                    self._state = self._moved(0.0)
+            elif phase == 0:
+                self._state = self._settled(self._state)
+                self._input = self._problem.admissible(self._wanted, self._previous)
+            self._ticks = tick
+        return now
+
+    def _integrated(self, until: float) -> Array:
+        """The state at the time `until`, in ticks, which is within the present substep."""
+        if self._problem.ode is None or until <= self._state_time:
+            return self._state
+        return self._moved((until - self._state_time) * self._tick_seconds)
+
+    def _moved(self, seconds: float) -> Array:
+        p = self._problem.parameters.at(self._ticks // self._ticks_per_period)
+        moved: Array = self._move(self._state, self._input, p, seconds).full().reshape(-1)
+        return moved
+
+    def _settled(self, state: Array) -> Array:
+        settled: Array = self._settle(state).full().reshape(-1)
+        return settled
 
 
-def _mover(problem: Problem) -> ca.Function:
-    """(x, u, p, duration) -> the state after one RK4 substep, or after one discrete step."""
+def period_of(problem: Problem) -> float:
+    """The problem's `dt`, which real time cannot do without."""
+    if problem.dt is None:
+        raise ValueError("running in real time needs the problem's dt, the period in seconds")
+    return problem.dt
+
+
+def _functions(problem: Problem) -> tuple[ca.Function, ca.Function]:
+    """(x, u, p, seconds) -> x after a substep so long, or after a discrete step; and `settle`."""
     equations, rate = problem.equations, problem.equations.rate
-    (x, u, p), duration = equations.advance.sx_in(), ca.SX.sym("duration")
+    (x, u, p), seconds = equations.advance.sx_in(), ca.SX.sym("seconds")
     if rate is None:
         moved = equations.advance(x, u, p)
     else:
-        moved = runge_kutta(lambda at: rate(at, u, p), x, duration, 1)
-    return ca.Function("move", [x, u, p, duration], [equations.saturate(equations.wrap(moved))])
+        moved = problem.integrator.substep(lambda at: rate(at, u, p), x, seconds)
+    return (
+        ca.Function("move", [x, u, p, seconds], [moved]),
+        ca.Function("settle", [x], [problem.stage.settle(x)]),
+    )

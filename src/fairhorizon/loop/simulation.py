@@ -1,9 +1,7 @@
-"""A true plant as it runs, one step at a time and with little overhead."""
+"""A `Plant` as it runs: the problem's `Stage`, with noise, delay and hidden states around it."""
 
 from collections import deque
-from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -11,122 +9,166 @@ from numpy.typing import ArrayLike
 
 from fairhorizon.checks import Array
 from fairhorizon.codegen.buffered import Buffered
-from fairhorizon.controller import FEASIBLE
 from fairhorizon.loop.chance import chance
+from fairhorizon.loop.closed_loop import Transition
 from fairhorizon.loop.plant import Plant, as_plant
 from fairhorizon.models.accuracy import accurate_flow, has_jumps
+from fairhorizon.models.constraints import FAILED
 from fairhorizon.models.problem import Problem
+from fairhorizon.models.stage import FEASIBLE, Stage
 from fairhorizon.models.tracing import Expression
 
 
-class Outcome(NamedTuple):
-    """What one step of a plant gave. If it `diverged`, the reward is minus infinity."""
-
-    reward: float
-    violation: float
-    terminated: bool
-    diverged: bool
-
-
 class Simulation:
-    """A plant as it runs.
+    """The `TruePlant` of one episode. Raises `ValueError` if `plant` does not fit `model`.
 
     Attributes:
-        plant_state: its whole state, which the next step overwrites.
-        state: the same in the model's states, without measurement noise.
-        start_violation: by how much the first state breaks its limits and constraints.
+        start: the first state, and what it breaks, as a `Transition` with no reward.
         method_seed: what a controller is reset with, for this start and seed.
     """
 
     def __init__(
-        self, model: Problem, plant: Plant | Problem | None, start: ArrayLike | None, seed: Any
+        self, model: Problem, plant: Plant | Problem | None, start: ArrayLike | None, seed: int
     ) -> None:
         self._plant = plant = as_plant(model if plant is None else plant)
-        problem = plant.problem
-        opening, stepper = _functions(plant, model)
-        self._table = problem.parameters.trajectory(
-            max((len(signal.values) for signal in problem.parameters.signals.values()), default=1)
-        )
+        self._problem = problem = plant.problem
+        opening, step = _functions(plant, model)
+        first = problem.state(plant.initial(model, start))
+
+        given = np.ravel(model.start if start is None else start)
+        owner = model if given.size == len(model.states) else problem
+        self.method_seed, self._process, self._sensor = chance(owner, owner.state(given), seed)
         self._process_noise = np.asarray(plant.process_noise)
         self._sensor_noise = np.asarray(plant.measurement_noise)
         self._disturbed, self._noisy = self._process_noise.any(), self._sensor_noise.any()
-        self._queue = deque([problem.rest] * plant.delay)
-        self._clips = problem is not model
+
+        # A row for each step, up to the one from which every signal holds its last value.
+        self._parameters = problem.parameters.trajectory(
+            max((len(signal.values) for signal in problem.parameters.signals.values()), default=1)
+        )
+        self._in_transit = deque([problem.rest] * plant.delay)
+        self._has_own_bounds = problem is not model
         self._step = 0
 
-        given = {name: np.zeros(stepper.nnz_in(name)) for name in stepper.name_in()}
-        self._stepper = Buffered(stepper, **given)
-        self._arguments, self._results = [*given.values()], [*self._stepper.results.values()]
-        self.plant_state, self.state = self._arguments[0], self._results[1]
-        self.plant_state[:] = plant.initial(model, start)
-        self._arguments[2][:] = problem.rest
-        given_start = np.ravel(model.start if start is None else start).astype(np.float64)
-        owner = model if given_start.size == len(model.states) else problem
-        self.method_seed, self._process, self._sensor = chance(owner, given_start, seed)
-        state, violation = opening(self.plant_state, self._table[0])
-        self.state[:] = state.full().reshape(-1)
-        self.start_violation = float(violation)
+        # The step reads these arrays in place, so they are the plant's memory as well.
+        self._given = {name: np.zeros(step.nnz_in(name)) for name in step.name_in()}
+        self._given["x"][:], self._given["previous"][:] = first, problem.rest
+        self._given["weights"][:] = problem.weights
+        self._stepper = Buffered(step, **self._given)
+
+        results = opening(first, self._parameters[0], problem.weights)
+        self._state, excesses, violation = (value.full().reshape(-1) for value in results)
+        self.start = Transition(
+            self._state, first, 0.0, excesses=excesses, violation=violation.item()
+        )
 
     def measure(self) -> Array:
-        """What a controller is told of the state. Each call draws new noise."""
-        seen = self.state.copy()
+        """The state as the sensors give it. Each call draws new noise."""
+        seen: Array = self._state.copy()
         if self._noisy:
             seen += self._sensor_noise * self._sensor.standard_normal(seen.size)
         return seen
 
-    def advance(self, command: Array) -> Outcome:
-        """Hold the input `command` for one step."""
-        x, u, previous, p, next_p, noise = self._arguments
-        following, _, scores = self._results
-        self._queue.append(command.copy())
-        arrived = self._queue.popleft()
-        u[:] = self._plant.problem.admissible(arrived, previous) if self._clips else arrived
-        last = len(self._table) - 1
-        p[:], next_p[:] = self._table[min(self._step, last)], self._table[min(self._step + 1, last)]
+    def place(self, plant_state: ArrayLike) -> None:
+        """Take the next step from this state, as a predictor does from each reading."""
+        self._given["x"][:] = self._problem.state(plant_state)
+
+    def advance(self, u: Array) -> Transition:
+        """Hold the input `u`, which the model allows, for one step."""
+        given, results = self._given, self._stepper.results
+        self._in_transit.append(u.copy())
+        u = self._in_transit.popleft()
+        if self._has_own_bounds:
+            u = self._problem.admissible(u, given["previous"])
+        last = len(self._parameters) - 1
+        given["u"][:] = u
+        given["p"][:] = self._parameters[min(self._step, last)]
+        given["next_p"][:] = self._parameters[min(self._step + 1, last)]
         if self._disturbed:
-            noise[:] = self._process_noise * self._process.standard_normal(x.size)
+            noise = self._process.standard_normal(given["noise"].size)
+            given["noise"][:] = self._process_noise * noise
+        self._run()
+        given["x"][:], given["previous"][:] = results["following"], u
+        self._step += 1
+
+        self._state, plant_state = results["seen"].copy(), results["following"].copy()
+        finite, reward, ended, failed, violation, scaled = results["scores"].tolist()
+        if finite != 1:
+            return _divergence(self._problem.stage, self._state, plant_state)
+        return Transition(
+            self._state,
+            plant_state,
+            reward,
+            terminated=bool(ended),
+            failed=bool(failed),
+            excesses=results["excesses"].copy(),
+            violation=violation,
+            scaled_violation=scaled if scaled > FEASIBLE else 0.0,
+        )
+
+    def _run(self) -> None:
+        """Evaluate the step. Where it has no solution, every result is NaN."""
         try:
             self._stepper.run()
-            failed = self._stepper.failed()
+            if not self._stepper.failed():
+                return
         except RuntimeError:  # CVODES raises where the solution does not exist.
-            failed = True
-        if failed and self._plant.integrator == "cvodes" and has_jumps(self._plant.problem):
+            pass
+        if self._plant.adaptive and has_jumps(self._problem):
             raise ValueError(
                 f"CVODES could not integrate step {self._step}. It stalls where the state sticks "
                 "to a jump in the ode, as in dry friction: use integrator='rk4' with more "
                 "substeps, or fh.smooth(problem, width) with a small width"
             )
-        if failed:
-            following[:] = self.state[:] = scores[:] = np.nan
-        x[:], previous[:] = following, u
-        self._step += 1
-        reward, violation, terminated, finite = scores.tolist()
-        if finite == 1:
-            return Outcome(reward, violation, bool(terminated), False)
-        return Outcome(-np.inf, np.inf if self._plant.problem.constrained else 0.0, False, True)
+        for result in self._stepper.results.values():
+            result[:] = np.nan
+
+
+def _divergence(stage: Stage, state: Array, plant_state: Array) -> Transition:
+    """The step on which a plant blows up. It breaks every constraint without bound."""
+    excesses = np.array([0 if name == FAILED else np.inf for name in stage.names], dtype=float)
+    violation = np.inf if len(stage.names) > len(stage.soft) else 0.0
+    return Transition(
+        state,
+        plant_state,
+        -np.inf,
+        diverged=True,
+        excesses=excesses,
+        violation=violation,
+        scaled_violation=violation,
+    )
 
 
 @lru_cache(maxsize=32)
 def _functions(plant: Plant, model: Problem) -> tuple[ca.Function, ca.Function]:
     """What is known of the first state, and a whole step in one call."""
-    problem, equations, view = plant.problem, plant.problem.equations, plant.view(model)
-    kind = ca.MX if plant.integrator == "cvodes" else ca.SX
-    states, inputs, size = len(problem.states), len(problem.inputs), problem.parameters.size
-    symbols = [kind.sym("v", n) for n in (states, inputs, inputs, size, size, states)]
-    x, u, previous, p, next_p, noise = symbols
-    moved = (accurate_flow(problem) if plant.integrator == "cvodes" else equations.advance)(x, u, p)
-    following = equations.saturate(equations.wrap(moved + noise))
-    reward, seen = equations.reward(x, u, previous, p), view(following)
-    excess = equations.excess(x, u, p, following, next_p)
-    finite = ca.mmin(ca.fabs(ca.vertcat(following, seen, reward)) < ca.inf)
-    scores = ca.vertcat(reward, _largest(excess, problem), equations.terminated(x, u, p), finite)
-    broken = _largest(equations.state_constraints(x, p), problem)
-    results: Sequence[Expression] = [ca.densify(value) for value in (following, seen, scores)]
-    return ca.Function("opening", [x, p], [view(x), broken]), ca.Function("run", symbols, results)
+    problem, stage, view = plant.problem, plant.problem.stage, plant.view(model)
+    states, inputs, parameters = len(problem.states), len(problem.inputs), problem.parameters.size
+    sizes = {"x": states, "u": inputs, "previous": inputs, "p": parameters, "next_p": parameters}
+    sizes |= {"weights": stage.weight_count, "noise": states}
+    kind = ca.MX if plant.adaptive else ca.SX  # Only MX can hold a call to CVODES.
+    symbols = {name: kind.sym(name, size) for name, size in sizes.items()}
+    x, u, previous, p, next_p, weights, noise = symbols.values()
 
+    def largest_hard(excesses: Expression) -> Expression:
+        hard = (excesses[n] for n, name in enumerate(stage.names) if name not in stage.soft)
+        return ca.mmax(ca.vertcat(0, *hard))
 
-def _largest(excess: Expression, problem: Problem) -> Expression:
-    """The largest of `excess` that counts, or 0. One that is NaN is broken without bound."""
-    tolerance = FEASIBLE * problem.constraint_units[: excess.numel(), :]
-    excess = ca.if_else(excess <= tolerance, 0, excess)
-    return ca.mmax(ca.vertcat(0, ca.if_else(excess < ca.inf, excess, ca.inf)))
+    advance = accurate_flow(problem) if plant.adaptive else problem.equations.advance
+    step = stage.step(x, u, previous, p, next_p, weights, moved=advance(x, u, p) + noise)
+    seen = view(step.following)
+    # Not `step.defined`: a constraint that is NaN is broken without bound, but the plant goes on.
+    finite = ca.mmin(ca.fabs(ca.vertcat(step.following, seen, step.reward)) < ca.inf)
+    violations = largest_hard(step.excesses), step.violation
+    results = {
+        "following": step.following,
+        "seen": seen,
+        "excesses": step.excesses,
+        "scores": ca.vertcat(finite, step.reward, step.ended, step.failed, *violations),
+    }
+    dense = [ca.densify(kind(value)) for value in results.values()]
+    broken = kind(stage.start_excesses(x, p, weights))
+    return (
+        ca.Function("opening", [x, p, weights], [view(x), broken, kind(largest_hard(broken))]),
+        ca.Function("step", list(symbols.values()), dense, list(symbols), list(results)),
+    )

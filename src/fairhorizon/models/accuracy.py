@@ -1,15 +1,15 @@
-"""Whether RK4 with a problem's `substeps` follows its differential equation."""
+"""Whether a problem's integrator, with its `substeps`, follows its differential equation."""
 
 import io
 from collections.abc import Callable
 from contextlib import redirect_stderr
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import casadi as ca
 import numpy as np
 
 from fairhorizon.checks import Array
-from fairhorizon.models.equations import MOST_SUBSTEPS, runge_kutta
+from fairhorizon.models.equations import MOST_SUBSTEPS
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import operations
 
@@ -43,10 +43,10 @@ def has_jumps(problem: Problem) -> bool:
 
 @lru_cache(maxsize=32)
 def enough_substeps(problem: Problem) -> int | None:
-    """`problem.substeps` if RK4 is accurate near the start; else enough, or None past 4,096."""
+    """`problem.substeps` if they are enough near the start; else enough, or None past 4,096."""
     if (rate := problem.equations.rate) is None:
         return problem.substeps
-    held = [problem.rest, problem.low, problem.high]
+    held = [problem.rest, *np.transpose([channel.region for channel in problem.inputs])]
     # Across a jump such as dry friction no step is accurate, so judge the smooth part alone.
     measure = _linear_error if has_jumps(problem) else _measured_error
     error = measure(problem, rate, held)
@@ -61,7 +61,7 @@ def enough_substeps(problem: Problem) -> int | None:
 def _measured_error(
     problem: Problem, rate: ca.Function, held: list[Array]
 ) -> Callable[[int], float]:
-    """RK4 against CVODES, along the first steps under each of the `held` inputs."""
+    """The integrator against CVODES, along the first steps under each of the `held` inputs."""
     p, equations, flow = problem.parameters.at(0), problem.equations, accurate_flow(problem)
     probes = []
     for u in held:
@@ -70,7 +70,7 @@ def _measured_error(
             try:
                 with redirect_stderr(io.StringIO()):  # CasADi prints the arguments on failure.
                     following = flow(x, u, p)
-            except RuntimeError:  # The solution leaves the domain, which is no fault of RK4.
+            except RuntimeError:  # The solution leaves the domain, which no substeps would mend.
                 break
             probes.append((x, u, following))
             x = equations.saturate(equations.wrap(following))
@@ -79,7 +79,7 @@ def _measured_error(
     before, inputs, after = (ca.horzcat(*column).full() for column in zip(*probes, strict=True))
     scale = (abs(after - before) + 1e-6 * (1 + abs(after))).max(axis=1, keepdims=True)
     (x, u, q), h = rate.sx_in(), ca.SX.sym("h")
-    moved = runge_kutta(lambda at: rate(at, u, q), x, h, 1)
+    moved = problem.integrator.substep(lambda at: rate(at, u, q), x, h)
     substep = ca.Function("substep", [x, ca.vertcat(u, h)], [ca.substitute(moved, q, ca.SX(p))])
 
     def error(substeps: int) -> float:
@@ -93,15 +93,21 @@ def _measured_error(
 
 
 def _linear_error(problem: Problem, rate: ca.Function, held: list[Array]) -> Callable[[int], float]:
-    """RK4 against the exponential, for each mode of the plant linearised at its start."""
+    """The integrator against the exponential, for each mode of the plant at its start."""
     symbols = rate.sx_in()
     jacobian = ca.Function("jacobian", symbols, [ca.jacobian(rate(*symbols), symbols[0])])
     matrices = [jacobian(problem.start, u, problem.parameters.at(0)).full() for u in held]
     modes = np.linalg.eigvals(np.nan_to_num(matrices, posinf=0, neginf=0)) * problem.dt
-    return partial(_mode_error, modes)
+    # The mode a + bi, as a real system that turns the vector (1, 0).
+    z, (a, b) = ca.SX.sym("z", 2), ca.vertsplit(mode := ca.SX.sym("mode", 2))
+    turned = problem.integrator.substep(lambda at: ca.blockcat([[a, -b], [b, a]]) @ at, z, 1.0)
+    substep = ca.Function("substep", [z, mode], [turned])
+    modes = modes.reshape(-1)
 
+    def error(substeps: int) -> float:
+        real, imaginary = substep([1, 0], np.array([modes.real, modes.imag]) / substeps).full()
+        with np.errstate(all="ignore"):
+            exact, growth = np.exp(modes), (real + 1j * imaginary) ** substeps
+            return float((abs(growth - exact) / np.maximum(1, abs(exact))).max())
 
-def _mode_error(modes: Array, substeps: int) -> float:
-    with np.errstate(all="ignore"):
-        exact, growth = np.exp(modes), runge_kutta(lambda x: modes * x, 1, 1 / substeps, 1)
-        return float((abs(growth**substeps - exact) / np.maximum(1, abs(exact))).max())
+    return error

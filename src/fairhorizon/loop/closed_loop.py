@@ -1,0 +1,125 @@
+"""The closed loop, which `simulate`, studies, Gymnasium and real time all run.
+
+    TruePlant.measure() -> Feedback -> TruePlant.advance(u) -> Transition
+
+The loop knows neither what the plant is nor how it keeps time. A simulation takes its step at
+once, and a rig waits for the wall clock.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fairhorizon.checks import Array
+from fairhorizon.controller import Controller, Plan, Status
+from fairhorizon.loop.adapt import planned_inputs
+from fairhorizon.models.problem import Problem
+
+
+class Transition(NamedTuple):
+    """What one step of a true plant gave.
+
+    Attributes:
+        state: where it led, in the model's states and without measurement noise.
+        plant_state: the same in the plant's own states, hidden ones included.
+        terminated: whether the episode ends here, well or badly.
+        failed: whether it ends badly.
+        diverged: whether the state or the reward is not finite. The reward is then minus infinity.
+        excesses: by how much each named constraint is broken, in its own unit; 0 if it is kept.
+        violation: the largest excess of a hard constraint, in its own unit.
+        scaled_violation: the largest as a share of its constraint's size: what methods minimise.
+    """
+
+    state: Array
+    plant_state: Array
+    reward: float
+    terminated: bool = False
+    failed: bool = False
+    diverged: bool = False
+    excesses: Array = np.empty(0)
+    violation: float = 0.0
+    scaled_violation: float = 0.0
+
+
+class TruePlant(Protocol):
+    """What the loop controls. The two calls alternate, beginning with `measure`."""
+
+    def measure(self) -> Any:
+        """What the controller is told, from which it chooses the next input."""
+
+    def advance(self, u: Array, /) -> Transition:
+        """Hold the input `u` for one step."""
+
+
+def closed_loop(policy: Callable[[Any], Array], plant: TruePlant) -> Iterator[Transition]:
+    """The steps of `plant` under `policy`, until it ends. Each is taken when it is asked for."""
+    while True:
+        transition = plant.advance(policy(plant.measure()))
+        yield transition
+        if transition.terminated or transition.diverged:
+            return
+
+
+class Feedback:
+    """A controller as a function from the measured state to the input, with a log of its steps.
+
+    It counts the steps, times each plan from outside, and keeps the inputs within their bounds and
+    `max_change`. Where a plan is not applied, the rest of the last good one is, and then `rest`.
+
+    Args:
+        problem: whose bounds hold, whatever model the controller was built on.
+        deadline: a plan that takes more seconds than this is "late", and is not applied.
+
+    Attributes:
+        inputs, statuses, seconds, model_calls: an entry for each step since `reset`.
+    """
+
+    def __init__(
+        self, problem: Problem, controller: Controller, deadline: float = math.inf
+    ) -> None:
+        self._problem, self.controller, self._deadline = problem, controller, deadline
+        self._forget()
+
+    def reset(self, seed: int | None = 0) -> None:
+        """Start a new episode."""
+        self.controller.reset(seed)
+        self._forget()
+
+    def _forget(self) -> None:
+        self.inputs: list[Array] = []
+        self.statuses: list[Status] = []
+        self.seconds: list[float] = []
+        self.model_calls: list[int | None] = []
+        self._ahead: Array = np.empty((0, 0))
+
+    def __call__(self, measurement: Any) -> Array:
+        problem, step = self._problem, len(self.inputs)
+        previous = self.inputs[-1] if step else problem.rest
+        told = previous.copy()  # A controller may write to its arguments.
+        began = time.perf_counter()
+        plan = self.controller.plan(measurement, step=step, previous_input=told)
+        seconds = time.perf_counter() - began
+        if not isinstance(plan, Plan):
+            raise TypeError(f"a Controller must return an fh.Plan, not {plan!r}")
+        status = Status.LATE if seconds > self._deadline else self._take_up(plan)
+
+        u = problem.admissible(self._ahead[0] if len(self._ahead) else problem.rest, previous)
+        self._ahead = self._ahead[1:]
+        self.inputs.append(u)
+        self.statuses.append(status)
+        self.seconds.append(seconds)
+        self.model_calls.append(plan.model_calls)
+        return u.copy()
+
+    def _take_up(self, plan: Plan) -> Status:
+        """Follow `plan` from this step on if it can be applied, and return its status."""
+        if not (status := Status(plan.status)).applied:
+            return status
+        inputs = planned_inputs(plan.inputs, self._problem)
+        if not np.isfinite(inputs).all():
+            return Status.FAILED
+        self._ahead = inputs
+        return status
