@@ -1,5 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Compiled searches check no index, so their tests run a second time with numba's bounds checks.
+SEARCH_TESTS := $(addprefix tests/, \
+	planners/test_transcriptions.py planners/test_tree_planners.py planners/test_refined.py \
+	baselines/test_shooting.py baselines/test_value_iteration.py)
 
 .PHONY: demo test lint
 
@@ -8,6 +12,7 @@ demo: .venv/run-installed
 
 test: .venv/dev-installed
 	$(BIN)/pytest -q -n auto
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto $(SEARCH_TESTS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
