@@ -15,7 +15,7 @@ from small_problems import integrator, linear, replay
 pytestmark = pytest.mark.timeout(200, method="thread")
 
 METHODS = {name: kind() for name, kind in lookup.method_classes().items()}
-ACTIVE = {name: method for name, method in METHODS.items() if name != "Idle"}
+ACTIVE = {name: method for name, method in METHODS.items() if name not in ("Idle", "LQR")}
 each_active = pytest.mark.parametrize("method", ACTIVE.values(), ids=ACTIVE)
 
 
@@ -39,7 +39,8 @@ def test_the_contract(name, method):
     except fh.Unsupported as reason:
         unbounded = method.label in ("OPC", "LP", "OPD") and not problem.reward_bounds
         drifting = (method.label, name) == ("ValueIteration", "path-vehicle")
-        assert unbounded or drifting, reason  # noqa: PT017
+        flat = method.label == "LQR" and name in ("deadzone-pendulum", "mountain-car")
+        assert unbounded or drifting or flat, reason  # noqa: PT017
         return
     start = problem.start.copy()
     controller.reset(3)

@@ -3,6 +3,7 @@ from . import models as models
 from .baselines.cem import CEM as CEM
 from .baselines.idle import Idle as Idle
 from .baselines.ilqr import ILQR as ILQR
+from .baselines.lqr import LQR as LQR
 from .baselines.mppi import MPPI as MPPI
 from .baselines.nmpc import NMPC as NMPC
 from .baselines.value_iteration import ValueIteration as ValueIteration
@@ -25,7 +26,8 @@ from .models import Input as Input
 from .models import Problem as Problem
 from .models import Signal as Signal
 from .models import State as State
-from .models.lqr import lqr_terminal_cost as lqr_terminal_cost
+from .models.linear.linearise import linearise as linearise
+from .models.linear.regulator import lqr_terminal_cost as lqr_terminal_cost
 from .models.smoothing import smooth as smooth
 from .planners import theory as theory
 from .planners.lp import LP as LP

@@ -39,6 +39,11 @@ def test_offsets_cross_terms_and_changes_match_direct_optimisation(change_cost):
     assert float(terminal(0.3)) == pytest.approx(minimize(total, np.zeros(32)).fun, rel=1e-5)
 
 
+def test_the_goal_is_found_where_it_is_not_zero():
+    terminal = fh.lqr_terminal_cost(linear(1, cost=lambda x, u: (x - 3) ** 2 + u**2, discount=1))
+    assert float(terminal(5)) == pytest.approx(4 * 1.618034, rel=1e-6)
+
+
 def test_angles_are_measured_the_short_way_round():
     terminal = fh.lqr_terminal_cost(fh.models.rotary_pendulum())
     assert float(terminal([0, 0, 0, 0])) == pytest.approx(-1 / 0.15)
@@ -58,7 +63,7 @@ def test_it_grows_away_from_the_goal_of_catalogue_plants(name):
 @pytest.mark.parametrize(
     ("problem", "point", "message"),
     [
-        (linear(2), {"state": [1]}, "no equilibrium: 'x' moves by 1"),
+        (linear(2), {"state": [1], "input": [0]}, "no equilibrium: 'x' moves by 1"),
         (linear(2), {"state": [5], "input": [-5]}, "outside its bounds"),
         (linear(2, step=lambda x, u: 2 * x), {}, "not stabilisable"),
         (linear(2, cost=lambda x, u: ca.cos(x)), {}, "does not curve upward"),

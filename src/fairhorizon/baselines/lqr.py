@@ -1,0 +1,117 @@
+"""The linear-quadratic regulator: the baseline that takes no time."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairhorizon import checks
+from fairhorizon.checks import Array
+from fairhorizon.controller import (
+    Controller,
+    Method,
+    Plan,
+    Range,
+    Situation,
+    Status,
+    Tunable,
+    Unsupported,
+)
+from fairhorizon.models.linear.equilibrium import Equilibria
+from fairhorizon.models.linear.expansion import Point, describe
+from fairhorizon.models.linear.regulator import solve_regulator
+from fairhorizon.models.problem import Problem
+
+
+@dataclass(frozen=True)
+class LQR(Method):
+    """The discounted LQR at an equilibrium, clipped to the bounds and `max_change`.
+
+    It knows nothing of limits and constraints, apart from choosing an equilibrium inside them.
+    When parameters take new values, the equilibrium and the gain follow, on the clock.
+
+    Attributes:
+        state: the equilibrium to hold; by default the best one.
+        input: the input that holds it; by default it is found.
+        discount: the discount that it is designed for; by default the problem's.
+    """
+
+    state: ArrayLike | None = None
+    input: ArrayLike | None = None
+    discount: float | None = None
+
+    def __post_init__(self) -> None:
+        checks.settle(self, discount=checks.own_discount(self.discount))
+        for name in ("state", "input"):
+            if (given := getattr(self, name)) is not None:
+                checks.settle(self, **{name: tuple(checks.numbers(name, given).ravel().tolist())})
+
+    def tunable(self, problem: Problem) -> Tunable:
+        return {"discount": Range(min(0.8, problem.discount), 1.0)}
+
+    def build(self, problem: Problem) -> Controller:
+        equilibria = Equilibria(problem, self.state, self.input, self.discount)
+        try:
+            return _Regulating(problem, equilibria)
+        except ValueError as error:
+            raise Unsupported(f"LQR cannot serve {problem.name!r}: {error}") from None
+
+
+class _Law(NamedTuple):
+    """u = point.input - gain ((x, previous input) - point), in the problem's units."""
+
+    point: Point
+    gain: Array
+    status: Status = Status.OK
+
+
+class _Regulating(Controller):
+    def __init__(self, problem: Problem, equilibria: Equilibria) -> None:
+        super().__init__(problem)
+        self._equilibria, self._nominal_values = equilibria, problem.parameters.at(0)
+        self._nominal = self._design(equilibria.find(self._nominal_values), self._nominal_values)
+        self._periods = [
+            (index, state.periodic[1] - state.periodic[0])
+            for index, state in enumerate(problem.states)
+            if state.periodic
+        ]
+        self.reset()
+
+    def reset(self, seed: int | None = 0) -> None:
+        self._latest, self._latest_values = self._nominal, self._nominal_values
+
+    def solve(self, now: Situation) -> Plan:
+        point, gain, status = self._law(now)
+        error = np.concatenate([now.state - point.state, now.previous_input - point.input])
+        for index, period in self._periods:
+            error[index] = (error[index] + period / 2) % period - period / 2
+        u = self.problem.admissible(point.input - gain @ error, now.previous_input)
+        return Plan(u[None], model_calls=0, status=status)
+
+    def _law(self, now: Situation) -> _Law:
+        """The law for the parameters' present values."""
+        if now.parameters is self.problem.parameters and not now.parameters.signals:
+            return self._nominal
+        if not np.array_equal(p := now.parameters.at(now.step), self._latest_values):
+            # Always from the nominal point, so that the law depends on the values alone.
+            try:
+                self._latest = self._design(self._equilibria.follow(self._nominal.point, p), p)
+            except ValueError:
+                self._latest = self._nominal._replace(status=Status.UNCONVERGED)
+            self._latest_values = p
+        return self._latest
+
+    def _design(self, point: Point, p: Array) -> _Law:
+        expand, count = self._equilibria.expand, len(point.state)
+        local = expand(point, p)
+        nodes = len(local.dynamics)
+        if not local.curvature[:count].any():
+            raise ValueError(f"its cost does not curve with any state at {describe(point)}")
+        if not local.dynamics[:count, nodes:].any():
+            raise ValueError(
+                f"no input moves it at {describe(point)}. If a deadzone hides the input, give it "
+                "a model from fh.smooth, with fh.OnModel"
+            )
+        gain = solve_regulator(local, point, self._equilibria.discount).gain
+        return _Law(point, expand.sizes[nodes:, None] * gain / expand.sizes[:nodes])

@@ -1,0 +1,81 @@
+"""The dynamics to first order and the cost to second, about one state and input."""
+
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+
+from fairhorizon.checks import Array
+from fairhorizon.models.equations import short_way
+from fairhorizon.models.problem import Problem
+from fairhorizon.models.tracing import Expression
+
+
+class Point(NamedTuple):
+    """A state, and an input that is held there."""
+
+    state: Array
+    input: Array
+
+
+class Expansion(NamedTuple):
+    """A step near a point, in z = (x, previous input, u), measured from it in typical sizes.
+
+        next (x, previous input) = drift + dynamics z
+        cost = level + slope z + z' curvature z / 2
+
+    The previous input is a state here, so that the cost of a change is a cost like any other.
+    """
+
+    drift: Array
+    dynamics: Array
+    level: float
+    slope: Array
+    curvature: Array
+
+
+class Expander:
+    """Expands one problem at any point. Scaling makes tests of rank and sign fit any units.
+
+    Attributes:
+        sizes: the unit of each element of z.
+        cost_size: the unit of the cost.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        scales, equations = problem.scales, problem.equations
+        states, inputs = np.ptp(scales.states, axis=0), np.ptp(scales.inputs, axis=0)
+        self.sizes, self.cost_size = np.concatenate([states, inputs, inputs]), scales.reward
+        x, u, previous, p = equations.transition.sx_in()
+        z = ca.vertcat(x, previous, u)
+        following = ca.vertcat(equations.advance(x, u, p), u)
+        drift = ca.vertcat(short_way(problem.states, following[: x.numel()] - x), u - previous)
+        cost = plain_cost(problem, x, u, previous, p) / self.cost_size
+        curvature, slope = ca.hessian(cost, z)
+        grow, shrink = ca.diag(self.sizes), ca.diag(1 / self.sizes[: following.numel()])
+        terms = [shrink @ drift, shrink @ ca.jacobian(following, z) @ grow]
+        terms += [cost, grow @ slope, grow @ curvature @ grow]
+        self._terms = ca.Function("expansion", [z, p], terms)
+
+    def __call__(self, point: Point, p: Array) -> Expansion:
+        """Raises `ValueError` where the model has no derivatives."""
+        terms = [term.full() for term in self._terms(np.concatenate([*point, point.input]), p)]
+        if not all(np.isfinite(term).all() for term in terms):
+            raise ValueError(
+                f"the dynamics or the cost have no finite derivatives at {describe(point)}"
+            )
+        drift, dynamics, level, slope, curvature = terms
+        return Expansion(drift.reshape(-1), dynamics, level.item(), slope.reshape(-1), curvature)
+
+
+def plain_cost(
+    problem: Problem, x: Expression, u: Expression, previous: Expression, p: Expression
+) -> Expression:
+    """The cost of a step without its penalties, which belong to the constraints."""
+    return -(problem.equations.reward(x, u, previous, p) + problem.equations.penalty(x, u, p))
+
+
+def describe(point: Point) -> str:
+    """`point` for a message."""
+    state, held = (", ".join(f"{value + 0:.6g}" for value in values) for values in point)
+    return f"state [{state}] with input [{held}]"

@@ -1,0 +1,59 @@
+"""A problem's linear-quadratic model, as a problem of its own."""
+
+import casadi as ca
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairhorizon import checks
+from fairhorizon.models.equations import short_way
+from fairhorizon.models.linear.equilibrium import Equilibria
+from fairhorizon.models.linear.expansion import Point, plain_cost
+from fairhorizon.models.problem import Problem
+from fairhorizon.models.tracing import Expression
+
+
+def linearise(
+    problem: Problem, *, state: ArrayLike | None = None, input: ArrayLike | None = None
+) -> Problem:
+    """`problem` with its step to first order, and its costs to second, about one point.
+
+    With `OnModel` and `NMPC` it is linear MPC. States and inputs keep their names, units and
+    origins. Bounds, limits, constraints, penalties and ends stay exactly as they are. Parameters
+    stay parameters, so a reference still moves the goal, though not the point.
+
+    Args:
+        state, input: the point. What is left out is found as for `LQR`. If both are given they
+            need not be an equilibrium: the model then has a constant drift.
+    """
+    equilibria, values = Equilibria(problem, state, input), problem.parameters.at(0)
+    if state is None or input is None:
+        point = equilibria.find(values)
+    else:
+        point = Point(*(checks.numbers("a point", given).reshape(-1) for given in (state, input)))
+    equilibria.expand(point, values)  # Raises where there are no derivatives.
+
+    equations, count = problem.equations, len(problem.states)
+    x, u, p = equations.advance.sx_in()
+    z, centre = ca.vertcat(x, u), ca.SX(np.concatenate(point))
+    offset = ca.vertcat(short_way(problem.states, x - point.state), u - point.input)
+
+    def at_point(expression: Expression) -> Expression:
+        return ca.substitute(expression, z, centre)
+
+    def linear(value: Expression) -> Expression:
+        return at_point(value) + at_point(ca.jacobian(value, z)) @ offset
+
+    def quadratic(value: Expression) -> Expression:
+        return linear(value) + ca.bilin(at_point(ca.hessian(value, z)[0]), offset, offset) / 2
+
+    # The motion is expanded, and not the next state, so that an angle keeps its turn.
+    following = x + linear(short_way(problem.states, equations.advance(x, u, p) - x))
+    # With u as the previous input there is no cost of a change: the inputs keep that themselves.
+    cost = quadratic(plain_cost(problem, x, u, u, p))
+    changes = {"ode": None, "reward": None, "cost_range": None, "reward_range": None}
+    changes["step"] = ca.Function("step", [x, u, p], [following])
+    changes["cost"] = ca.Function("cost", [x, u, p], [cost])
+    if problem.terminal_cost:
+        final = ca.substitute(quadratic(-equations.terminal_reward(x, p)), u, centre[count:])
+        changes["terminal_cost"] = ca.Function("terminal_cost", [x, p], [final])
+    return problem.replace(name=f"linearised {problem.name}", **changes)

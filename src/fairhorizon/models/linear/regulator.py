@@ -1,0 +1,95 @@
+"""The discounted linear-quadratic regulator of an `Expansion`, and a terminal cost from it.
+
+With a discount g, it is the undiscounted regulator of the plant (sqrt(g) A, sqrt(g) B). So
+
+    P = Q + A'PA - (A'PB + S) K,    K = (R + B'PB)^-1 (B'PA + S'),
+
+for that scaled plant, and the law is u = -K x, both measured from the equilibrium.
+"""
+
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairhorizon.checks import Array
+from fairhorizon.models.equations import short_way
+from fairhorizon.models.linear.equilibrium import Equilibria
+from fairhorizon.models.linear.expansion import Expansion, Point, describe
+from fairhorizon.models.problem import Problem
+
+
+class Regulator(NamedTuple):
+    """The gain K, and the optimal cost `z' quadratic z / 2 + linear z + constant`.
+
+    Both are of z = (x, previous input), in the units of the `Expansion`.
+    """
+
+    gain: Array
+    quadratic: Array
+    linear: Array
+    constant: float
+
+
+def solve_regulator(local: Expansion, point: Point, discount: float) -> Regulator:
+    """The regulator of `local`, the expansion at `point`. Raises `ValueError` if there is none."""
+    from scipy.linalg import solve_discrete_are
+
+    curvatures = np.linalg.eigvalsh(local.curvature)
+    if curvatures[0] < -1e-9 * abs(curvatures).max() or curvatures[-1] <= 0:
+        raise ValueError(
+            f"the cost does not curve upward at {describe(point)}: "
+            "give state= and input= of the goal"
+        )
+    n, root, slope = len(local.dynamics), np.sqrt(discount), local.slope
+    a, b = np.hsplit(root * local.dynamics, [n])
+    curvature = (local.curvature + local.curvature.T) / 2
+    q, cross, r = curvature[:n, :n], curvature[:n, n:], curvature[n:, n:]
+    try:
+        quadratic = solve_discrete_are(a, b, q, r, s=cross)
+        stiffness = r + b.T @ quadratic @ b
+        gain = np.linalg.solve(stiffness, cross.T + b.T @ quadratic @ a)
+        stable = abs(np.linalg.eigvals(a - b @ gain)).max() < 1
+    except ValueError:
+        stable = False
+    if not stable:
+        raise ValueError(
+            f"the linearised plant is not stabilisable at {describe(point)}, or the cost does not "
+            "depend on what an input does there. If a deadzone hides the input, use fh.smooth first"
+        )
+    # Where the cost has a slope at the equilibrium, so has the cost to go.
+    linear = np.linalg.solve(np.eye(n) - root * (a - b @ gain).T, slope[:n] - gain.T @ slope[n:])
+    pull = slope[n:] + root * b.T @ linear
+    each_step = local.level - pull @ np.linalg.solve(stiffness, pull) / 2
+    # Undiscounted, a constant cost has no finite sum; it is then the same for every plan.
+    constant = float(each_step / (1 - discount)) if discount < 1 else 0.0
+    return Regulator(gain, quadratic, linear, constant)
+
+
+def lqr_terminal_cost(
+    problem: Problem, *, state: ArrayLike | None = None, input: ArrayLike | None = None
+) -> ca.Function:
+    """The optimal cost-to-go near an equilibrium, for `problem.replace(terminal_cost=...)`.
+
+    The dynamics are linearised and the cost is expanded to second order, with the parameters of
+    step 0. Bounds and constraints are left out, so it is a guide only near the equilibrium.
+
+    Args:
+        state: the equilibrium; by default the best one.
+        input: the input that holds it; by default it is found.
+    """
+    equilibria, p = Equilibria(problem, state, input), problem.parameters.at(0)
+    point, expand, count = equilibria.find(p), equilibria.expand, len(problem.states)
+    _, quadratic, linear, constant = solve_regulator(expand(point, p), point, problem.discount)
+
+    # A terminal cost is not told the previous input, so take the best one (a Schur complement).
+    cross, inverse = quadratic[:count, count:], np.linalg.pinv(quadratic[count:, count:])
+    constant -= float(linear[count:] @ inverse @ linear[count:]) / 2
+    linear = linear[:count] - cross @ inverse @ linear[count:]
+    quadratic = quadratic[:count, :count] - cross @ inverse @ cross.T
+
+    x = ca.SX.sym("x", count)
+    error = short_way(problem.states, x - point.state) / expand.sizes[:count]
+    value = constant + ca.dot(ca.DM(linear), error) + ca.bilin(ca.DM(quadratic), error, error) / 2
+    return ca.Function("terminal_cost", [x], [expand.cost_size * value])
