@@ -218,3 +218,54 @@ def test_a_limit_is_kept_as_well_in_small_units(name, unit):
     small, plain = episode(unit), episode(1)
     assert small.states.min() / unit > 0.2 - 1e-5
     assert small.discounted_return == pytest.approx(plain.discounted_return, rel=0.005)
+
+
+@each_active
+def test_a_failure_is_avoided_even_where_it_would_end_the_costs(method):
+    problem = bounded(
+        (-3, 3),
+        40,
+        states=[fh.State("x", saturate=(-3, 3))],
+        cost=lambda x, u: 1 + (x - 3) ** 2,
+        failed=lambda x, u: x > 1,
+        start=[0],
+        steps=8,
+    )
+    episode = fh.simulate(problem, method)
+    assert len(episode.inputs) == 8
+    assert 0.4 < episode.states[-2, 0] <= 1
+
+
+@each_active
+def test_a_soft_limit_gives_way_only_if_that_pays(method):
+    def end(weight):
+        states = [fh.State("x", limits=(None, 1), saturate=(-3, 3), span=(-3, 3))]
+        soft = {"penalties": {"x": weight}, "cost": lambda x, u: (x - 2) ** 2}
+        episode = fh.simulate(bounded(None, 99, states=states, start=[0], steps=8, **soft), method)
+        assert "infeasible" not in episode.statuses
+        return episode.states[-1, 0]
+
+    assert end(0.01) == pytest.approx(2, abs=0.3)
+    assert end(30) == pytest.approx(1, abs=0.3)
+
+
+@pytest.mark.parametrize("name", ["SOPC", "SOOP", "CEM", "MPPI"])
+def test_a_plan_ends_inside_the_terminal_constraints(name):
+    problem = bounded((-3, 3), 1, cost=lambda x, u: u**2, terminal_constraints=lambda x: x + 1)
+    plan = METHODS[name].build(problem).plan([1])
+    assert plan.status == "ok"
+    assert -1.5 < 1 + plan.inputs.sum() <= -1 + 1e-4
+
+
+@pytest.mark.parametrize("name", ["SOPC", "SOOP", "OPC", "CEM", "MPPI", "ValueIteration"])
+def test_where_constraints_conflict_the_largest_excess_is_least(name):
+    problem = bounded(
+        (-2, 2),
+        9,
+        step=lambda x, u: 0.5 * x,
+        cost=lambda x, u: (u - 1) ** 2,
+        constraints=lambda x, u: [u + 2 / 3, 0 - u],
+    )
+    plan = METHODS[name].build(problem).plan([1])
+    assert plan.status == "infeasible"
+    assert plan.inputs[0, 0] == pytest.approx(-1 / 3, abs=0.15)

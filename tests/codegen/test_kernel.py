@@ -9,7 +9,7 @@ import pytest
 import fairhorizon as fh
 from fairhorizon.codegen import build, emit
 from fairhorizon.codegen.kernel import Kernel
-from fairhorizon.solvers.columns import carrying
+from fairhorizon.solvers.columns import carrying, context_rows
 
 NAMES = {getattr(ca, name): name for name in dir(ca) if name.startswith("OP_")}
 BINARY = {
@@ -111,7 +111,7 @@ def test_whole_models_agree(name):
     columns = np.ones((function.numel_in(0), count))
     columns[3 : 3 + len(low)] = random.uniform(low, high, (count, len(low))).T
     actions = random.uniform(-1, 1, (len(problem.inputs), count))
-    context = np.r_[0.9, problem.parameters.at(0), problem.parameters.at(1)][:, None]
+    context = context_rows(problem, 0.9, problem.parameters.forecast(0, 2)).T
     given = columns, actions, np.repeat(context, count, axis=1)
     kernel = Kernel(function)
     assert kernel.in_lanes

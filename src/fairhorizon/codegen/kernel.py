@@ -52,8 +52,8 @@ class Kernel:
         for padded, argument in zip(inputs, given, strict=True):
             padded[:, :count] = argument
         pointer = ctypes.POINTER(ctypes.c_double)
-        tables = [_Table(t.ctypes.data_as(pointer), t.shape[1]) for t in (*inputs, *outputs)]
-        self._evaluate(count, (_Table * len(tables))(*tables))
+        given_tables = [_Table(t.ctypes.data_as(pointer), t.shape[1]) for t in (*inputs, *outputs)]
+        self._evaluate(count, (_Table * len(given_tables))(*given_tables))
         return [output[:, :count] for output in outputs]
 
     def _compiled(self) -> Any:
@@ -77,6 +77,12 @@ def table(rows: int, columns: int) -> Array:
     memory = np.zeros(rows * width + PAD)
     skip = -memory.ctypes.data // 8 % PAD
     return memory[skip : skip + rows * width].reshape(rows, width)
+
+
+def tables(count: int, rows: int, columns: int) -> Array:
+    """An array (count, rows, columns and padding): a `table` for each step."""
+    flat = table(count * rows, columns)
+    return flat.reshape(count, rows, flat.shape[1])
 
 
 def _interpreter(function: ca.Function) -> Callable[[int, Any], None]:

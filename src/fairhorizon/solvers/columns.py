@@ -1,108 +1,142 @@
-"""One step of a problem, in the form that every rollout-based method uses.
+"""A problem's `Stage` as one step of a rollout, which carries its sums along in a column.
 
-The method's state is the plant's, followed by each previous input that matters. Its *action* has
-one number in [-1, 1] for each input, spanning the values that the input may take next: so a box
-of actions respects `max_change`, and 0 is exactly the centre.
+    value     = sum(discount**k * reward[k])  (+ discount**K * terminal reward)
+    violation = sum(violation[k])             (+ terminal violation)
+
+A column has the rows VALUE, WEIGHT (discount**k, or 0 once the episode has ended), REWARD (of the
+last step) and, from STATE on, the node. `Layout` places those that only some problems need.
 """
 
+from itertools import count
 from typing import NamedTuple
 
 import casadi as ca
+import numpy as np
 
-from fairhorizon.models.equations import positive_part
+from fairhorizon.checks import Array
 from fairhorizon.models.problem import Problem
+from fairhorizon.models.stage import FAILURE, Step
 from fairhorizon.models.tracing import Expression
-from fairhorizon.models.variables import Input
 
-# A rollout carries a column with these rows. After the state come its value with the terminal
-# reward, if the problem has one, and its summed violation, if it has constraints.
 VALUE, WEIGHT, REWARD, STATE = range(4)
+ABSENT = -1
 
 
-class Stage(NamedTuple):
-    """Symbols, and expressions of them.
+class Layout(NamedTuple):
+    """The rows of a column after the node; ABSENT where the problem has no need of one.
 
     Attributes:
-        context: the discount, the parameters at this step, and those at the next.
-        final: the terminal reward at the following state.
-        constraints: g <= 0, for this step and the following state, in `constraint_units`.
-        ended: 1 if the episode ends with this step.
+        score: the value with the terminal reward, were the rollout to stop here.
+        failed: 1 once the episode has ended badly.
+        summed: the steps' violations so far.
+        violation: that with the terminal constraints', were the rollout to stop here.
+        rows: how many there are in all.
     """
 
-    state: Expression
-    action: Expression
-    context: Expression
-    following: Expression
-    reward: Expression
-    final: Expression
-    constraints: Expression
-    ended: Expression
+    score: int
+    failed: int
+    summed: int
+    violation: int
+    rows: int
+
+
+def layout(problem: Problem) -> Layout:
+    """Where a problem's columns keep what."""
+    free = count(STATE + problem.stage.node_size)
+    score = next(free) if problem.terminal_cost else VALUE
+    failed = next(free) if problem.failed else ABSENT
+    summed = next(free) if problem.constrained else ABSENT
+    violation = next(free) if problem.stage.terminal_rows else summed
+    return Layout(score, failed, summed, violation, next(free))
+
+
+class Context(NamedTuple):
+    """The symbols of all that is data to a kernel, so that new values compile nothing."""
+
+    discount: Expression
+    weights: Expression
+    p: Expression
+    next_p: Expression
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Context":
+        """New symbols for a problem."""
+        sizes = 1, problem.stage.weight_count, problem.parameters.size, problem.parameters.size
+        return cls(*map(ca.SX.sym, cls._fields, sizes))
+
+    @property
+    def stacked(self) -> Expression:
+        """As one argument, whose values are a row of `context_rows`."""
+        return ca.vertcat(*self)
+
+
+def context_rows(problem: Problem, discount: float, forecast: Array) -> Array:
+    """The context of each step of a `forecast` of the parameters but its last."""
+    common = np.tile([discount, *problem.weights], (len(forecast) - 1, 1))
+    return np.ascontiguousarray(np.hstack([common, forecast[:-1], forecast[1:]]))
 
 
 def remembered(problem: Problem) -> list[int]:
-    """The inputs whose previous value is part of the method's state."""
-    return [index for index, channel in enumerate(problem.inputs) if channel.remembered]
-
-
-def stage(problem: Problem) -> Stage:
-    """Trace one step of `problem`."""
-    equations, kept, size = problem.equations, remembered(problem), problem.parameters.size
-    states = len(problem.states)
-    state, action = ca.SX.sym("z", states + len(kept)), ca.SX.sym("a", len(problem.inputs))
-    context = ca.SX.sym("context", 1 + 2 * size)
-    _, p, next_p = ca.vertsplit(context, [0, 1, 1 + size, 1 + 2 * size])
-    x, previous = state[:states], ca.SX(problem.rest.tolist())
-    for row, index in enumerate(kept, states):
-        previous[index] = state[row]
-    u = ca.vertcat(*map(_input, problem.inputs, ca.vertsplit(action), ca.vertsplit(previous)))
-    moved, reward = equations.transition(x, u, previous, p)
-    g = ca.vertcat(equations.state_constraints(moved, next_p), equations.input_constraints(x, u, p))
-    g /= problem.constraint_units
-    following = ca.vertcat(moved, *(u[index] for index in kept))
-    final, ended = equations.terminal_reward(moved, next_p), equations.terminated(x, u, p)
-    return Stage(state, action, context, following, reward, final, g, ended)
+    """The inputs whose previous value is part of the node."""
+    return problem.stage.remembered
 
 
 def carrying(problem: Problem) -> ca.Function:
-    """(column, action, context) -> the rollout's column one step later.
+    """(column, action, context) -> the rollout's column one step later."""
+    column, context = ca.SX.sym("column", layout(problem).rows), Context.of(problem)
+    action = ca.SX.sym("action", len(problem.inputs))
+    _, previous = problem.stage.split(node_of(problem, column))
+    after, _ = carry(problem, column, problem.stage.input_for(action, previous), context)
+    return ca.Function("carrying", [column, action, context.stacked], [after])
 
-    A rollout that meets NaN or infinity gets value -inf and violation inf from there on, so it
-    loses. One that has ended gets weight 0, and stands still.
+
+def decoding(problem: Problem) -> ca.Function:
+    """(previous input, action) -> the input, which rounding never takes out of its bounds."""
+    previous, action = (ca.SX.sym(name, len(problem.inputs)) for name in ("previous", "action"))
+    u = problem.stage.admit(problem.stage.input_for(action, previous), previous)
+    return ca.Function("decoding", [previous, action], [u])
+
+
+def node_of(problem: Problem, column: Expression) -> Expression:
+    """The rows of a column that are the method's state."""
+    return column[STATE : STATE + problem.stage.node_size]
+
+
+def carry(
+    problem: Problem, column: Expression, u: Expression, context: Context
+) -> tuple[Expression, Step]:
+    """The column after the allowed input `u`, and the step that it takes.
+
+    A rollout with a step that is not defined gets value -inf and violation inf from there on, so
+    it loses. One that has ended gets weight 0, and stands still.
     """
-    step = stage(problem)
-    before, after = carried(problem, step)
-    return ca.Function("carrying", [before, step.action, step.context], [after])
+    stage, rows, node = problem.stage, layout(problem), node_of(problem, column)
+    x, previous = stage.split(node)
+    step = stage.step(x, u, previous, context.p, context.next_p, context.weights)
+    next_weight = column[WEIGHT] * context.discount * (1 - step.ended)
 
+    def unless_ended(weight: Expression, value: Expression, otherwise: Expression) -> Expression:
+        return ca.if_else(weight > 0, value, otherwise) if problem.ends else value
 
-def carried(problem: Problem, step: Stage) -> tuple[Expression, Expression]:
-    """The symbols of a rollout's column before `step`, and the column after it."""
-    value, weight, unused = ca.SX.sym("value"), ca.SX.sym("weight"), ca.SX.sym("unused")
-    violation = ca.SX.sym("violation", int(problem.constrained))
-    following, reward = step.following, step.reward
-    excess = ca.sum1(positive_part(step.constraints))
-    next_weight = weight * step.context[0] * (1 - step.ended)
-    final = next_weight * step.final
-    if problem.terminated:
-        following = ca.if_else(weight > 0, following, step.state)
-        reward, excess = ca.if_else(weight > 0, reward, 0), ca.if_else(weight > 0, excess, 0)
-        final = ca.if_else(next_weight > 0, final, 0)
-    total = value + weight * reward
-    finite = ca.fabs(total + excess + ca.sum1(following)) < ca.inf
-    total = ca.if_else(finite, total, -ca.inf)
-    before, after = [value, weight, unused, step.state], [total, next_weight, reward, following]
+    reward = unless_ended(column[WEIGHT], step.reward, 0)
+    total = column[VALUE] + column[WEIGHT] * reward
+    defined = ca.logic_and(unless_ended(column[WEIGHT], step.defined, 1), total > -ca.inf)
+    after = ca.SX(rows.rows, 1)
+    after[VALUE] = ca.if_else(defined, total, -ca.inf)
+    after[WEIGHT], after[REWARD] = next_weight, reward
+    following = unless_ended(column[WEIGHT], stage.node(step.following, u), node)
+    after[STATE : STATE + stage.node_size] = following
     if problem.terminal_cost:
-        before.append(ca.SX.sym("unused"))
-        after.append(ca.if_else(ca.fabs(total + final) < ca.inf, total + final, -ca.inf))
+        score = after[VALUE] + unless_ended(next_weight, next_weight * step.terminal_reward, 0)
+        after[rows.score] = ca.if_else(ca.fabs(score) < ca.inf, score, -ca.inf)
+    cut_off = 0
+    if problem.failed:
+        after[rows.failed] = unless_ended(column[WEIGHT], step.failed, column[rows.failed])
+        cut_off = FAILURE * column[rows.failed]
     if problem.constrained:
-        before.append(violation)
-        after.append(ca.if_else(finite, violation + excess, ca.inf))
-    return ca.vertcat(*before), ca.vertcat(*after)
-
-
-def _input(channel: Input, action: Expression, previous: Expression) -> Expression:
-    low, high = channel.low, channel.high
-    if channel.max_change:
-        centre = ca.fmin(ca.fmax(previous, low), high)
-        low = ca.fmax(low, centre - channel.max_change)
-        high = ca.fmin(high, centre + channel.max_change)
-    return 0.5 * (low + high) + 0.5 * (high - low) * action
+        summed = column[rows.summed] + unless_ended(column[WEIGHT], step.violation, cut_off)
+        after[rows.summed] = ca.if_else(defined, summed, ca.inf)
+    if stage.terminal_rows:
+        violation = after[rows.summed] + unless_ended(next_weight, step.terminal_violation, 0)
+        after[rows.violation] = ca.if_else(violation < ca.inf, violation, ca.inf)
+    return after, step

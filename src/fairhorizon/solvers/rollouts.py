@@ -11,12 +11,21 @@ import numpy as np
 
 from fairhorizon.checks import Array
 from fairhorizon.codegen import build, emit
-from fairhorizon.codegen.calls import read_clock
+from fairhorizon.codegen.calls import evaluate, read_clock
 from fairhorizon.codegen.jit import inline, jit
-from fairhorizon.codegen.kernel import Kernel
-from fairhorizon.controller import FEASIBLE, Plan, Situation, Status
+from fairhorizon.codegen.kernel import Kernel, tables
+from fairhorizon.controller import Plan, Situation, Status
 from fairhorizon.models.problem import Problem
-from fairhorizon.solvers.columns import STATE, VALUE, WEIGHT, carrying, remembered
+from fairhorizon.models.stage import FEASIBLE
+from fairhorizon.solvers.columns import (
+    ABSENT,
+    STATE,
+    WEIGHT,
+    carrying,
+    context_rows,
+    decoding,
+    layout,
+)
 
 CHUNK = 48
 """Rollouts that advance together: enough to fill the lanes, and few enough to stay in cache."""
@@ -29,20 +38,22 @@ class Model(NamedTuple):
     """What a compiled loop needs for one `plan` call.
 
     Attributes:
-        address: of the kernel (column, action, context) -> column; see `stage`.
+        address, decoder: of the kernels `columns.carrying` and `columns.decoding`.
         root: the column at which every rollout starts.
         contexts: a row for each step; the last one holds on.
-        inputs: rows low, high, max_change and previous value; a column for each input.
-        score: the row of a column that has its value with the terminal reward.
-        violation: the row that has its violation, or -1 if there are no constraints.
+        previous: the input that was applied last.
+        scratch: the decoder's three tables.
+        score, violation: those rows of `columns.Layout`.
         low, high: the declared range of the reward; infinite if there is none.
         stop: its one element is when to stop, by the `clock` at this address.
     """
 
     address: int
+    decoder: int
     root: Array
     contexts: Array
-    inputs: Array
+    previous: Array
+    scratch: Array
     score: int
     violation: int
     low: float
@@ -56,21 +67,21 @@ class Simulator:
 
     def __init__(self, problem: Problem, discount: float, horizon: int) -> None:
         self.problem, self.discount, self.horizon = problem, discount, horizon
-        self.kernel = kernel_of(problem, carrying)
-        self.rows: int = self.kernel.function.numel_in(0)
-        self._kept = remembered(problem)
-        self._remembers = bool(self._kept)
+        self._kernels = kernel_of(problem, carrying), kernel_of(problem, decoding)
+        self._remembered = problem.stage.remembered
         self._states = slice(STATE, STATE + len(problem.states))
-        end = self._states.stop + len(self._kept)
-        root = np.zeros(self.rows)
+        rows = layout(problem)
+        root = np.zeros(rows.rows)
         root[WEIGHT] = 1
         self.model = Model(
-            self.kernel.address,
+            self._kernels[0].address,
+            self._kernels[1].address,
             root,
             self._contexts(Situation(problem.start, 0, problem.rest, problem.parameters)),
-            np.array([problem.low, problem.high, problem.max_change, problem.rest]),
-            end if problem.terminal_cost else VALUE,
-            self.rows - 1 if problem.constrained else -1,
+            problem.rest.copy(),
+            tables(3, len(problem.inputs), 1),
+            rows.score,
+            rows.violation,
             *(problem.reward_bounds or (-math.inf, math.inf)),
             ctypes.cast(_clock(), ctypes.c_void_p).value or 0,
             np.array([math.inf]),
@@ -84,19 +95,17 @@ class Simulator:
         else:
             model.stop[0] = _clock()() + (1 - _DEADLINE_SHARE) * deadline - _DEADLINE_SECONDS
         model.root[self._states] = now.state
-        if self._remembers:
-            model.inputs[3] = now.previous_input
-            model.root[self._states.stop :][: len(self._kept)] = now.previous_input[self._kept]
+        if kept := self._remembered:
+            model.previous[:] = now.previous_input
+            model.root[self._states.stop :][: len(kept)] = now.previous_input[kept]
         if now.parameters.signals or now.parameters is not self.problem.parameters:
             return model._replace(contexts=self._contexts(now))
         return model
 
     def _contexts(self, now: Situation) -> Array:
         previewed = any(signal.preview for signal in now.parameters.signals.values())
-        rows = self.horizon if previewed else 1
-        forecast = now.parameters.forecast(now.step, rows + 1)
-        parts = np.full((rows, 1), self.discount), forecast[:-1], forecast[1:]
-        return np.ascontiguousarray(np.hstack(parts))
+        forecast = now.parameters.forecast(now.step, (self.horizon if previewed else 1) + 1)
+        return context_rows(self.problem, self.discount, forecast)
 
     def answer(
         self,
@@ -108,7 +117,7 @@ class Simulator:
     ) -> Plan:
         """The plan for a rollout's outcome. It has failed if no rollout stayed finite."""
         if value == -math.inf:
-            held = self.problem.admissible(self.problem.rest, self.model.inputs[3])
+            held = self.problem.admissible(self.problem.rest, self.model.previous)
             return Plan(held[None], None, calls, Status.FAILED)
         status = Status.INFEASIBLE if violation > FEASIBLE else Status.OK
         return Plan(inputs, value, calls, status, certificate)
@@ -147,18 +156,17 @@ def outcome(model: Model, columns: Array, column: int) -> tuple[float, float]:
     value = columns[model.score, column]
     if value == -math.inf:
         return value, math.inf
-    return value, columns[model.violation, column] if model.violation >= 0 else 0.0
+    return value, columns[model.violation, column] if model.violation != ABSENT else 0.0
 
 
 @jit
-def decode(inputs: Array, sequence: Array) -> None:
-    """Turn a sequence (steps, inputs) of actions into the user's units, by `Model.inputs`."""
-    for index in range(sequence.shape[1]):
-        lowest, highest = inputs[0, index], inputs[1, index]
-        change = inputs[2, index]
-        value = min(max(inputs[3, index], lowest), highest)
-        for step in range(len(sequence)):
-            low, high = max(lowest, value - change), min(highest, value + change)
-            value = 0.5 * (low + high) + 0.5 * (high - low) * sequence[step, index]
-            value = min(max(value, low), high)
-            sequence[step, index] = value
+def decode(model: Model, sequence: Array) -> None:
+    """Turn a sequence (steps, inputs) of actions into the inputs that they stand for."""
+    previous, action, applied = model.scratch[0], model.scratch[1], model.scratch[2]
+    for step in range(len(sequence)):
+        for index in range(sequence.shape[1]):
+            previous[index, 0] = sequence[step - 1, index] if step else model.previous[index]
+            action[index, 0] = sequence[step, index]
+        evaluate(model.decoder, 1, (previous, action, applied))
+        for index in range(sequence.shape[1]):
+            sequence[step, index] = applied[index, 0]

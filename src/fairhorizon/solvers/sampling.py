@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fairhorizon.checks import Array
 from fairhorizon.codegen.calls import evaluate
 from fairhorizon.codegen.jit import inline, inner
-from fairhorizon.codegen.kernel import table
+from fairhorizon.codegen.kernel import table, tables
 from fairhorizon.solvers.ranking import better
 from fairhorizon.solvers.rollouts import CHUNK, Model, load_context, outcome
 
@@ -60,16 +60,10 @@ class Samples(NamedTuple):
     contexts: Array
 
 
-def tables(count: int, rows: int, columns: int) -> Array:
-    """An array (count, rows, columns and padding): a kernel's table for each step."""
-    flat = table(count * rows, columns)
-    return flat.reshape(count, rows, flat.shape[1])
-
-
 def new_samples(model: Model, horizon: int, count: int) -> Samples:
     """Room for `count` sequences."""
     return Samples(
-        tables(horizon, model.inputs.shape[1], count),
+        tables(horizon, len(model.previous), count),
         np.zeros(count),
         np.zeros(count),
         np.zeros(count, np.int64),

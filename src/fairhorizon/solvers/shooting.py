@@ -99,7 +99,8 @@ class ShootingController(Controller):
         self.noise = new_noise(horizon, len(problem.inputs), colour)
         self.best = np.zeros((horizon, len(problem.inputs)))
         # The action of an input with a `max_change` is relative: 0 holds it.
-        resting = (2 * problem.rest - problem.low - problem.high) / (problem.high - problem.low)
+        low, high = np.transpose([channel.region for channel in problem.inputs])
+        resting = np.clip((2 * problem.rest - low - high) / (high - low), -1, 1)
         self.resting = np.where(np.isfinite(problem.max_change), 0, resting)
         self.fresh = True
 
@@ -126,5 +127,5 @@ class ShootingController(Controller):
         value, violation, calls = self.search(model)
         self.fresh = False
         inputs = self.best.copy()
-        decode(model.inputs, inputs)
+        decode(model, inputs)
         return self.simulator.answer(inputs, value, violation, calls)

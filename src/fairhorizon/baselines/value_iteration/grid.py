@@ -8,7 +8,7 @@ import casadi as ca
 import numpy as np
 
 from fairhorizon import checks
-from fairhorizon.baselines.value_iteration.loops import Axes, Scratch
+from fairhorizon.baselines.value_iteration.loops import ENDS_BADLY, Axes, Scratch
 from fairhorizon.checks import Array, Interval
 from fairhorizon.controller import Unsupported
 from fairhorizon.models.parameters import Parameters
@@ -35,6 +35,8 @@ class Grid:
     """An axis for each state, remembered input, and measured parameter that varies.
 
     Attributes:
+        constrained: whether a step can have a violation. With no horizon, there are no terminal
+            constraints.
         changes: the last step at which a previewed signal changes.
         kept: how many steps have a table of their own.
         foresight: how many steps past those still matter.
@@ -44,7 +46,7 @@ class Grid:
         self, problem: Problem, parameters: Parameters, discount: float, points: int, levels: int
     ) -> None:
         self._inputs, self._levels = len(problem.inputs), levels
-        self._constrained = problem.constrained
+        self.constrained = bool(problem.stage.rows or problem.failed)
         self._axes = _axes(problem, parameters, points, levels)
         self.size = math.prod(axis.points for axis in self._axes)
         self.width: int = levels**self._inputs
@@ -62,8 +64,8 @@ class Grid:
     @property
     def memory(self) -> int:
         """Bytes, for the transitions and the tables."""
-        tables = (self.kept + 3) * (1 + self._constrained)
-        return self.size * self.width * (40 + 6 * len(self._axes) + 8 * tables)
+        tables = (self.kept + 3) * (1 + 2 * self.constrained)
+        return self.size * self.width * (48 + 6 * len(self._axes) + 8 * tables)
 
     def check_size(self) -> None:
         """Refuse a grid that is past a limit."""
@@ -91,7 +93,7 @@ class Grid:
 
     def scratch(self) -> Scratch:
         count = len(self._axes)
-        reals = (np.zeros(size) for size in (2**count, count, self.width, self.width))
+        reals = (np.zeros(size) for size in (2**count, count, *[self.width] * 3))
         return Scratch(np.zeros(2**count, np.int64), *reals)
 
 
@@ -124,32 +126,25 @@ def lattice(levels: int, inputs: int) -> Array:
 def model(problem: Problem) -> ca.Function:
     """[x, previous input, p, next p, action] -> [next x, input, next p, the rows in `loops`].
 
-    An action in [-1, 1] spans an input's bounds, or what its `max_change` can reach. The reward
-    is NaN if anything is undefined.
+    The reward is NaN if the step is not defined.
     """
-    equations = problem.equations
-    x, action, previous, p = equations.transition.sx_in()
+    stage = problem.stage
+    x, action, previous, p = problem.equations.transition.sx_in()
     next_p = ca.SX.sym("next_p", p.numel())
-    low = ca.fmin(ca.fmax(previous - problem.max_change, problem.low), problem.high)
-    high = ca.fmax(ca.fmin(previous + problem.max_change, problem.high), problem.low)
-    u = ca.fmin(ca.fmax((low + high) / 2 + action * (high - low) / 2, low), high)
-    following, reward = equations.transition(equations.wrap(x), u, previous, p)
-    g = ca.vertcat(
-        equations.state_constraints(following, next_p),
-        equations.input_constraints(equations.wrap(x), u, p),
-    )
-    g /= problem.constraint_units
-    defined = ca.fabs(ca.sum1(following) + ca.sum1(g)) < ca.inf
+    u = stage.admit(stage.input_for(action, previous), previous)
+    # The last point of a periodic axis is the first one, a turn on.
+    step = stage.step(problem.equations.wrap(x), u, previous, p, next_p, problem.weights)
     first, last = np.transpose([extent(state) for state in problem.states])
-    outside = ca.fmax(ca.fmax(first - following, following - last), 0) / (last - first)
+    outside = ca.fmax(ca.fmax(first - step.following, step.following - last), 0) / (last - first)
+    signed = ca.vertcat(step.margins, ca.fmin(step.guards, 0))
     outcome = [
         ca.sum1(outside),
-        ca.if_else(defined, reward, math.nan),
-        ca.mmax(g) if g.numel() else 0,
-        equations.terminated(equations.wrap(x), u, p),
+        ca.if_else(step.defined, step.reward, math.nan),
+        ca.if_else(step.violation > 0, step.violation, ca.mmax(signed) if signed.numel() else 0),
+        ca.if_else(step.failed, ENDS_BADLY, step.ended),
     ]
     given = ca.vertcat(x, previous, p, next_p, action)
-    return ca.Function("grid_step", [given], [ca.vertcat(following, u, next_p, *outcome)])
+    return ca.Function("grid_step", [given], [ca.vertcat(step.following, u, next_p, *outcome)])
 
 
 def extent(state: State) -> Interval:
@@ -166,14 +161,14 @@ def extent(state: State) -> Interval:
 
 def check_drift(problem: Problem) -> None:
     """Refuse a plant whose episode must leave the grid, since a state only ever moves one way."""
-    if problem.terminated:
+    if problem.ends:
         return
     low, high = np.transpose([extent(state) for state in problem.states])
     random = np.random.default_rng(0)
     x, u = (
         # Half of the numbers are at an end of their range, where the extremes usually are.
         np.clip(random.uniform(a - (b - a) / 2, b + (b - a) / 2, (_SAMPLES, len(a))), a, b).T
-        for a, b in ((low, high), (problem.low, problem.high))
+        for a, b in ((low, high), np.transpose([c.region for c in problem.inputs]))
     )
     p = problem.parameters.trajectory(problem.steps)[random.integers(problem.steps, size=_SAMPLES)]
     moves = problem.equations.transition(x, u, u, ca.DM(p.T))[0].full() - x
@@ -197,7 +192,7 @@ def _axes(problem: Problem, parameters: Parameters, points: int, levels: int) ->
         if channel.remembered:
             # Without a max_change, the previous input is always one of the levels.
             count = points if channel.max_change else levels
-            axes.append(_Axis(row, count, channel.low, channel.high))
+            axes.append(_Axis(row, count, *channel.region))
     first = len(problem.states) + len(problem.inputs)
     for name, size in parameters.sizes.items():
         if name in parameters.signals and not parameters[name].preview:

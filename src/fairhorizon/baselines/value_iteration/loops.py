@@ -1,9 +1,10 @@
 """The compiled loops: interpolating, sweeping, and choosing an input.
 
-Two tables have a row for each grid point and a column for each action. `values` is the
+Three tables have a row for each grid point and a column for each action. `values` is the
 Q-function. `margins` is the largest constraint value on the safest way onward: at most 0 where the
 constraints can be kept. Being signed, it interpolates without spreading infeasibility, as a
-penalty or a flag would. With no constraints it has no rows.
+penalty or a flag would. `violations` is the least sum of the steps' violations, which ranks the
+actions whose margin is positive. With no constraints these two have no rows.
 """
 
 from typing import Any, NamedTuple
@@ -12,11 +13,18 @@ import numpy as np
 
 from fairhorizon.checks import Array
 from fairhorizon.codegen.calls import evaluate
-from fairhorizon.codegen.jit import jit
-from fairhorizon.controller import FEASIBLE
+from fairhorizon.codegen.jit import inline, jit
+from fairhorizon.models.stage import FAILURE, FEASIBLE
+from fairhorizon.solvers.ranking import better
 
 ENDED = -1
 """The cell of a transition that has no future."""
+
+FORESIGHT = 300
+"""Sums of violations are discounted by 1 - 1 / FORESIGHT a step, to keep endless ones finite."""
+
+ENDS_BADLY = 2
+"""TERMINATED is this for a step that fails, 1 for another end, and otherwise 0."""
 
 # The last rows of what the model's kernel returns. OUTSIDE is how far the next state is from the
 # grid, in lengths of its axes.
@@ -35,8 +43,11 @@ class Axes(NamedTuple):
 
 
 class Tables(NamedTuple):
+    """Arrays (grid points, actions)."""
+
     values: Array
     margins: Array
+    violations: Array
 
 
 class Transitions(NamedTuple):
@@ -44,6 +55,7 @@ class Transitions(NamedTuple):
 
     rewards: Array
     margins: Array
+    violations: Array
     cells: Any
     fractions: Any
 
@@ -56,6 +68,7 @@ class Scratch(NamedTuple):
     fractions: Array
     values: Array
     margins: Array
+    violations: Array
 
 
 @jit
@@ -109,19 +122,26 @@ def _blend(table: Array, count: int, scratch: Scratch, row: Array) -> None:
             row[action] += weight * source[action]
 
 
+@inline
+def _blend_violations(tables: Tables, count: int, scratch: Scratch) -> None:
+    _blend(tables.margins, count, scratch, scratch.margins)
+    _blend(tables.violations, count, scratch, scratch.violations)
+    for action in range(len(scratch.margins)):
+        if scratch.margins[action] <= FEASIBLE:
+            scratch.violations[action] = 0
+
+
 @jit
 def _best(tables: Tables, count: int, scratch: Scratch) -> int:
-    """Interpolate, then choose: any feasible action before any other, then the least violation."""
-    values, margins = scratch.values, scratch.margins
+    """Interpolate, then choose."""
+    values, violations = scratch.values, scratch.violations
     _blend(tables.values, count, scratch, values)
-    allowed = FEASIBLE
     if len(tables.margins):
-        _blend(tables.margins, count, scratch, margins)
-        allowed = max(allowed, _least(margins))
-    best, highest = 0, -np.inf
-    for action in range(len(values)):
-        if values[action] > highest and margins[action] <= allowed:
-            best, highest = action, values[action]
+        _blend_violations(tables, count, scratch)
+    best, highest, least = 0, values[0], violations[0]
+    for action in range(1, len(values)):
+        if better(values[action], violations[action], highest, least):
+            best, highest, least = action, values[action], violations[action]
     return best
 
 
@@ -134,14 +154,32 @@ def _least(row: Array) -> float:
 
 
 @jit
-def sweep_margins(axes: Axes, steps: Transitions, old: Array, new: Array, scratch: Scratch) -> None:
-    """Fill the flat table `new` with the margins a step before `old`."""
-    for entry in range(len(new)):
-        cell, new[entry] = steps.cells[entry], steps.margins[entry]
+def own_violation(margin: float, terminated: float) -> float:
+    """The violation of a step, with that of all the steps that a failure cuts off."""
+    own = margin if margin > FEASIBLE else 0.0
+    return own + (FAILURE * (FORESIGHT - 1) if terminated == ENDS_BADLY else 0.0)
+
+
+@jit
+def own_violations(results: Array, violations: Array) -> None:
+    """`own_violation` for each column of the kernel's results."""
+    for column in range(len(violations)):
+        violations[column] = own_violation(results[MARGIN, column], results[TERMINATED, column])
+
+
+@jit
+def sweep_margins(
+    axes: Axes, steps: Transitions, old: Tables, margins: Array, violations: Array, scratch: Scratch
+) -> None:
+    """Fill the flat tables `margins` and `violations` with those a step before `old`."""
+    for entry in range(len(margins)):
+        margins[entry], violations[entry] = steps.margins[entry], steps.violations[entry]
+        cell = steps.cells[entry]
         if cell != ENDED:
             count = _spread(axes.strides, cell, steps.fractions[entry], scratch)
-            _blend(old, count, scratch, scratch.margins)
-            new[entry] = max(new[entry], _least(scratch.margins))
+            _blend_violations(old, count, scratch)
+            margins[entry] = max(margins[entry], _least(scratch.margins))
+            violations[entry] += (1 - 1 / FORESIGHT) * _least(scratch.violations)
 
 
 class Policy(NamedTuple):
@@ -194,7 +232,7 @@ def sweep_policy(
 
 @jit
 def look_up(axes: Axes, tables: Tables, table: Array, column: int, scratch: Scratch) -> int:
-    """The best action at a table's column. Its value and margin are left in `scratch`."""
+    """The best action at a table's column. Its value and violation are left in `scratch`."""
     cell = _locate(axes, table, column, scratch.fractions)
     return _best(tables, _spread(axes.strides, cell, scratch.fractions, scratch), scratch)
 
@@ -221,7 +259,7 @@ def look_ahead(
     search: Search,
     scratch: Scratch,
 ) -> tuple[int, float, float]:
-    """The best column after one true step, its value and its margin; -1 if all are undefined."""
+    """The best column after one true step, its value and its violation; -1 if all are undefined."""
     given, results, pattern = search.given, search.results, search.pattern
     inputs, columns = pattern.shape
     best, highest, least = -1, -np.inf, np.inf
@@ -234,14 +272,14 @@ def look_ahead(
         evaluate(search.kernel, columns, (given, results))
         best, highest, least = -1, -np.inf, np.inf
         for column in range(columns):
-            value, margin = results[REWARD, column], results[MARGIN, column]
+            value = results[REWARD, column]
+            violation = own_violation(results[MARGIN, column], results[TERMINATED, column])
             if not np.isfinite(value):
                 continue
             if not results[TERMINATED, column]:
                 action = look_up(axes, tables, results, column, scratch)
                 value += discount * scratch.values[action] - exit_penalty * results[OUTSIDE, column]
-                margin = max(margin, scratch.margins[action])
-            margin = margin if margin > FEASIBLE else 0.0
-            if margin < least or (margin == least and value > highest):
-                best, highest, least = column, value, margin
+                violation += (1 - 1 / FORESIGHT) * scratch.violations[action]
+            if better(value, violation, highest, least):
+                best, highest, least = column, value, violation
     return best, highest, least

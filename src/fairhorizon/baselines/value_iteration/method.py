@@ -16,7 +16,6 @@ from fairhorizon.baselines.value_iteration.grid import (
 from fairhorizon.baselines.value_iteration.solution import Solution
 from fairhorizon.codegen.kernel import Kernel, table
 from fairhorizon.controller import (
-    FEASIBLE,
     Controller,
     Method,
     Plan,
@@ -26,6 +25,7 @@ from fairhorizon.controller import (
 )
 from fairhorizon.models.parameters import Parameters
 from fairhorizon.models.problem import Problem
+from fairhorizon.models.stage import FEASIBLE
 
 
 @dataclass(frozen=True)
@@ -108,13 +108,13 @@ class _Feedback(Controller):
         self._load(now)
         if self._method.lookahead:
             tables = solution.tables(now.step + 1)
-            best, value, margin = loops.look_ahead(
+            best, value, violation = loops.look_ahead(
                 axes, tables, self._discount, solution.exit_penalty, search, scratch
             )
             results, calls = search.results, search.pattern.shape[1] * len(search.radii)
         else:
             action = loops.look_up(axes, solution.tables(now.step), search.given, 0, scratch)
-            value, margin = float(scratch.values[action]), float(scratch.margins[action])
+            value, violation = float(scratch.values[action]), float(scratch.violations[action])
             search.given[-inputs:, 0] = solution.actions[:, action]
             (results,), calls = self._kernel(search.given[:, :1]), 1
             best = 0 if np.isfinite(results[loops.REWARD, 0]) else -1
@@ -124,7 +124,7 @@ class _Feedback(Controller):
         on_grid = results[loops.TERMINATED, best] or results[loops.OUTSIDE, best] <= FEASIBLE
         status = Status.OK if solution.converged and on_grid else Status.UNCONVERGED
         u = results[None, states : states + inputs, best].copy()
-        return Plan(u, value, calls, Status.INFEASIBLE if margin > FEASIBLE else status)
+        return Plan(u, value, calls, Status.INFEASIBLE if violation > 0 else status)
 
     def _load(self, now: Situation) -> None:
         given, states, inputs = self._search.given, len(now.state), len(now.previous_input)

@@ -17,7 +17,6 @@ from fairhorizon.models.problem import Problem
 _CHUNK = 2**14  # transitions simulated at once, which bounds the memory that it takes
 _TOLERANCE = 1e-6  # of the spread of rewards: far below the error of interpolating
 _MARGIN_TOLERANCE = 1e-4  # of the spread of margins
-_MOST_MARGIN_SWEEPS = 300  # so violations are foreseen this many steps ahead
 _MOST_ROUNDS = 500  # with the next, 10,000 sweeps: enough for a discount of 0.999
 _POLICY_SWEEPS = 20  # in a round; the usual order for modified policy iteration
 
@@ -53,8 +52,8 @@ class Solution:
         for step in range(last, self._first - 1, -1):
             if step < last:  # Backward induction, while a previewed signal still changes.
                 steps = self._simulate(step, 1)
-                margins = self._earlier_margins(steps, tables.margins)
-                tables = Tables(self._earlier_values(steps, tables), margins)
+                values = self._earlier_values(steps, tables)
+                tables = self._earlier_margins(steps, tables)._replace(values=values)
             if step < self._first + grid.kept:
                 self._tables[step] = tables
         del self._policy
@@ -81,7 +80,7 @@ class Solution:
 
     def _simulate(self, step: int, ahead: int) -> Transitions:
         axes, total = self.axes, self._grid.size * self._grid.width
-        rewards, margins, outside = np.empty(total), np.empty(total), np.empty(total, np.float32)
+        (rewards, margins, violations), outside = np.empty((3, total)), np.empty(total, np.float32)
         cells, fractions = np.empty(total, np.int32), np.empty((total, len(axes.rows)), np.float32)
         forecast = self._parameters.forecast(step, 2)[[0, ahead]]
         inputs, width = self.actions.shape
@@ -96,7 +95,9 @@ class Solution:
             given[measured + self._parameters.size] = given[measured]
             given[-inputs:] = self.actions[:, action]
             (results,) = self._kernel(given)
-            loops.locate(axes, np.ascontiguousarray(results), cells[part], fractions[part])
+            results = np.ascontiguousarray(results)
+            loops.locate(axes, results, cells[part], fractions[part])
+            loops.own_violations(results, violations[part])
             rewards[part], margins[part] = results[loops.REWARD], results[loops.MARGIN]
             outside[part] = np.where(
                 results[loops.TERMINATED], 0, results[loops.OUTSIDE].clip(0, 1e6)
@@ -111,19 +112,22 @@ class Solution:
             worst, widest = rewards[~undefined].min(initial=0), abs(margins[~undefined])
             rewards[undefined] = (worst - _size(rewards[~undefined])) / (1 - self._discount)
             margins[undefined], cells[undefined] = 2 * widest.max(initial=1e-3), loops.ENDED
-        return Transitions(rewards, margins, cells, fractions)
+            violations[undefined] = loops.FORESIGHT * margins[undefined]
+        return Transitions(rewards, margins, violations, cells, fractions)
 
     def _stationary(self, steps: Transitions) -> Tables:
         shape = self._grid.size, self._grid.width
-        margins = steps.margins.reshape(shape)[: shape[0] * self._problem.constrained]
-        settled = _MARGIN_TOLERANCE * _size(steps.margins)
-        for _ in range(_MOST_MARGIN_SWEEPS):
-            old, margins = margins, self._earlier_margins(steps, margins)
-            if (margins - old).max(initial=0) <= settled:
+        rows = shape[0] * self._grid.constrained
+        own = (column.reshape(shape)[:rows] for column in (steps.margins, steps.violations))
+        tables, settled = Tables(np.zeros(shape), *own), _MARGIN_TOLERANCE * _size(steps.margins)
+        for _ in range(loops.FORESIGHT):
+            before, tables = tables, self._earlier_margins(steps, tables)
+            growth = tables.margins - before.margins, tables.violations - before.violations
+            if max(part.max(initial=0) for part in growth) <= settled:
                 break
-        values, settled = np.zeros(shape), _TOLERANCE * _size(steps.rewards)
+        values, settled = tables.values, _TOLERANCE * _size(steps.rewards)
         for _ in range(_MOST_ROUNDS):
-            old, values = values, self._earlier_values(steps, Tables(values, margins))
+            old, values = values, self._earlier_values(steps, tables._replace(values=values))
             change = values - old
             # A change that is the same everywhere moves no choice, and its sum is known (MacQueen).
             self.converged = bool(np.ptp(change) <= settled + 1e-13 * abs(values).max())
@@ -131,11 +135,12 @@ class Solution:
                 values += np.median(change) * self._discount / (1 - self._discount)
                 break
             values = self._follow_policy(steps, values)
-        return Tables(values, margins)
+        return tables._replace(values=values)
 
-    def _earlier_margins(self, steps: Transitions, old: Array) -> Array:
-        new = np.empty_like(old)
-        loops.sweep_margins(self.axes, steps, old, new.reshape(-1), self.scratch)
+    def _earlier_margins(self, steps: Transitions, old: Tables) -> Tables:
+        new = Tables(old.values, np.empty_like(old.margins), np.empty_like(old.violations))
+        flat = new.margins.reshape(-1), new.violations.reshape(-1)
+        loops.sweep_margins(self.axes, steps, old, *flat, self.scratch)
         return new
 
     def _earlier_values(self, steps: Transitions, old: Tables) -> Array:

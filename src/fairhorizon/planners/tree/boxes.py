@@ -83,7 +83,7 @@ class Lanes(NamedTuple):
 
 def tree_bytes(model: Model, boxes: int, nodes: int) -> int:
     """The memory that `new_tree` takes."""
-    node: int = 8 * (len(model.root) + model.inputs.shape[1]) + 4
+    node: int = 8 * (len(model.root) + len(model.previous)) + 4
     return boxes * (BOX.itemsize + 4) + nodes * node
 
 
@@ -92,7 +92,7 @@ def new_tree(model: Model, splits: int, boxes: int, nodes: int) -> Tree:
     return Tree(
         np.zeros(boxes, BOX),
         table(len(model.root), nodes),
-        table(model.inputs.shape[1], nodes),
+        table(len(model.previous), nodes),
         np.zeros(nodes, np.int32),
         np.zeros(boxes, np.int32),
         np.zeros(4, np.int64),
@@ -303,11 +303,14 @@ def advantage(tree: Tree, first: int, second: int, floors: Array) -> int:
     """Above 0 if the first box's sample is the better, and 0 if they are equal.
 
     `floors[K]` is the least value of K steps. Taking it off compares sequences of different
-    lengths as the paper does, with rewards from 0. Without floors, the longer one is better.
+    lengths as the paper does, with rewards from 0. Without floors, the longer one is better. So
+    it is where both break constraints: the shorter one only stopped adding to its violation.
     """
     a, b = at(tree.boxes, first), at(tree.boxes, second)
-    if a.length != b.length and len(floors) == 0 and min(a.value, b.value) > -math.inf:
-        return int(a.length - b.length)
+    if a.length != b.length and min(a.value, b.value) > -math.inf:
+        infeasible = min(a.violation, b.violation) > 0
+        if infeasible or len(floors) == 0:
+            return int(a.length - b.length)
     ours, theirs = a.value, b.value
     if a.length != b.length and len(floors) > 0:
         ours, theirs = ours - floors[a.length], theirs - floors[b.length]

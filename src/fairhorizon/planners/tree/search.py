@@ -140,5 +140,5 @@ def conclude(tree: Tree, model: Model, lanes: Lanes, floors: Array, sequence: Ar
     best = best_leaf(tree, floors[:0] if outside else floors)
     box = tree.boxes[best]
     sample(tree, best, sequence)
-    decode(model.inputs, sequence[: box.length])
+    decode(model, sequence[: box.length])
     return int(box.length), box.value, box.violation, int(tree.used[CALLS]), outside

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from fairhorizon.checks import Array
 from fairhorizon.codegen.calls import evaluate
 from fairhorizon.codegen.jit import inline, inner, record_type
-from fairhorizon.codegen.kernel import table
+from fairhorizon.codegen.kernel import table, tables
 from fairhorizon.models.problem import Problem
-from fairhorizon.solvers.columns import STATE, remembered
+from fairhorizon.solvers.columns import STATE
 from fairhorizon.solvers.ilqr.riccati import backward, steering
 from fairhorizon.solvers.ranking import better
 from fairhorizon.solvers.rollouts import Model, Simulator, kernel_of, outcome
-from fairhorizon.solvers.sampling import load_contexts, read, tables, write
+from fairhorizon.solvers.sampling import load_contexts, read, write
 
 WIDTH = 16
 """The most sequences in a pool."""
@@ -68,7 +68,7 @@ class Pool(NamedTuple):
 
 def dimensions(problem: Problem) -> int:
     """The method's states and inputs: the model calls that a step's derivatives are charged."""
-    return len(problem.states) + len(remembered(problem)) + len(problem.inputs)
+    return problem.stage.node_size + len(problem.inputs)
 
 
 class Refiner:
@@ -77,7 +77,7 @@ class Refiner:
     def __init__(self, simulator: Simulator, count: int, best: Array, derivatives: bool) -> None:
         problem, (horizon, inputs) = simulator.problem, best.shape
         self._kernels = [kernel_of(problem, g) for g in (steering, backward)[: 1 + derivatives]]
-        rows, states = simulator.rows + 1, dimensions(problem) - inputs
+        rows, states = len(simulator.model.root) + 1, dimensions(problem) - inputs
         self.pool = Pool(
             self._kernels[0].address,
             self._kernels[1].address if derivatives else 0,

@@ -8,18 +8,42 @@ The *future* is the cost-to-go's expected fall, its gradient, and its Hessian's 
 """
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import casadi as ca
 
 from fairhorizon.models.equations import short_way
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Expression
-from fairhorizon.solvers.columns import STATE, Stage, carried, stage
+from fairhorizon.solvers.columns import STATE, Context, carry, layout, node_of
 
 # Within this of a constraint, the logarithmic barrier goes on as a parabola, so that it is finite
 # for infeasible sequences too, and steep enough there to put feasibility first.
 _RELAXATION = 1e-4
 _LEAST_DAMPING, _MOST_DAMPING = 0.25, 1e4
+
+
+class _Traced(NamedTuple):
+    before: Expression
+    after: Expression
+    state: Expression
+    action: Expression
+    context: Expression
+    following: Expression
+    reward: Expression
+    constraints: Expression
+    ended: Expression
+
+
+def _traced(problem: Problem) -> _Traced:
+    before, context = ca.SX.sym("column", layout(problem).rows), Context.of(problem)
+    state, action = node_of(problem, before), ca.SX.sym("action", len(problem.inputs))
+    u = problem.stage.input_for(action, problem.stage.split(state)[1])
+    after, step = carry(problem, before, u, context)
+    following, rows = problem.stage.node(step.following, u), ca.vertcat(step.margins, step.guards)
+    return _Traced(
+        before, after, state, action, context.stacked, following, step.reward, rows, step.ended
+    )
 
 
 def steering(problem: Problem) -> ca.Function:
@@ -28,8 +52,8 @@ def steering(problem: Problem) -> ca.Function:
     (column, reference column, reference action, gains, step size, kick, context) -> (next column,
     action). These columns have one more row at the end: the discounted sum of the barrier.
     """
-    step = stage(problem)
-    before, after = carried(problem, step)
+    step = _traced(problem)
+    before, after = step.before, step.after
     barrier = ca.SX.sym("barrier")
     added = ca.if_else(before[1] > 0, before[1] * ca.sum1(_barrier(step.constraints)[0]), 0)
     column = ca.vertcat(before, barrier)
@@ -65,7 +89,7 @@ def backward(problem: Problem) -> ca.Function:
     (state, action, context, future, last k and damping, [barrier weight, is last step]) ->
     (gains, future). Derivatives that are not finite give zero gains.
     """
-    step = stage(problem)
+    step = _traced(problem)
     states, inputs = step.state.numel(), step.action.numel()
     triangle = ca.Sparsity.upper(states)
     fall, slope = ca.SX.sym("fall"), ca.SX.sym("slope", states)
@@ -106,7 +130,7 @@ def backward(problem: Problem) -> ca.Function:
 
 
 def _expansion(
-    step: Stage, slope: Expression, curvature: Expression, weight: Expression
+    step: _Traced, slope: Expression, curvature: Expression, weight: Expression
 ) -> tuple[Expression, Expression]:
     """The gradient and Hessian, by state and action, of this step's cost and the cost-to-go."""
     point, states = ca.vertcat(step.state, step.action), step.state.numel()
@@ -123,10 +147,12 @@ def _expansion(
     return ca.densify(gradient), ca.densify(ca.triu2symm(ca.triu(hessian)))
 
 
-def _terminal(problem: Problem, step: Stage) -> tuple[Expression, Expression]:
+def _terminal(problem: Problem, step: _Traced) -> tuple[Expression, Expression]:
     """The gradient and Hessian of the terminal cost, at the following state."""
     state, size = ca.SX.sym("z", step.state.numel()), problem.parameters.size
-    parameters = ca.vertsplit(step.context, [0, 1 + size, 1 + 2 * size])[1]
+    parameters = ca.vertsplit(step.context, [0, step.context.numel() - size, step.context.numel()])[
+        1
+    ]
     cost = -problem.equations.terminal_reward(state[: len(problem.states)], parameters)
     hessian, gradient = ca.substitute(list(ca.hessian(cost, state)), [state], [step.following])
     return gradient, hessian
