@@ -81,7 +81,7 @@ def test_mistakes_in_a_problem(changes, message):
     ("make", "message"),
     [
         (lambda: fh.Input("u", 1, -1), "input 'u' must have low below high"),
-        (lambda: fh.Input("u", 0, math.inf), "high of input 'u' must be finite"),
+        (lambda: fh.Input("u", 0, math.inf), "input 'u' must have finite bounds, or else a span"),
         (lambda: fh.Input("u", 0, 1, rest=2), "rest of input 'u'"),
         (lambda: fh.Input("u", 0, 1, change_cost=-1), "change_cost"),
         (lambda: fh.Input("u", 0, 1, max_change=0), "max_change"),

@@ -91,7 +91,7 @@ def source(function: ca.Function) -> str | None:
     head = [f"#define {name} {value}" for name, value in macros.items()]
     if not in_lanes(function):
         return "\n".join([*head, scalar, header("scalar.h")])
-    lines = list(_statements(function))
+    lines = list(statements(function))
     # A call of an inlined function is some forty lines to the compiler.
     size = len(lines) + 40 * sum(
         any(f"fh_{name}(" in line for name in ("sincos", "exp", "log", "tanh", "atan"))
@@ -117,9 +117,9 @@ def header(name: str) -> str:
     return files("fairhorizon.codegen").joinpath(name).read_text(encoding="utf-8")
 
 
-def _body(statements: list[str], tables: int, blocks: int) -> str:
+def _body(operations: list[str], tables: int, blocks: int) -> str:
     lines = ["fh_mask huge@ = {0};", "const int64_t live@ = live - @ * FH_LANES;"]
-    lines += [*statements, "huge[@] = huge@;"]
+    lines += [*operations, "huge[@] = huge@;"]
     return "\n".join(
         [
             f"static void fh_body{blocks}"
@@ -131,7 +131,8 @@ def _body(statements: list[str], tables: int, blocks: int) -> str:
     )
 
 
-def _statements(function: ca.Function) -> Iterator[str]:
+def statements(function: ca.Function) -> Iterator[str]:
+    """A line of C for each operation. `@` stands for the number of the interleaved vector."""
     names: dict[int, str] = {}  # CasADi's work slot -> the variable that it holds now
     truths: dict[str, str] = {}  # variable -> its mask, if a comparison made it
     angles: set[str] = set()

@@ -54,6 +54,10 @@ class Scales(NamedTuple):
         """What `Stage.step` multiplies each row by."""
         return 1 / self.rows
 
+    def samples(self) -> tuple[Array, Array]:
+        """Random states and inputs in their ranges, as columns; the same in every run."""
+        return _samples(self.states, self.inputs)
+
 
 def measure_scales(equations: Equations, start: Array, parameters: Parameters) -> Scales:
     """Simulate the plant from `start` and from its states' spans, and take the sizes."""
@@ -62,21 +66,20 @@ def measure_scales(equations: Equations, start: Array, parameters: Parameters) -
         inputs = np.transpose([probe.input_range(n) for n in range(len(equations.inputs))])
         states = probe.state_ranges(inputs)
 
-    random = np.random.default_rng(0)
-    x, u = (random.uniform(*ends, (_SAMPLES, ends.shape[1])).T for ends in (states, inputs))
+    x, u = _samples(states, inputs)
     p, rest = ca.DM(parameters.at(0)), ca.DM(probe.rest)
     rows, constraints = [], {"failed": 1.0} if equations.can_fail else {}
     for group in equations.groups:
         values = ca.vertcat(group.on_state(x, p), group.on_input(x, u, p)).full()
         for row, g in zip(group.rows, values, strict=True):
             least = _LEAST_SHARE * np.abs(g).min() if row.kind == "limit" else 0
-            rows.append(float(max(_spread(g), least)) or 1.0)
+            rows.append(float(max(spread(g), least)) or 1.0)
             if group in (equations.hard, equations.soft):
                 constraints[row.name] = min(constraints.get(row.name, math.inf), rows[-1])
     # Penalties are steep on purpose, so they count only where nothing else varies.
     reward, penalty = equations.reward(x, u, rest, p), equations.penalty(x, u, p)
     candidates = reward + penalty, equations.terminal_reward(x, p), penalty
-    size = next(filter(None, (_spread(values.full()[0]) for values in candidates)), 1.0)
+    size = next(filter(None, (spread(values.full()[0]) for values in candidates)), 1.0)
     return Scales(states, inputs, np.array(rows), constraints, size)
 
 
@@ -136,7 +139,7 @@ class _Probe:
         idle_states, idle_rewards = self._idle
         amplitudes = max(high - rest, rest - low) * 4.0 ** -np.arange(30)
         # What there is to gain: at least what the reward varies by when nothing is done.
-        stake, losses, moves = _spread(idle_rewards[:-1].ravel()) * self._steps, [], []
+        stake, losses, moves = spread(idle_rewards[:-1].ravel()) * self._steps, [], []
         for amplitude in amplitudes:
             changes, move = [], 0.0
             for pulse in np.clip([rest - amplitude, rest + amplitude], low, high):
@@ -178,12 +181,18 @@ class _Probe:
         return np.transpose(ranges)
 
 
+def _samples(states: Array, inputs: Array) -> tuple[Array, Array]:
+    random = np.random.default_rng(0)
+    x, u = (random.uniform(*ends, (_SAMPLES, ends.shape[1])).T for ends in (states, inputs))
+    return x, u
+
+
 def _median(values: Array, otherwise: float = math.nan) -> float:
     finite = values[np.isfinite(values)]
     return float(np.median(finite)) if finite.size else otherwise
 
 
-def _spread(values: Array) -> float:
+def spread(values: Array) -> float:
     """The interquartile range, or 0 if that is only rounding."""
     if not (finite := values[np.isfinite(values)]).size:
         return 0.0

@@ -1,4 +1,4 @@
-"""Nonlinear MPC by multiple shooting, on Fatrop, IPOPT or SQP."""
+"""Nonlinear MPC, on our own SQP or on one of CasADi's solvers."""
 
 from fairhorizon.baselines.nmpc.method import NMPC
 

@@ -4,30 +4,39 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from fairhorizon import checks
-from fairhorizon.baselines.nmpc.controller import Shooting
-from fairhorizon.baselines.nmpc.solver import SOLVERS, Settings
+from fairhorizon.baselines.nmpc.back_end import BackEnd
+from fairhorizon.baselines.nmpc.controller import NMPCController
+from fairhorizon.baselines.nmpc.fatrop import Fatrop
+from fairhorizon.baselines.nmpc.ipopt import IPOPT
 from fairhorizon.controller import Controller, Method, Range, Tunable
 from fairhorizon.models.problem import Problem
+from fairhorizon.solvers.sqp.solver import Settings
+
+BACK_ENDS: dict[str, type[BackEnd]] = {kind.name: kind for kind in (Fatrop, IPOPT)}
+"""The solvers besides our own, by name."""
+
+_MOST = 10**9  # of any count, which C holds as an int
 
 
 @dataclass(frozen=True)
 class NMPC(Method):
-    """Nonlinear model predictive control: multiple shooting, compiled and warm-started.
+    """Nonlinear model predictive control, compiled and warm-started.
 
     Attributes:
         horizon: the number of steps that it plans.
-        solver: "fatrop", "ipopt" or "sqp".
+        solver: "sqp", which is our own; or "fatrop" or "ipopt".
         discounted: whether it discounts its objective. If not, `discount` is unused.
         discount: the discount that it plans with; by default the problem's.
         max_iterations: the most iterations of one solve.
         tolerance: on the optimality conditions of the scaled problem.
         barrier: the first barrier parameter of Fatrop and IPOPT. Small values trust the warm start.
         guesses: how many first guesses it solves from when it has no earlier plan.
-        real_time: for "sqp", take one full step for each plan (the real-time iteration).
+        real_time: for "sqp", make one iteration for each solve (the real-time iteration).
+        restarts: further guesses that it solves from at every step.
     """
 
     horizon: int = 20
-    solver: str = "fatrop"
+    solver: str = "sqp"
     discounted: bool = True
     discount: float | None = None
     max_iterations: int = 100
@@ -35,25 +44,27 @@ class NMPC(Method):
     barrier: float = 1e-4
     guesses: int = 4
     real_time: bool = False
+    restarts: int = 0
 
     effort: ClassVar[str | None] = "horizon"
+    spare: ClassVar[str | None] = "restarts"
 
     def __post_init__(self) -> None:
-        if self.solver not in SOLVERS:
-            raise ValueError(f"solver must be one of {list(SOLVERS)}, not {self.solver!r}")
+        if self.solver not in ("sqp", *BACK_ENDS):
+            raise ValueError(f"solver must be one of {['sqp', *BACK_ENDS]}, not {self.solver!r}")
         for name in ("discounted", "real_time"):
             checks.flag(name, getattr(self, name))
         if self.real_time and self.solver != "sqp":
-            raise ValueError('real_time is a setting of SQP: add solver="sqp"')
-        checks.settle(self, discount=checks.own_discount(self.discount))
+            raise ValueError(f'real_time is a setting of solver="sqp", not of {self.solver!r}')
+        for name, least in (("horizon", 1), ("max_iterations", 1), ("guesses", 1), ("restarts", 0)):
+            checks.settle(self, **{name: checks.count(name, getattr(self, name), least)})
+            checks.number(name, getattr(self, name), least, _MOST)
         checks.settle(
             self,
-            horizon=checks.count("horizon", self.horizon),
-            max_iterations=checks.count("max_iterations", self.max_iterations),
-            guesses=checks.count("guesses", self.guesses),
+            discount=checks.own_discount(self.discount),
             tolerance=checks.positive("tolerance", self.tolerance),
             barrier=checks.positive("barrier", self.barrier),
-            anytime=self.solver != "fatrop",
+            anytime=self.solver == "sqp" or BACK_ENDS[self.solver].anytime,
         )
 
     @property
@@ -67,14 +78,15 @@ class NMPC(Method):
         if self.solver != "sqp":
             settings["barrier"] = Range(1e-6, 1e-1, log=True)
         if not self.real_time:
-            settings["max_iterations"] = Range(5, 200, log=True)
+            settings["max_iterations"] = Range(2 if self.solver == "sqp" else 5, 200, log=True)
         return settings
 
     def build(self, problem: Problem) -> Controller:
-        rows = problem.equations.excess.numel_out(0)
-        width = len(problem.states) + 2 * len(problem.inputs) + rows
-        size = self.horizon * (20_000 + 500 * width**2)
-        checks.fits_memory(f"a horizon of {self.horizon:,}", size, "choose a shorter one")
         discount = (self.discount or problem.discount) if self.discounted else 1.0
-        settings = Settings(*(getattr(self, name) for name in Settings._fields))
-        return Shooting(problem, self.horizon, discount, settings)
+        most = 1 if self.real_time else self.max_iterations
+        settings = Settings(
+            self.horizon, discount, most, self.tolerance, self.guesses, self.restarts
+        )
+        kind = BACK_ENDS.get(self.solver)
+        back_end = kind(self.max_iterations, self.tolerance, self.barrier) if kind else None
+        return NMPCController(problem, settings, back_end)

@@ -1,0 +1,115 @@
+/* One step of the dynamics and its derivatives, for a vector of points. See `Flow` in program.py.
+ *
+ * Only the function f is generated code. The chain rule is applied here, in loops, so the time to
+ * compile depends neither on the substeps nor much on the number of states.
+ */
+static const double fh_a[][FH_EVALUATIONS] = FH_A, fh_b[] = FH_B;
+static const int fh_slopes_at[][3] = FH_SLOPES_AT; /* of f's Jacobian: row, variable, nonzero */
+static const int fh_curved[] = FH_CURVED_AT;       /* the variables in which f is not linear */
+static const int fh_bends_at[][2] = FH_BENDS_AT;   /* of its Hessian, as places in that list */
+
+/* x + sum_j a_ej k_j, for state i: where evaluation e looks. */
+FH_INLINE fh_vec fh_ahead(fh_vec x, fh_vec (*k)[FH_STATES], int e, int i) {
+    FH_UNROLLED(j, FH_EVALUATIONS) if (j < e && fh_a[e][j]) x += fh_a[e][j] * k[j][i];
+    return x;
+}
+
+/* The same, for the end of a substep. */
+FH_INLINE fh_vec fh_onward(fh_vec x, fh_vec (*k)[FH_STATES], int i) {
+    if (!FH_CARRY) return k[0][i];
+    FH_UNROLLED(e, FH_EVALUATIONS) x += fh_b[e] * k[e][i];
+    return x;
+}
+
+/* Move the states of `point` a step on. With `record`, keep each evaluation there. */
+FH_INLINE void fh_integrate(const fh_solver *s, fh_vec *point, fh_table p, fh_evaluation *record) {
+    fh_vec k[FH_EVALUATIONS][FH_STATES], at[POINT];
+    FH_UNROLLED(i, POINT) at[i] = point[i];
+    FH_EACH(substep, FH_SUBSTEPS) {
+        /* Not unrolled, so that there is one copy of f. */
+        _Pragma("GCC unroll 1") FH_EACH(e, FH_EVALUATIONS) {
+            if (record) {
+                FH_UNROLLED(i, POINT) record->point[i] = at[i];
+                fh_slopes(s->io.calls, FH_VECTORS(at), p, FH_VECTORS(k[e]),
+                          FH_VECTORS(record->slopes));
+                record++;
+            } else {
+                fh_rate(s->io.calls, FH_VECTORS(at), p, FH_VECTORS(k[e]));
+            }
+            FH_UNROLLED(next, FH_EVALUATIONS) if (next == e + 1)
+                FH_UNROLLED(i, FH_STATES) at[i] = fh_ahead(point[i], k, next, i);
+        }
+        FH_UNROLLED(i, FH_STATES) at[i] = point[i] = fh_onward(point[i], k, i);
+    }
+}
+
+/* The derivative of the recorded step by one variable of its point, into `d`.
+ * With `tangents`, keep there that of the curved variables at each evaluation. */
+static void fh_differentiate(const fh_solver *s, int variable, fh_vec *d, fh_vec *tangents) {
+    const fh_evaluation *record = s->evaluations;
+    fh_vec k[FH_EVALUATIONS][FH_STATES], at[POINT], x[FH_STATES];
+    FH_UNROLLED(i, POINT) at[i] = fh_all(i == variable);
+    FH_UNROLLED(i, FH_STATES) x[i] = at[i];
+    FH_EACH(substep, FH_SUBSTEPS) {
+        FH_UNROLLED(e, FH_EVALUATIONS) {
+            FH_UNROLLED(i, FH_STATES) at[i] = fh_ahead(x[i], k, e, i);
+            if (tangents) FH_UNROLLED(c, FH_CURVED) *tangents++ = at[fh_curved[c]];
+            FH_UNROLLED(i, FH_STATES) k[e][i] = ZERO;
+            FH_SPARSE(n, FH_SLOPES) {
+                const int *place = fh_slopes_at[n];
+                k[e][place[0]] += record->slopes[place[2]] * at[place[1]];
+            }
+            record++;
+        }
+        FH_UNROLLED(i, FH_STATES) x[i] = fh_onward(x[i], k, i);
+    }
+    FH_UNROLLED(i, FH_STATES) d[i] = x[i];
+}
+
+/* Record at each evaluation the Hessian of (its share of `adjoint`) . f, by a backward sweep. */
+static void fh_bend(const fh_solver *s, fh_vec *adjoint, fh_table p) {
+    for (int substep = FH_SUBSTEPS - 1; substep >= 0; substep--) {
+        fh_vec seeds[FH_EVALUATIONS][FH_STATES];
+        FH_EACH(e, FH_EVALUATIONS) FH_UNROLLED(i, FH_STATES) seeds[e][i] = fh_b[e] * adjoint[i];
+        _Pragma("GCC unroll 1") for (int e = FH_EVALUATIONS - 1; e >= 0; e--) {
+            fh_evaluation *record = &s->evaluations[substep * FH_EVALUATIONS + e];
+            fh_vec back[POINT];
+            fh_bends(s->io.calls, FH_VECTORS(record->point), p, FH_VECTORS(seeds[e]),
+                     FH_VECTORS(record->bends));
+            FH_UNROLLED(i, POINT) back[i] = ZERO;
+            FH_UNROLLED(n, FH_SLOPES) {
+                const int *place = fh_slopes_at[n];
+                back[place[1]] += record->slopes[place[2]] * seeds[e][place[0]];
+            }
+            FH_UNROLLED(i, FH_STATES) adjoint[i] += back[i];
+            FH_EACH(j, e) if (fh_a[e][j])
+                FH_UNROLLED(i, FH_STATES) seeds[j][i] += fh_a[e][j] * back[i];
+        }
+    }
+}
+
+/* Row `variable` of the lower triangle of the Hessian of adjoint . step, into the table `to`.
+ * The step is linear but for f, so that is the sum of tangent' bends tangent over evaluations. */
+static void fh_curvature_row(const fh_solver *s, int variable, fh_table to) {
+    enum { LENGTH = EVALUATIONS * FH_CURVED };
+    FH_EACH(e, EVALUATIONS) {
+        const fh_vec *tangent = s->tangents + variable * LENGTH + e * FH_CURVED;
+        fh_vec sum[FH_CURVED + 1];
+        FH_UNROLLED(c, FH_CURVED) sum[c] = ZERO;
+        FH_UNROLLED(n, FH_BENDS) {
+            const int i = fh_bends_at[n][0], j = fh_bends_at[n][1];
+            sum[i] += s->evaluations[e].bends[n] * tangent[j];
+            if (i != j) sum[j] += s->evaluations[e].bends[n] * tangent[i];
+        }
+        FH_UNROLLED(c, FH_CURVED) s->bent[e * FH_CURVED + c] = sum[c];
+    }
+    FH_EACH(other, variable + 1) {
+        /* Several sums, since one would wait on the latency of each addition. */
+        fh_vec sums[FH_EVALUATIONS] = {{0}}, total = ZERO;
+        const fh_vec *tangent = s->tangents + other * LENGTH;
+        FH_EACH(n, LENGTH / FH_EVALUATIONS) FH_UNROLLED(e, FH_EVALUATIONS)
+            sums[e] += tangent[n * FH_EVALUATIONS + e] * s->bent[n * FH_EVALUATIONS + e];
+        FH_UNROLLED(e, FH_EVALUATIONS) total += sums[e];
+        *(fh_vec *)(to.data + (variable * (variable + 1) / 2 + other) * to.stride) = total;
+    }
+}

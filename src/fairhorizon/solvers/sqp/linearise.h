@@ -1,0 +1,109 @@
+/* Expand the program about the path of `now`, with a vector of steps at a time. */
+
+/* Use the first `n` steps: weigh them, and price their slacks. */
+static void fh_use_steps(fh_solver *s, int n) {
+    WITH_STRIDE;
+    if (s->n == n) return;
+    s->n = n;
+    double weight = 1 / s->io.reward_size;
+    FH_EACH(k, stride) {
+        ONE(s->marks, WEIGHT, k) = weight;
+        ONE(s->marks, LAST_WEIGHT, k) = weight * s->io.discount;
+        ONE(s->marks, LIVE, k) = k < n, ONE(s->marks, FIRST, k) = k == 0;
+        ONE(s->marks, LAST, k) = k == n - 1;
+        FH_EACH(j, FH_HINGES + FH_TERMINAL_HINGES) {
+            /* The hinge was divided by its size, so its price is multiplied by it. */
+            double price = ONE(s->marks, j < FH_HINGES ? WEIGHT : LAST_WEIGHT, k)
+                           / s->io.weights[FH_STAGE_WEIGHTS + FH_BOUNDS + j];
+            ONE(s->prices, j, k) = fmin(fmax(price, 1e-9), 10 * PRICE);
+        }
+        FH_EACH(j, FH_TERMINAL)
+            ONE(s->prices, FIRST_TERMINAL - FIRST_SINGLE + j, k) = FH_TERMINAL_SHARE * PRICE;
+        weight *= s->io.discount;
+    }
+}
+
+enum { GAPS = 1, SLOPES = 2, CURVATURE = 4 };
+
+/* Of the dynamics at the vector of steps from k, find what is `wanted`.
+ * Their curvature is weighed by the costates. */
+static void fh_linearise_flow(fh_solver *s, int k, int wanted) {
+    WITH_STRIDE;
+    double *path = s->now.path;
+    fh_step *steps = s->steps + k;
+    fh_vec point[POINT], following[NODE], unstopped[FH_STATES], d[FH_STATES];
+    FH_UNROLLED(i, POINT) point[i] = AT(path, fh_own(i), k);
+    fh_integrate(s, point, FROM(s->parameters, k), s->evaluations);
+    fh_settle(s->io.calls, FH_VECTORS(point), FH_VECTORS(following), FH_VECTORS(unstopped));
+    FH_EACH(i, FH_REMEMBERED) following[FH_STATES + i] = AT(path, NODE + fh_remembered[i], k);
+
+    if (wanted & GAPS) FH_EACH(i, NODE) {
+        fh_vec gap = fh_short_way(i, following[i] - *(fh_unaligned *)&ONE(path, i, k + 1));
+        FH_UNROLLED(lane, FH_LANES) steps[lane].gap.at[i] = gap[lane];
+    }
+    if (wanted & CURVATURE) {
+        FH_EACH(i, FH_STATES) {
+            FH_UNROLLED(lane, FH_LANES) d[i][lane] = steps[lane].costate.at[i];
+            d[i] *= unstopped[i];
+        }
+        fh_bend(s, d, FROM(s->parameters, k));
+    }
+    if (wanted & (SLOPES | CURVATURE)) FH_EACH(j, POINT) {
+        fh_vec *tangents = wanted & CURVATURE ? s->tangents + j * EVALUATIONS * FH_CURVED : NULL;
+        fh_differentiate(s, j, d, tangents);
+        if (wanted & CURVATURE) fh_curvature_row(s, j, FROM(s->flow_curvature, k));
+        if (wanted & SLOPES) FH_EACH(i, FH_STATES) {
+            fh_vec slope = d[i] * unstopped[i];
+            FH_UNROLLED(lane, FH_LANES) steps[lane].dynamics[i].at[fh_own(j)] = slope[lane];
+        }
+    }
+}
+
+/* The arguments that fh_expand and fh_curve share, for the vector of steps from k. */
+#define STEPS_FROM(k)                                                                              \
+    s->io.calls, FROM(s->now.path, k), FROM(s->now.path, (k) + 1), FROM(s->parameters, k),         \
+        FROM(s->parameters, (k) + 1), FROM(s->weights, k), FROM(s->marks, k)
+
+/* The cost to second order, the rows to first, and what is `wanted` of the dynamics. */
+static void fh_linearise(fh_solver *s, int wanted) {
+    WITH_STRIDE;
+    EACH_VECTOR(k) {
+        fh_linearise_flow(s, k, wanted);
+        fh_expand(STEPS_FROM(k), FROM(s->cost, k), FROM(s->gradient, k), FROM(s->hessian, k),
+                  FROM(s->rows, k), FROM(s->normals, k));
+    }
+}
+
+/* What Gauss-Newton leaves out: the curvature of the dynamics and of the rows. */
+static void fh_add_curvature(fh_solver *s) {
+    WITH_STRIDE;
+    EACH_VECTOR(k) {
+        if (FH_BENDS) fh_linearise_flow(s, k, CURVATURE);
+        fh_curve(STEPS_FROM(k), FROM(s->now.multipliers, k), FROM(s->row_curvature, k));
+    }
+}
+
+/* Whether no input reaches, within the horizon, a state on which the cost depends here. The
+ * optimum is then that of the inputs' own cost, and says nothing of how to control the plant. */
+static int fh_blind(const fh_solver *s) {
+    WITH_STRIDE;
+    if (!FH_MAY_BE_BLIND) return 0;
+    char matters[VARIABLES] = {0};
+    for (int k = s->n - 1; k >= 0; k--) {
+        memcpy(matters + OWN, matters, FH_STATES);
+        memset(matters, 0, OWN);
+        FH_EACH(i, VARIABLES) matters[i] |= ONE(s->gradient, i, k) != 0;
+        FH_EACH(n, FH_ENTRIES) if (ONE(s->hessian, n, k) != 0)
+            matters[fh_entries[n][0]] = matters[fh_entries[n][1]] = 1;
+        FH_EACH(n, FH_NORMALS) {
+            int hinge = fh_normals[n][0] >= FIRST_SINGLE && fh_normals[n][0] < FIRST_TERMINAL;
+            matters[fh_normals[n][1]] |= hinge && ONE(s->normals, n, k) != 0;
+        }
+        FH_EACH(i, FH_STATES) if (matters[OWN + i]) {
+            const double *slopes = s->steps[k].dynamics[i].at;
+            FH_EACH(c, FH_INPUTS) if (slopes[NODE + c] != 0) return 0;
+            FH_EACH(j, FH_STATES) matters[j] |= slopes[j] != 0;
+        }
+    }
+    return 1;
+}

@@ -1,0 +1,187 @@
+/* One plan: solve from the last one, or from first guesses, and then from restarts. */
+
+enum { PLAN_OK, PLAN_UNCONVERGED, PLAN_INFEASIBLE, PLAN_FAILED };
+
+#define SCREENED 16       /* random sequences that are simulated for each one that is solved */
+#define FIRST_HORIZON 10  /* a first plan grows from this many steps */
+#define USUAL_HORIZON 20  /* up to here it doubles, and then it grows by a quarter */
+
+static void fh_run_back_end(fh_solver *s);
+
+/* A number in [0, 1), by SplitMix64. */
+static double fh_uniform(fh_solver *s) {
+    uint64_t bits = s->random += 0x9E3779B97F4A7C15u;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9u;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBu;
+    return ((bits ^ bits >> 31) >> 11) * 0x1p-53;
+}
+
+/* Solve from `now`, and keep the result if it is the best so far. */
+static void fh_attempt(fh_solver *s) {
+    const int first = s->best.score.value == -INFINITY;
+    if (s->io.back_end && s->n == s->io.horizon) fh_run_back_end(s);
+    else fh_solve(s, s->io.most_iterations, first || !s->best.converged ? NULL : &s->best.score);
+    /* A gain too small to matter would only swap one optimum for its twin. */
+    const double margin = s->now.converged > s->best.converged ? -1e-9 : 1e-7;
+    if (first || fh_better(&s->now.score, &s->best.score, margin)) fh_copy(s, &s->best, &s->now);
+}
+
+/* Put every node of `now` at the present one: the guess for a plant that would run away. */
+static void fh_stay_put(fh_solver *s) {
+    WITH_STRIDE;
+    FH_EACH(i, NODE) FH_EACH(k, stride) ONE(s->now.path, i, k) = fh_origin(s, i);
+    s->now.joined = 0;
+}
+
+/* Guess that the state and the input stay as they are. An exact equilibrium is a stationary point,
+ * even on top of a hill, so the input is nudged. */
+static void fh_guess_still(fh_solver *s) {
+    WITH_STRIDE;
+    FH_EACH(c, FH_INPUTS) {
+        const double held = s->io.origin[FH_STATES + c], low = s->io.region[c];
+        const double middle = (low + s->io.region[FH_INPUTS + c]) / 2;
+        const double nudge = (held > middle ? -0.01 : 0.01) * s->io.sizes[NODE + c];
+        FH_EACH(k, stride) ONE(s->now.path, NODE + c, k) = held + nudge;
+    }
+    fh_stay_put(s);
+    fh_forget_pairs(s);
+}
+
+/* Take as `now` the rollout in `lane`, unless it has run far away. */
+static void fh_guess_rollout(fh_solver *s, int lane, const fh_score *score) {
+    int near = score->cost < INFINITY;
+    FH_EACH(i, FH_STATES)
+        near &= fabs(s->trials[s->n][i][lane] - s->io.origin[i]) < 30 * s->io.sizes[i];
+    fh_adopt(s, lane, score);
+    if (!near) fh_stay_put(s);
+    fh_forget_pairs(s);
+}
+
+/* Guess the best of some random sequences, each piecewise linear. */
+static void fh_guess_random(fh_solver *s) {
+    fh_score scores[FH_LANES], best = FH_UNDEFINED;
+    for (int screened = 0; screened < SCREENED; screened += FH_LANES) {
+        const int spacing = 2 + (int)(7 * fh_uniform(s));
+        FH_EACH(c, FH_INPUTS) {
+            const double low = s->io.region[c], width = s->io.region[FH_INPUTS + c] - low;
+            fh_vec from, to = ZERO;
+            for (int k = -spacing; k < s->n; k += spacing) {
+                from = to;
+                FH_EACH(lane, FH_LANES) to[lane] = low + width * (1.4 * fh_uniform(s) - 0.2);
+                for (int j = 0; k >= 0 && j < spacing && k + j < s->n; j++)
+                    s->trials[k + j][NODE + c] = from + (to - from) * ((double)j / spacing);
+            }
+        }
+        fh_roll_out(s, NULL, scores);
+        int chosen = screened ? -1 : 0;
+        FH_EACH(lane, FH_LANES) if (fh_better(&scores[lane], &best, 0))
+            chosen = lane, best = scores[lane];
+        if (chosen >= 0) fh_guess_rollout(s, chosen, &scores[chosen]);
+    }
+}
+
+/* Solve from so many random guesses, for as long as the time allows one like the last. */
+static void fh_restart(fh_solver *s, int count) {
+    FH_EACH(number, count) {
+        if (s->best.score.value > -INFINITY && fh_overdue(s)) return;
+        fh_guess_random(s);
+        fh_attempt(s);
+    }
+}
+
+/* Guess the best plan so far, `shift` steps on and lengthened to `n` steps by its last one. */
+static void fh_guess_shifted(fh_solver *s, int shift, int n) {
+    WITH_STRIDE;
+    const fh_iterate *from = &s->best;
+    const int had = s->n;
+    fh_use_steps(s, n);
+    fh_forget_pairs(s);
+    FH_EACH(k, n + 1) {
+        const int node = k + shift < had ? k + shift : had, step = node < had ? node : had - 1;
+        FH_EACH(i, OWN) ONE(s->now.path, i, k) = ONE(from->path, i, i < NODE ? node : step);
+        if (k < n) FH_EACH(r, PAIRS) {
+            /* The rows of the last step stay there. */
+            const int row = r < ROWS ? r : r - ROWS + FIRST_SINGLE;
+            const int final = r != SHARED_SLACK && row >= FIRST_FINAL;
+            if (final && k < n - 1) continue;
+            ONE(s->now.multipliers, r, k) = ONE(from->multipliers, r, final ? had - 1 : step);
+            ONE(s->now.distances, r, k) = ONE(from->distances, r, final ? had - 1 : step);
+        }
+    }
+    FH_EACH(i, NODE) ONE(s->now.path, i, 0) = fh_origin(s, i);
+    fh_pad(s);
+    s->now.joined = 0;
+    s->best.score = FH_UNDEFINED;
+}
+
+/* With no plan to go on. A long horizon has more poor optima than a short one, so each length
+ * starts from the best plan of the one before. Some also have guesses of their own. */
+static void fh_first_plan(fh_solver *s) {
+    const int horizon = s->io.horizon;
+    for (int n = horizon < FIRST_HORIZON ? horizon : FIRST_HORIZON, had = 0; had < horizon;) {
+        const int any = had && s->best.score.value > -INFINITY;
+        if (any) fh_guess_shifted(s, 0, n), fh_attempt(s);
+        if (!any) fh_use_steps(s, n), s->best.score = FH_UNDEFINED;
+        if (!any || (n == horizon && !fh_overdue(s))) fh_guess_still(s), fh_attempt(s);
+        if (n <= USUAL_HORIZON || n == horizon) fh_restart(s, s->io.guesses - 1);
+        had = n, n = fh_overdue(s) ? horizon : n < USUAL_HORIZON ? 2 * n : n + n / 4;
+        n = n < horizon ? n : horizon;
+    }
+}
+
+/* Take in the time and the parameters. */
+static void fh_begin(fh_solver *s) {
+    WITH_STRIDE;
+    fh_io *io = &s->io;
+    /* What is under way when the time is up still has to end. */
+    s->due = io->deadline < INFINITY ? fh_now() + 0.8 * io->deadline - 15e-6 : INFINITY;
+    io->iterations = io->factorisations = 0;
+    if (io->new_forecast) FH_EACH(i, FH_PARAMETERS) FH_EACH(k, stride)
+        ONE(s->parameters, i, k) = io->forecast[(k < io->horizon ? k : io->horizon) * FH_PARAMETERS + i];
+    io->new_forecast = 0;
+}
+
+/* Give out the best plan, and its status. */
+static int fh_answer(fh_solver *s) {
+    WITH_STRIDE;
+    const fh_iterate *best = &s->best;
+    s->warm = best->score.value > -INFINITY;
+    s->io.value = best->score.value * s->io.reward_size, s->io.violation = best->score.violation;
+    if (!s->warm) return PLAN_FAILED;
+    FH_EACH(k, s->n) FH_EACH(c, FH_INPUTS)
+        s->io.inputs[k * FH_INPUTS + c] = ONE(best->path, NODE + c, k);
+    if (best->score.worst > FH_FEASIBLE) return PLAN_INFEASIBLE;
+    return best->converged && !best->blind ? PLAN_OK : PLAN_UNCONVERGED;
+}
+
+FH_EXPORT void fh_reset(fh_solver *s, uint64_t seed) { s->warm = 0, s->random = seed; }
+
+/* Plan from `io.origin`, which is `shift` steps after the last plan's. */
+FH_EXPORT int fh_plan(fh_solver *s, int shift) {
+    fh_begin(s);
+    if (s->warm) {
+        const int kept_limits = s->best.score.worst <= FH_FEASIBLE;
+        fh_guess_shifted(s, shift, s->io.horizon);
+        fh_attempt(s);
+        /* Before the limits are given up, see if it is only this optimum that cannot keep them. */
+        const int lost_limits = kept_limits && s->best.score.worst > FH_FEASIBLE;
+        if (lost_limits && s->io.most_iterations > 1) fh_restart(s, s->io.guesses - 1);
+    }
+    if (!s->warm || s->best.score.value == -INFINITY) fh_first_plan(s);
+    fh_restart(s, s->io.restarts);
+    return fh_answer(s);
+}
+
+/* Improve the sequence in `io.inputs`, in place, from `io.origin`. For another method to call. */
+FH_EXPORT int fh_finish(fh_solver *s) {
+    fh_score scores[FH_LANES];
+    fh_begin(s);
+    fh_use_steps(s, s->io.horizon);
+    FH_EACH(k, s->n) FH_EACH(c, FH_INPUTS)
+        s->trials[k][NODE + c] = fh_all(s->io.inputs[k * FH_INPUTS + c]);
+    fh_roll_out(s, NULL, scores);
+    fh_guess_rollout(s, 0, scores);
+    s->best.score = FH_UNDEFINED;
+    fh_attempt(s);
+    return fh_answer(s);
+}

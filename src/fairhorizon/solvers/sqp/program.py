@@ -1,0 +1,237 @@
+"""The program that NMPC solves, as CasADi functions of one step.
+
+With the node x_k and input u_k of each step k < N, and the weight w_k = discount^k / (the size of
+the reward), it is
+
+    minimise    sum_k  w_k smooth_cost(x_k, u_k) + w_N smooth_terminal_cost(x_N)
+                       + PRICE s_k + sum_j price_jk s_jk
+    subject to  x_{k+1} = step(x_k, u_k),
+                bound_i(x_k, u_k)            <= 0,      the inputs' bounds and `max_change`
+                shared_i(x_k, u_k, x_{k+1})  <= s_k,    the `Stage`'s margins and guards
+                own_j(x_k, u_k, x_{k+1})     <= s_jk,   hinges of the costs; terminal constraints
+                s >= 0.
+
+The slack s_k is the step's violation. Its price is far above any cost, so it is 0 wherever that is
+possible, and otherwise the plan has the least violation. There is always a solution.
+
+Variables stay in the user's units, since Newton's method does not depend on them. Each row is
+divided by its size.
+"""
+
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+
+from fairhorizon.checks import Array
+from fairhorizon.models.integrators import RungeKutta
+from fairhorizon.models.kinks import split_hinges
+from fairhorizon.models.problem import Problem
+from fairhorizon.models.scaling import spread
+from fairhorizon.models.tracing import Expression
+
+PRICE = 1e4
+"""What a slack costs, in sizes of the reward for one size of a constraint. It must be above every
+multiplier. With PROXIMITY in qp.h, it decides how small a conflict is still told from none."""
+
+Places = list[tuple[int, int]]
+"""The row and column of each nonzero of a matrix."""
+
+
+class Flow(NamedTuple):
+    """How a step is made of evaluations k_i of one function, which `flow.h` differentiates.
+
+        k_i = f(x + sum_j a_ij k_j, u),    next x = carry x + sum_i b_i k_i,    `substeps` times
+
+    For a Runge-Kutta method f is the ode. For any other step it is that whole step, used once.
+    """
+
+    function: ca.Function
+    a: Array
+    b: Array
+    carry: int
+    substeps: int
+
+
+class Counts(NamedTuple):
+    """How many rows of each kind a step has, in their order."""
+
+    bounds: int
+    shared: int
+    hinges: int
+    terminal_hinges: int
+    terminal: int
+
+
+class Program:
+    """A problem's program. It depends on neither the horizon, the discount nor parameter values.
+
+    A step's *variables* are its node, its input and the following state, in that order.
+
+    Attributes:
+        functions: what the C calls. The functions that make them say what each computes.
+        places: of the nonzeros of the flow's Jacobian ("slopes") and Hessian ("bends"), of the
+            rows' Jacobian ("rows"), and of the Hessian of the step's Lagrangian ("hessian").
+            Only the lower triangle of a Hessian is kept.
+        may_be_blind: whether a plan is void if no input reaches the cost through the state.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.flow = problem, _flow(problem)
+        self.places: dict[str, Places] = {}
+        stage, sym = problem.stage, ca.SX.sym
+        self._node, self._u = sym("node", stage.node_size), sym("u", len(problem.inputs))
+        self._following = sym("following", len(problem.states))
+        self._p, self._next_p = (sym(name, problem.parameters.size) for name in ("p", "next_p"))
+        self._weights = sym("weights", stage.weight_count)
+        self._x, self._previous = stage.split(self._node)
+        self.functions = [*self._flow_functions(), *self._rollout_functions(), *self._expansion()]
+
+    def _flow_functions(self) -> list[ca.Function]:
+        """fh_rate gives f; fh_slopes its Jacobian too; fh_bends the Hessian of seed . f."""
+        point, seed = ca.vertcat(self._x, self._u), ca.SX.sym("seed", self._x.numel())
+        rate = self.flow.function(self._x, self._u, self._p)
+        slopes, bends = ca.jacobian(rate, point), ca.tril(ca.hessian(ca.dot(seed, rate), point)[0])
+        self.places |= {"slopes": _places(slopes), "bends": _places(bends)}
+        moved = self._following
+        settled = self.problem.stage.settle(moved)
+        return [
+            _function("fh_rate", [point, self._p], rate),
+            _function("fh_slopes", [point, self._p], rate, _finite(slopes)),
+            _function("fh_bends", [point, self._p, seed], _finite(bends)),
+            # A state's slope is 0 where it has met its stop, and otherwise 1.
+            _function("fh_settle", [moved], settled, ca.diag(ca.jacobian(settled, moved))),
+        ]
+
+    def _rollout_functions(self) -> list[ca.Function]:
+        """fh_admit gives the allowed input; fh_outcome the next node and the step's scores."""
+        stage, moved, z = self.problem.stage, self._following, ca.vertcat(self._node, self._u)
+        given = self._x, self._u, self._previous, self._p, self._next_p, self._weights
+        step = stage.step(*given, moved=moved)
+        slack = ca.mmax(ca.vertcat(0, step.margins, step.guards))
+        reward = ca.if_else(step.defined, step.reward, np.nan)
+        scores = ca.vertcat(reward, slack, step.violation, step.ended, step.failed)
+        excess = ca.sum1(ca.fmax(ca.vertcat(0, step.terminal_margins), 0))
+        arguments = [z, moved, self._p, self._next_p, self._weights]
+        return [
+            _function("fh_admit", [z], stage.admit(self._u, self._previous)),
+            _function("fh_outcome", arguments, stage.node(step.following, self._u), scores),
+            _function("fh_ending", arguments, ca.vertcat(step.terminal_reward, excess)),
+        ]
+
+    def _expansion(self) -> list[ca.Function]:
+        """fh_expand gives the smooth cost to second order, and the rows to first.
+
+        fh_curve gives the Hessian of multipliers . rows. Both take the step's *marks*: w_k, then
+        w_N if the step is the last and else 0, and whether it is in the horizon, first, and last.
+        """
+        problem, z = self.problem, ca.vertcat(self._node, self._u)
+        variables, marks = ca.vertcat(z, self._following), ca.SX.sym("marks", 5)
+        weight, last_weight, live, first, last = ca.vertsplit(marks)
+        given = self._x, self._u, self._previous, self._p, self._following, self._next_p
+        step = problem.stage.judge(*given, self._weights)
+        cost, hinges = split_hinges(-step.reward, variables)
+        last_cost, last_hinges = split_hinges(-step.terminal_reward, variables)
+        cost = ca.if_else(live, weight * cost, 0) + ca.if_else(last, last_weight * last_cost, 0)
+
+        bounds, self._bounded = self._bounds(first)
+        unscaled = ca.vertcat(ca.SX(0, 1), *bounds, *hinges, *last_hinges)
+        self._hinges = _function(
+            "hinges", [z, self._following, self._p, self._next_p], unscaled[len(bounds) :, :]
+        )
+        more_weights = ca.SX.sym("weights", unscaled.numel())
+        scaled = ca.vertsplit(unscaled * more_weights)
+        shared = ca.vertsplit(ca.vertcat(step.margins, step.guards))
+        terminal = ca.vertsplit(step.terminal_margins)
+        self.counts = Counts(*map(len, (bounds, shared, hinges, last_hinges, terminal)))
+        rows = [*scaled[: len(bounds)], *shared, *scaled[len(bounds) :], *terminal]
+        # A row that does not apply to a step is a constant that holds, so no loop needs a mask.
+        applies = [live] * sum(self.counts[:3]) + [last] * sum(self.counts[3:])
+        g = ca.vertcat(
+            ca.SX(0, 1), *(ca.if_else(on, row, -1) for on, row in zip(applies, rows, strict=True))
+        )
+
+        multipliers = ca.SX.sym("multipliers", g.numel())
+        normals, (hessian, gradient) = ca.jacobian(g, variables), ca.hessian(cost, variables)
+        curvature = ca.hessian(ca.dot(multipliers, g), variables)[0]
+        # The quadratic program adds normal x normal for each row, and damping to the diagonal.
+        pattern = hessian.sparsity() + curvature.sparsity() + (normals.T @ normals).sparsity()
+        pattern = ca.tril(pattern + ca.Sparsity.diag(variables.numel()))
+        self.places |= {"rows": _places(normals), "hessian": _places(ca.SX(pattern))}
+        hessian, curvature = (_finite(ca.project(h, pattern)) for h in (hessian, curvature))
+        costs = ca.vertcat(step.reward, step.terminal_reward)
+        self.may_be_blind = bool(
+            ca.depends_on(costs, ca.vertcat(self._x, self._following))
+            or problem.terminated
+            or not (shared or terminal or ca.depends_on(costs, self._u))
+        )
+        weights = ca.vertcat(self._weights, more_weights)
+        arguments = [z, self._following, self._p, self._next_p, weights, marks]
+        values = cost, _finite(ca.densify(gradient)), hessian, g, _finite(normals)
+        return [
+            _function("fh_expand", arguments, *values),
+            _function("fh_curve", [*arguments, multipliers], curvature),
+        ]
+
+    def _bounds(self, first: Expression) -> tuple[list[Expression], list[int]]:
+        """`Stage.allowed` as linear rows, and the number of each row's input."""
+        rows = []
+        for index, channel in enumerate(self.problem.inputs):
+            u, previous, low, high = (
+                self._u[index],
+                self._previous[index],
+                channel.low,
+                channel.high,
+            )
+            ends = [(-1, low), (1, high)]
+            rows += [(sign * (u - end), index) for sign, end in ends if np.isfinite(end)]
+            if change := channel.max_change:
+                # Only the caller's previous input can be so far out that no bound is in reach.
+                near = ca.fmin(ca.fmax(previous, low - change), high + change)
+                previous = previous + ca.if_else(first, near - previous, 0)
+                rows += [(sign * (u - previous) - change, index) for sign in (-1, 1)]
+        return [row for row, _ in rows], [index for _, index in rows]
+
+    def sizes(self) -> Array:
+        """Half the usual range of each of a step's variables."""
+        scales = self.problem.scales
+        states, inputs = (np.ptp(ends, axis=0) / 2 for ends in (scales.states, scales.inputs))
+        return np.concatenate([states, inputs[self.problem.stage.remembered], inputs, states])
+
+    def weights(self) -> Array:
+        """What the rows are multiplied by: the `Stage`'s weights, the bounds' and the hinges'."""
+        problem, (x, u) = self.problem, self.problem.scales.samples()
+        previous, p = (
+            np.roll(u, 1, axis=1)[problem.stage.remembered],
+            ca.DM(problem.parameters.at(0)),
+        )
+        hinges = self._hinges(np.vstack([x, previous, u]), x, p, p).full()
+        inputs = self.sizes()[problem.stage.node_size :]
+        sizes = np.r_[inputs[self._bounded], [spread(hinge) or 1.0 for hinge in hinges]]
+        return np.concatenate([problem.weights, 1 / sizes])
+
+
+def _flow(problem: Problem) -> Flow:
+    integrator, equations = problem.integrator, problem.equations
+    if equations.rate is None or problem.dt is None or not isinstance(integrator, RungeKutta):
+        return Flow(equations.advance, np.zeros((1, 1)), np.ones(1), carry=0, substeps=1)
+    h, b = problem.dt / problem.substeps, np.array(integrator.b)
+    a = np.array([[*row, *[0] * (len(b) - len(row))] for row in integrator.a])
+    return Flow(equations.rate, h * a, h * b / b.sum(), carry=1, substeps=problem.substeps)
+
+
+def _function(name: str, arguments: list[Expression], *values: Expression) -> ca.Function:
+    return ca.Function(name, arguments, [ca.densify(ca.SX(v)) for v in values], {"cse": True})
+
+
+def _places(matrix: Expression) -> Places:
+    return list(zip(*matrix.sparsity().get_triplet(), strict=True))
+
+
+def _finite(matrix: Expression) -> Expression:
+    """The nonzeros as a column, with 0 for any that is not finite.
+
+    An infinite slope, as of sqrt at 0, would spread NaN through the chain rule to all the others.
+    """
+    kept = (ca.if_else(ca.fabs(value) < ca.inf, value, 0) for value in matrix.nonzeros())
+    return ca.vertcat(ca.SX(0, 1), *kept)

@@ -1,0 +1,287 @@
+/* The quadratic program of one iteration: the expansion at `now`, with its rows linearised,
+ *
+ *     c = g + a . move,    c - slack + t = 0,    t >= 0,    multiplier l >= 0,    l t = 0.
+ *
+ * Two methods solve it. In closed loop the rows that bind seldom change, so it first tries the
+ * last ones, and corrects that guess a few times (the primal-dual active-set method). If that does
+ * not settle, Mehrotra's interior-point method does.
+ *
+ * A step of either is the same Newton system. Each row becomes a spring,
+ *
+ *     l = stiffness (c + offset - slack),
+ *
+ * and so does the bound of each slack, whose multiplier is n. It may be rigid, so the table holds
+ * its compliance in place of a stiffness:
+ *
+ *     slack = offset - compliance n,    n + (the sum of its rows' l) = price.
+ *
+ * Eliminating l, n and the slacks leaves a program with no rows, for riccati.h.
+ */
+
+/* A row gives way by this times the change of its multiplier, as in the proximal method of
+ * multipliers. That caps the stiffness, so that equalities and redundant rows leave the recursion
+ * six digits. It does not move the solution. */
+#define PROXIMITY 1e-10
+#define FREE 1e20       /* the compliance of a slack that is not held at 0 */
+#define SETTLED 1e-9    /* how far a solution's pairs may be from l >= 0, t >= 0 and l t = 0 */
+#define MOST_GUESSES 5  /* of the active set; an interior point costs about ten */
+#define MOST_INTERIOR 60
+
+static const int fh_products[][4] = FH_PRODUCTS_AT; /* entry += row's stiffness x two normals */
+
+#define SLACK_OF(row) ((row) - FIRST_SINGLE + ROWS)
+
+static int fh_overdue(const fh_solver *s) { return s->due < INFINITY && fh_now() > s->due; }
+
+/* `full_hessian` and `coupling`, from the stiffnesses. */
+static void fh_stiffen(fh_solver *s) {
+    WITH_STRIDE;
+    EACH_VECTOR(k) {
+        fh_vec stiffness[ROWS + 1];
+        FH_EACH(r, ROWS) stiffness[r] = AT(s->stiffness, r, k);
+        for (int r = FIRST_SINGLE; r < ROWS; r++) /* in series with its slack's */
+            stiffness[r] /= 1 + stiffness[r] * AT(s->stiffness, SLACK_OF(r), k);
+
+        FH_EACH(n, FH_ENTRIES) AT(s->full_hessian, n, k) = AT(s->hessian, n, k);
+        if (s->curvature) FH_EACH(n, FH_ENTRIES)
+            AT(s->full_hessian, n, k) += s->curvature * AT(s->row_curvature, n, k);
+        const fh_vec damping = LEAST_DAMPING + s->damping * s->io.reward_size * AT(s->marks, WEIGHT, k);
+        for (int c = NODE; c < OWN; c++)
+            AT(s->full_hessian, fh_diagonal[c], k) += damping * (1 / (s->io.sizes[c] * s->io.sizes[c]));
+        FH_EACH(n, FH_PRODUCTS) {
+            const int *at = fh_products[n];
+            AT(s->full_hessian, at[0], k) +=
+                stiffness[at[1]] * AT(s->normals, at[2], k) * AT(s->normals, at[3], k);
+        }
+        if (!FH_SHARED) continue;
+
+        fh_vec total = ZERO, compliance = AT(s->stiffness, SHARED_SLACK, k);
+        for (int r = FIRST_SHARED; r < FIRST_SINGLE; r++) total += stiffness[r];
+        FH_EACH(i, VARIABLES) AT(s->coupling, i, k) = ZERO;
+        FH_EACH(n, FH_NORMALS) {
+            const int r = fh_normals[n][0];
+            if (r >= FIRST_SHARED && r < FIRST_SINGLE)
+                AT(s->coupling, fh_normals[n][1], k) += stiffness[r] * AT(s->normals, n, k);
+        }
+        AT(s->coupling, VARIABLES, k) = compliance / (1 + compliance * total);
+    }
+}
+
+/* Make the Hessian more convex: first by less curvature, then by damping. 0 if nothing helps. */
+static int fh_convexify(fh_solver *s) {
+    if (s->curvature) s->curvature = s->curvature > 0.5 ? 0.5 : 0;
+    else s->damping = fmax(FIRST_DAMPING, 8 * s->damping);
+    return s->damping < MOST_DAMPING;
+}
+
+static int fh_factorise_convex(fh_solver *s) {
+    for (fh_stiffen(s); !fh_factorise(s); fh_stiffen(s))
+        if (!fh_convexify(s)) return 0;
+    return 1;
+}
+
+/* For the rows' values `c` at the vector of steps from k: every pair's multiplier `l`, and each
+ * slack in its place in `t`. */
+static void fh_springs(const fh_solver *s, int k, const fh_vec *c, fh_vec *l, fh_vec *t) {
+    WITH_STRIDE;
+    FH_EACH(r, FIRST_SINGLE) l[r] = AT(s->stiffness, r, k) * (c[r] + AT(s->offsets, r, k));
+    for (int slack = ROWS; slack < PAIRS; slack++) {
+        const int shared = slack == SHARED_SLACK, single = slack - ROWS + FIRST_SINGLE;
+        const int first = shared ? FIRST_SHARED : single, last = shared ? FIRST_SINGLE : single + 1;
+        const fh_vec price = shared ? fh_all(PRICE) : AT(s->prices, slack - ROWS, k);
+        const fh_vec compliance = AT(s->stiffness, slack, k), offset = AT(s->offsets, slack, k);
+        fh_vec stiffness = ZERO, load = ZERO;
+        for (int r = first; r < last; r++) {
+            stiffness += AT(s->stiffness, r, k);
+            load += AT(s->stiffness, r, k) * (c[r] + AT(s->offsets, r, k));
+        }
+        /* Written so that nothing cancels, whether the slack is rigid or free. */
+        const fh_vec share = 1 / (1 + compliance * stiffness);
+        t[slack] = (compliance * (load - price) + offset) * share;
+        l[slack] = (price - load + stiffness * offset) * share;
+        if (!shared) l[single] = (load + stiffness * (compliance * price - offset)) * share;
+        else for (int r = first; r < last; r++) l[r] -= AT(s->stiffness, r, k) * t[slack];
+    }
+}
+
+/* `full_gradient`: the cost's, with each row's normal times its multiplier in `l`. */
+static void fh_push(fh_solver *s, int k, const fh_vec *l) {
+    WITH_STRIDE;
+    FH_EACH(i, VARIABLES) AT(s->full_gradient, i, k) = AT(s->gradient, i, k);
+    FH_EACH(n, FH_NORMALS)
+        AT(s->full_gradient, fh_normals[n][1], k) += l[fh_normals[n][0]] * AT(s->normals, n, k);
+}
+
+/* The slack that row r may use, of those in `t`. */
+FH_INLINE fh_vec fh_slack(int r, const fh_vec *t) {
+    return r < FIRST_SHARED ? ZERO : t[r < FIRST_SINGLE ? SHARED_SLACK : SLACK_OF(r)];
+}
+
+/* Solve the Newton system, into `move` and the new pairs. Returns whether those are a solution. */
+static int fh_newton(fh_solver *s) {
+    WITH_STRIDE;
+    fh_vec c[ROWS + 1], l[PAIRS + 1], t[PAIRS + 1], error = ZERO;
+    EACH_VECTOR(k) {
+        FH_EACH(r, ROWS) c[r] = AT(s->rows, r, k);
+        fh_springs(s, k, c, l, t);
+        fh_push(s, k, l);
+    }
+    fh_sweep_back(s);
+    fh_sweep_forward(s);
+    EACH_VECTOR(k) {
+        FH_EACH(r, ROWS) c[r] = AT(s->rows, r, k);
+        FH_EACH(n, FH_NORMALS)
+            c[fh_normals[n][0]] += AT(s->normals, n, k) * AT(s->move, fh_normals[n][1], k);
+        fh_springs(s, k, c, l, t);
+        fh_vec worst = ZERO;
+        FH_EACH(r, ROWS) {
+            const fh_vec given = PROXIMITY * (l[r] - AT(s->now.multipliers, r, k));
+            t[r] = fh_slack(r, t) - c[r] + given;
+            worst = fh_max(worst, fh_fabs(given) * (SETTLED / (0.2 * FH_FEASIBLE)));
+        }
+        FH_EACH(r, PAIRS) {
+            AT(s->new_multipliers, r, k) = l[r], AT(s->new_distances, r, k) = t[r];
+            /* A product may be larger where one of the two is, since the other is only rounding. */
+            const fh_vec least = fh_min(l[r], t[r]), most = fh_min(fh_max(l[r], t[r]), fh_all(1));
+            worst = fh_max(worst, fh_max(-least, least * most));
+        }
+        error += fh_keep((fh_mask)~(worst <= SETTLED), fh_all(1));
+    }
+    return fh_total(error) == 0;
+}
+
+/* Keep the new pairs. */
+static void fh_accept_pairs(fh_solver *s) {
+    WITH_STRIDE;
+    FH_EACH(r, PAIRS) EACH_VECTOR(k) {
+        AT(s->now.multipliers, r, k) = fh_max(ZERO, AT(s->new_multipliers, r, k));
+        AT(s->now.distances, r, k) = fh_max(ZERO, AT(s->new_distances, r, k));
+    }
+}
+
+/* Hold t = 0 in each pair whose multiplier is the larger of the two, and l = 0 in the others. */
+static void fh_guess_active(fh_solver *s, const double *multipliers, const double *distances) {
+    WITH_STRIDE;
+    FH_EACH(r, PAIRS) EACH_VECTOR(k) {
+        const fh_vec l = AT(multipliers, r, k), t = AT(distances, r, k);
+        if (r < ROWS) {
+            const fh_mask binds = (fh_mask)(l > t + 0.1 * SETTLED);
+            AT(s->stiffness, r, k) = fh_keep(binds, fh_all(1 / PROXIMITY));
+            AT(s->offsets, r, k) = PROXIMITY * AT(s->now.multipliers, r, k);
+        } else {
+            AT(s->stiffness, r, k) = fh_keep((fh_mask)(t > l + 0.1 * SETTLED), fh_all(FREE));
+            AT(s->offsets, r, k) = ZERO;
+        }
+    }
+}
+
+static int fh_try_active_sets(fh_solver *s) {
+    fh_guess_active(s, s->now.multipliers, s->now.distances);
+    FH_EACH(guess, MOST_GUESSES) {
+        if (!fh_factorise_convex(s)) return 0;
+        if (fh_newton(s)) return 1;
+        fh_guess_active(s, s->new_multipliers, s->new_distances);
+    }
+    return 0;
+}
+
+/* Move the last pairs off their bounds, to where each product is at least `product`. */
+static void fh_centre(fh_solver *s, double product) {
+    WITH_STRIDE;
+    double *l = s->now.multipliers, *t = s->now.distances;
+    const fh_vec near = fh_all(sqrt(product));
+    EACH_VECTOR(k) {
+        fh_vec slacks[PAIRS + 1];
+        for (int r = ROWS; r < PAIRS; r++) {
+            const fh_vec price = r == SHARED_SLACK ? fh_all(PRICE) : AT(s->prices, r - ROWS, k);
+            const fh_vec held = fh_min(price, product / fh_max(AT(t, r, k), fh_all(1e-30)));
+            AT(l, r, k) = fh_max(AT(l, r, k), held);
+            AT(t, r, k) = slacks[r] = fh_max(AT(t, r, k), product / AT(l, r, k));
+        }
+        FH_EACH(r, ROWS) {
+            AT(t, r, k) = fh_max(near, fh_slack(r, slacks) - AT(s->rows, r, k));
+            AT(l, r, k) = fh_max(AT(l, r, k), product / AT(t, r, k));
+        }
+    }
+}
+
+/* The springs for which l t = target, linearised. With `correct`, the last step's second-order
+ * term is taken off the target. */
+static void fh_aim(fh_solver *s, double target, int correct) {
+    WITH_STRIDE;
+    FH_EACH(r, PAIRS) EACH_VECTOR(k) {
+        const fh_vec l = AT(s->now.multipliers, r, k), t = AT(s->now.distances, r, k);
+        fh_vec offset = t;
+        if (correct) {
+            const fh_vec dl = AT(s->new_multipliers, r, k) - l, dt = AT(s->new_distances, r, k) - t;
+            offset += (target - dl * dt) / l;
+        } else {
+            AT(s->stiffness, r, k) = r < ROWS ? l / (t + PROXIMITY * l) : t / l;
+        }
+        AT(s->offsets, r, k) = r < ROWS ? offset + PROXIMITY * l : offset;
+    }
+}
+
+/* The longest share of the way to the new pairs that keeps them all positive. */
+static double fh_reach(const fh_solver *s) {
+    WITH_STRIDE;
+    fh_vec steepest = fh_all(1e-9);
+    FH_EACH(r, PAIRS) EACH_VECTOR(k) {
+        const fh_vec l = AT(s->now.multipliers, r, k), t = AT(s->now.distances, r, k);
+        const fh_vec least = fh_min(AT(s->new_multipliers, r, k) * t, AT(s->new_distances, r, k) * l);
+        steepest = fh_max(steepest, 1 - least / (l * t));
+    }
+    return 1 / fh_largest(steepest);
+}
+
+/* The mean product, a `share` of the way to the new pairs. With `go`, move there. */
+static double fh_mean_product(fh_solver *s, double share, int go) {
+    WITH_STRIDE;
+    fh_vec sum = ZERO;
+    int count = 0;
+    FH_EACH(r, PAIRS) EACH_VECTOR(k) {
+        fh_vec l = AT(s->now.multipliers, r, k), t = AT(s->now.distances, r, k);
+        if (share) l += share * (AT(s->new_multipliers, r, k) - l);
+        if (share) t += share * (AT(s->new_distances, r, k) - t);
+        if (go) AT(s->now.multipliers, r, k) = l, AT(s->now.distances, r, k) = t;
+        sum += l * t, count += FH_LANES;
+    }
+    return fh_total(sum) / count;
+}
+
+/* Mehrotra's predictor-corrector method, from the last multipliers. It ends when a predictor, taken
+ * whole, is a solution. One that is cut short still leaves a step for the line search to judge. */
+static int fh_interior_point(fh_solver *s) {
+    fh_centre(s, 1e-2);
+    double mean = fh_mean_product(s, 0, 0);
+    FH_EACH(iteration, MOST_INTERIOR) {
+        fh_aim(s, 0, 0);
+        if (!fh_factorise_convex(s)) return 0;
+        if (fh_newton(s) || iteration == MOST_INTERIOR - 1 || fh_overdue(s)) break;
+        const double fall = fh_mean_product(s, fmin(1, fh_reach(s)), 0) / mean;
+        fh_aim(s, fmax(fall * fall * fall * mean, 1e-4 * SETTLED), 1);
+        fh_newton(s);
+        const double margin = fmin(fmax(mean, 1e-4), 5e-3);
+        mean = fh_mean_product(s, fmin(1, (1 - margin) * fh_reach(s)), 1);
+        if (!(mean < INFINITY)) return 0;
+    }
+    return 1;
+}
+
+/* Forget the pairs: no row binds, and no slack is used. */
+static void fh_forget_pairs(fh_solver *s) {
+    memset(s->now.multipliers, 0, sizeof(double) * PAIRS * s->stride);
+    memset(s->now.distances, 0, sizeof(double) * PAIRS * s->stride);
+}
+
+/* Solve for `move`, the gains and the pairs. Returns 0 if the expansion is not finite. */
+static int fh_solve_qp(fh_solver *s) {
+    const double curvature = s->curvature, damping = s->damping;
+    if (!fh_try_active_sets(s)) {
+        /* A wrong guess may have looked less convex than the program is. */
+        s->curvature = curvature, s->damping = damping;
+        if (!fh_interior_point(s)) return fh_forget_pairs(s), 0;
+    }
+    fh_accept_pairs(s);
+    return 1;
+}

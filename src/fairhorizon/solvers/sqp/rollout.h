@@ -1,0 +1,100 @@
+/* Simulate the horizon from the present state, with another sequence of inputs in each lane. */
+
+/* The rows of what fh_outcome scores, and of what fh_ending does. */
+enum { REWARD, SLACK, VIOLATION, ENDED, FAILED, SCORES };
+enum { TERMINAL_REWARD, TERMINAL_EXCESS, ENDINGS };
+
+/* The present node's element i. */
+static double fh_origin(const fh_solver *s, int i) {
+    return s->io.origin[i < FH_STATES ? i : FH_STATES + fh_remembered[i - FH_STATES]];
+}
+
+/* Each lane's input at step k: the path's, with a share `size` of the quadratic program's
+ * feed-forward term, and a share `feedback` of its gains times the departure from the path. */
+FH_INLINE void fh_steer(const fh_solver *s, int k, fh_vec size, fh_vec feedback, fh_vec *z) {
+    WITH_STRIDE;
+    const fh_step *step = &s->steps[k];
+    fh_vec off[OWN];
+    FH_UNROLLED(i, NODE) off[i] = fh_short_way(i, z[i] - ONE(s->now.path, i, k));
+    FH_EACH(c, FH_INPUTS) {
+        fh_vec sums[2] = {size * step->ahead[c], ZERO};
+        FH_UNROLLED(i, NODE) sums[i % 2] += step->gains[c].at[i] * off[i];
+        FH_EACH(i, c) sums[0] += step->gains[c].at[NODE + i] * off[NODE + i];
+        off[NODE + c] = fh_keep((fh_mask)(feedback != 0), -sums[0] - sums[1]);
+        z[NODE + c] = ONE(s->now.path, NODE + c, k) + off[NODE + c];
+    }
+}
+
+/* Roll out, into `trials` and `scores`. If `size` is NULL, the inputs are those in `trials`.
+ * Otherwise they are steered, in the lanes whose size is not 0, and the path's in the others. */
+static void fh_roll_out(fh_solver *s, const fh_vec *size, fh_score *scores) {
+    WITH_STRIDE;
+    fh_vec weights[FH_STAGE_WEIGHTS + 1], p[2][FH_PARAMETERS + 1], point[POINT];
+    fh_vec step[SCORES], ending[ENDINGS];
+    fh_vec cost = ZERO, slack = ZERO, value = ZERO, violation = ZERO, worst = ZERO, lost = ZERO;
+    fh_mask going = ~(fh_mask){0};
+    FH_EACH(i, FH_STAGE_WEIGHTS) weights[i] = fh_all(s->io.weights[i]);
+    FH_EACH(i, FH_PARAMETERS) p[0][i] = fh_all(ONE(s->parameters, i, 0));
+    FH_EACH(i, NODE) s->trials[0][i] = fh_all(fh_origin(s, i));
+    FH_EACH(k, s->n) {
+        fh_vec *z = s->trials[k];
+        const fh_table now = FH_VECTORS(p[k % 2]), next = FH_VECTORS(p[1 - k % 2]);
+        FH_EACH(i, FH_PARAMETERS) p[1 - k % 2][i] = fh_all(ONE(s->parameters, i, k + 1));
+        if (size) fh_steer(s, k, *size, *size, z);
+        fh_admit(s->io.calls, FH_VECTORS(z), FH_VECTORS(point + FH_STATES));
+        FH_UNROLLED(i, FH_STATES) point[i] = z[i];
+        FH_UNROLLED(c, FH_INPUTS) z[NODE + c] = point[FH_STATES + c];
+        fh_integrate(s, point, now, NULL);
+        fh_outcome(s->io.calls, FH_VECTORS(z), FH_VECTORS(point), now, next, FH_VECTORS(weights),
+                   FH_VECTORS(s->trials[k + 1]), FH_VECTORS(step));
+        if (k == s->n - 1)
+            fh_ending(s->io.calls, FH_VECTORS(z), FH_VECTORS(point), now, next,
+                      FH_VECTORS(weights), FH_VECTORS(ending));
+
+        const fh_vec earned = ONE(s->marks, WEIGHT, k) * step[REWARD];
+        const fh_vec broken = fh_keep(going, step[VIOLATION]);
+        cost -= earned, slack += step[SLACK], value += fh_keep(going, earned);
+        violation += broken + lost, worst = fh_max(worst, broken);
+        lost += fh_keep(going, FH_FAILURE * step[FAILED]);
+        going &= (fh_mask)(step[ENDED] == 0);
+    }
+    const fh_vec earned = ONE(s->marks, LAST_WEIGHT, s->n - 1) * ending[TERMINAL_REWARD];
+    const fh_vec excess = fh_keep(going, ending[TERMINAL_EXCESS]);
+    cost -= earned, value += fh_keep(going, earned);
+    violation += FH_TERMINAL_SHARE * excess, worst = fh_max(worst, excess);
+    FH_EACH(lane, FH_LANES) {
+        fh_score *score = &scores[lane];
+        *score = (fh_score){cost[lane], slack[lane], ending[TERMINAL_EXCESS][lane],
+                            value[lane], violation[lane], worst[lane]};
+        if (!isfinite(score->cost + score->slack + score->terminal)) score->cost = INFINITY;
+        if (!isfinite(score->value + score->violation))
+            score->value = -INFINITY, score->violation = score->worst = INFINITY;
+    }
+}
+
+/* Let the last node and input stand for all the columns after them, so that those are finite. */
+static void fh_pad(fh_solver *s) {
+    WITH_STRIDE;
+    FH_EACH(i, OWN) {
+        const int last = i < NODE ? s->n : s->n - 1;
+        for (int k = last + 1; k < stride; k++) ONE(s->now.path, i, k) = ONE(s->now.path, i, last);
+    }
+}
+
+/* Make one lane's rollout the path of `now`. */
+static void fh_adopt(fh_solver *s, int lane, const fh_score *score) {
+    WITH_STRIDE;
+    FH_EACH(k, s->n + 1) FH_EACH(i, OWN) ONE(s->now.path, i, k) = s->trials[k][i][lane];
+    fh_pad(s);
+    s->now.score = *score, s->now.joined = 1;
+}
+
+/* Whether `a` is the better plan by more than `margin`, in the Stage's order: less violation, then
+ * more value. Violations that are within the tolerance, or equal but for it, do not decide. */
+static int fh_better(const fh_score *a, const fh_score *b, double margin) {
+    const int a_keeps = a->worst <= FH_FEASIBLE, b_keeps = b->worst <= FH_FEASIBLE;
+    if (a_keeps != b_keeps) return a_keeps;
+    if (!a_keeps && !(fabs(a->violation - b->violation) <= FH_FEASIBLE))
+        return a->violation < b->violation;
+    return a->value > b->value + margin;
+}

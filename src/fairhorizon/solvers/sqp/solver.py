@@ -1,0 +1,161 @@
+"""The compiled solver, as Python calls it."""
+
+import ctypes
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fairhorizon import checks
+from fairhorizon.checks import Array
+from fairhorizon.codegen import build
+from fairhorizon.codegen.inline import Inlined
+from fairhorizon.controller import Situation, Status
+from fairhorizon.models.problem import Problem
+from fairhorizon.solvers.sqp.program import Program
+from fairhorizon.solvers.sqp.source import source
+
+STATUSES = (Status.OK, Status.UNCONVERGED, Status.INFEASIBLE, Status.FAILED)
+"""By the number that `fh_plan` and `fh_finish` return."""
+
+
+class Settings(NamedTuple):
+    """How to solve; `NMPC` documents each."""
+
+    horizon: int
+    discount: float
+    most_iterations: int = 100
+    tolerance: float = 1e-5
+    guesses: int = 4
+    restarts: int = 0
+
+
+class Exchange(ctypes.Structure):
+    """`fh_io` of workspace.h, which says what each field is."""
+
+    _fields_ = (
+        *((n, ctypes.c_int64) for n in ("horizon", "most_iterations", "guesses", "restarts")),
+        *((n, ctypes.c_double) for n in ("discount", "tolerance", "reward_size", "deadline")),
+        *((n, ctypes.c_void_p) for n in ("sizes", "weights", "region", "forecast")),
+        ("new_forecast", ctypes.c_int64),
+        *((n, ctypes.c_void_p) for n in ("origin", "inputs")),
+        *((n, ctypes.c_double) for n in ("value", "violation")),
+        *((n, ctypes.c_int64) for n in ("iterations", "factorisations")),
+        *((n, ctypes.c_void_p) for n in ("calls", "back_end")),
+    )
+
+
+class Layout(NamedTuple):
+    """Where things are in a solver's `memory`, as `fh_offsets` of oracle.h gives them.
+
+    A table's row r, column k is `stride * r + k` past its first element. What is in an `fh_step`
+    is `step_size` further on for each step, and a matrix's rows are `row_size` apart.
+    """
+
+    path: int
+    multipliers: int
+    prices: int
+    cost: int
+    gradient: int
+    hessian: int
+    rows: int
+    normals: int
+    row_curvature: int
+    flow_curvature: int
+    dynamics: int
+    gap: int
+    costate: int
+    stride: int
+    step_size: int
+    row_size: int
+
+
+class Compiled:
+    """A problem's program and its library, which serve every horizon and setting."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.program = Program(problem)
+        self._functions = Inlined(self.program.functions)
+        self.calls = np.array([kernel.address for kernel in self._functions.kernels], np.uintp)
+        self.sizes, self.weights = self.program.sizes(), self.program.weights()
+        self.library: Any = ctypes.CDLL(str(build.library(source(self.program, self._functions))))
+        self.library.fh_bytes.restype = ctypes.c_size_t
+        self.library.fh_growth.restype = ctypes.c_double
+
+
+compiled = lru_cache(maxsize=32)(Compiled)
+
+
+class Solver:
+    """One horizon's memory.
+
+    Attributes:
+        io: the settings, and the last plan's `value`, `violation` and counts of work.
+        origin: the state to plan from, and then the previous input.
+        inputs: the last plan, an array (horizon, inputs); and the guess that `finish` improves.
+        address: of the memory. Compiled code may pass it to `int fh_finish(void *)`, whose own
+            address is `finish_address`.
+    """
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        self.compiled, horizon = compiled(problem), settings.horizon
+        self._library, self._states = self.compiled.library, len(problem.states)
+        size = self._library.fh_bytes(ctypes.c_int64(min(horizon, 2**30)))
+        checks.fits_memory(f"a horizon of {horizon:,}", size, "choose a shorter one")
+        self.memory = np.zeros(size // 8 + 1)
+        self.address = self.memory.ctypes.data
+        self._pointer = ctypes.c_void_p(self.address)
+        self.finish_address = ctypes.cast(self._library.fh_finish, ctypes.c_void_p).value or 0
+
+        self.origin = np.concatenate([problem.start, problem.rest])
+        self.inputs = np.zeros((horizon, len(problem.inputs)))
+        self._parameters = problem.parameters
+        self._forecast = problem.parameters.forecast(0, horizon + 1)
+        self._region = np.ascontiguousarray(problem.scales.inputs)
+        self.io: Any = Exchange.from_buffer(self.memory)
+        arrays: dict[str, Array] = {"origin": self.origin, "inputs": self.inputs}
+        arrays |= {"forecast": self._forecast, "region": self._region}
+        arrays |= {name: getattr(self.compiled, name) for name in ("sizes", "weights", "calls")}
+        fields = settings._asdict() | {name: array.ctypes.data for name, array in arrays.items()}
+        fields |= {"reward_size": problem.scales.reward, "new_forecast": 1, "deadline": math.inf}
+        for name, value in fields.items():
+            setattr(self.io, name, value)
+        self._library.fh_create(self._pointer)
+
+    def reset(self, seed: int | None) -> None:
+        """Forget the last plan, and seed the random guesses."""
+        (bits,) = np.random.SeedSequence(seed).generate_state(1, np.uint64).tolist()
+        self._library.fh_reset(self._pointer, ctypes.c_uint64(bits))
+
+    def place(self, now: Situation, deadline: float | None) -> None:
+        """Say where the next plan starts, and the seconds that it may take."""
+        self.origin[: self._states], self.origin[self._states :] = now.state, now.previous_input
+        self.io.deadline = math.inf if deadline is None else deadline
+        if now.parameters.signals or now.parameters is not self._parameters:
+            self._parameters, self.io.new_forecast = now.parameters, 1
+            self._forecast[:] = now.parameters.forecast(now.step, len(self._forecast))
+
+    def plan(self, shift: int) -> Status:
+        """Fill `inputs`, starting from the last plan, which was made `shift` steps ago."""
+        status: Status = STATUSES[self._library.fh_plan(self._pointer, shift)]
+        return status
+
+    def finish(self) -> Status:
+        """Improve `inputs` in place. Unless the status is "failed", they are then a plan."""
+        status: Status = STATUSES[self._library.fh_finish(self._pointer)]
+        return status
+
+    def layout(self) -> Layout:
+        """For a back end: where it finds what `expand` gives."""
+        offsets = (ctypes.c_int64 * len(Layout._fields))()
+        self._library.fh_offsets(self._pointer, offsets)
+        return Layout(*offsets)
+
+    def expand(self, order: int) -> None:
+        """For a back end: `fh_expand_path` of oracle.h."""
+        self._library.fh_expand_path(self._pointer, order)
+
+    def growth(self) -> float:
+        """For a back end: `fh_growth` of oracle.h."""
+        return float(self._library.fh_growth(self._pointer))

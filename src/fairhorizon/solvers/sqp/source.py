@@ -1,0 +1,70 @@
+"""The C of the solver for one program: its sizes and patterns, its functions, and the headers."""
+
+from importlib.resources import files
+
+from fairhorizon.codegen import emit
+from fairhorizon.codegen.inline import Inlined, macro
+from fairhorizon.models.stage import FAILURE, FEASIBLE, TERMINAL_SHARE
+from fairhorizon.solvers.sqp.program import PRICE, Program
+
+_HEADERS = ("workspace", "flow", "linearise", "riccati", "qp", "rollout", "sqp", "plan", "oracle")
+
+# Unlike a search's, this solver's results need not match CasADi's to the last bit.
+_FUSED = """
+#ifdef __clang__
+#pragma clang fp contract(fast)
+#else
+#pragma GCC optimize("fp-contract=fast")
+#endif
+"""
+
+
+def source(program: Program, functions: Inlined) -> str:
+    """One translation unit. `workspace.h` says what each macro means."""
+    macros = (macro(f"FH_{name}", value) for name, value in _macros(program).items())
+    shared = map(emit.header, ("vector.h", "inline.h", "clock.h"))
+    own = (files(__package__).joinpath(f"{name}.h").read_text("utf-8") for name in _HEADERS)
+    return "\n".join([_FUSED, *macros, *shared, functions.source, *own])
+
+
+def _macros(program: Program) -> dict[str, object]:
+    problem, flow, places = program.problem, program.flow, program.places
+    entry = {place: number for number, place in enumerate(places["hessian"])}
+    normals: dict[int, list[tuple[int, int]]] = {}
+    for number, (row, column) in enumerate(places["rows"]):
+        normals.setdefault(row, []).append((number, column))
+    products = [
+        (entry[i, j], row, first, second)
+        for row, nonzeros in normals.items()
+        for first, i in nonzeros
+        for second, j in nonzeros
+        if i >= j
+    ]
+    curved = sorted({variable for place in places["bends"] for variable in place})
+    tables = {
+        "SLOPES": sorted((*place, number) for number, place in enumerate(places["slopes"])),
+        "BENDS": [(curved.index(i), curved.index(j)) for i, j in places["bends"]],
+        "CURVED": curved,
+        "NORMALS": places["rows"],
+        "ENTRIES": places["hessian"],
+        "PRODUCTS": products,
+        "REMEMBERED": problem.stage.remembered,
+    }
+    return {
+        "STATES": len(problem.states),
+        "INPUTS": len(problem.inputs),
+        "PARAMETERS": problem.parameters.size,
+        "STAGE_WEIGHTS": problem.stage.weight_count,
+        "PERIODS": [s.periodic[1] - s.periodic[0] if s.periodic else 0 for s in problem.states],
+        **{name.upper(): count for name, count in program.counts._asdict().items()},
+        **{name: len(table) for name, table in tables.items()},
+        **{f"{name}_AT": table for name, table in tables.items()},
+        "DIAGONAL_AT": [number for (i, j), number in entry.items() if i == j],
+        "EVALUATIONS": len(flow.b),
+        **{name.upper(): getattr(flow, name) for name in ("a", "b", "carry", "substeps")},
+        "MAY_BE_BLIND": program.may_be_blind,
+        "PRICE": PRICE,
+        "FEASIBLE": FEASIBLE,
+        "FAILURE": FAILURE,
+        "TERMINAL_SHARE": TERMINAL_SHARE,
+    }

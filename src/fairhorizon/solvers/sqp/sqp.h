@@ -1,0 +1,194 @@
+/* Sequential quadratic programming from the path of `now`.
+ *
+ * An iteration linearises, solves the quadratic program, and searches along its step. The guess may
+ * have gaps between its steps, as in multiple shooting. The search, though, is by rollouts: one for
+ * each step size, side by side in the lanes, each steered by the Riccati gains (as in Tenny, Wright
+ * and Rawlings 2004). So every later iterate is a plan whose true value and violation are known,
+ * and an unstable plant stays near the step that the quadratic program meant.
+ *
+ * The Hessian is Gauss-Newton's, the cost's alone, for as long as that converges quickly. After
+ * that it has the curvature of the dynamics and the rows too, as far as it stays convex.
+ */
+
+#define MOST_HALVINGS 12
+#define MOST_STALLS 3     /* searches in a row that find nothing, as at a kink in the dynamics */
+#define SLOW 0.02         /* Gauss-Newton is slow if the decrement falls by less than this factor */
+#define HOPE 8.0          /* a restart ends once so many times its next gain would not make it best */
+
+/* The merit function is the cost, and each kind of slack at a weight above its multipliers. */
+typedef struct { double slack, terminal; } fh_merit;
+
+static double fh_merit_of(fh_merit merit, const fh_score *score) {
+    return score->cost + merit.slack * score->slack + merit.terminal * score->terminal;
+}
+
+/* The score that the quadratic program expects of its whole step, to first order. Also raises
+ * `merit` to twice the multipliers; it halves at each iteration that needs less. */
+static fh_score fh_expect(const fh_solver *s, fh_merit *merit) {
+    WITH_STRIDE;
+    const double *l = s->now.multipliers, *t = s->now.distances;
+    fh_vec change = ZERO, slack = ZERO, terminal = ZERO, on_slack = ZERO, on_terminal = ZERO;
+    EACH_VECTOR(k) {
+        const fh_mask live = (fh_mask)(AT(s->marks, LIVE, k) != 0);
+        FH_EACH(i, VARIABLES) change += fh_keep(live, AT(s->gradient, i, k) * AT(s->move, i, k));
+        for (int r = FIRST_SINGLE; r < FIRST_TERMINAL; r++) {
+            const fh_vec rise = AT(t, SLACK_OF(r), k) - fh_max(ZERO, AT(s->rows, r, k));
+            change += AT(s->prices, r - FIRST_SINGLE, k) * rise;
+        }
+        for (int r = FIRST_TERMINAL; r < ROWS; r++)
+            terminal += AT(t, SLACK_OF(r), k), on_terminal = fh_max(on_terminal, AT(l, r, k));
+        if (!FH_SHARED) continue;
+
+        /* The two rows of an equality may push hard against each other. Only the net force counts. */
+        fh_vec sum = ZERO, net = fh_all(1e-300), gross = net, force[VARIABLES];
+        FH_EACH(i, VARIABLES) force[i] = ZERO;
+        for (int r = FIRST_SHARED; r < FIRST_SINGLE; r++) sum += AT(l, r, k);
+        FH_EACH(n, FH_NORMALS) {
+            const int r = fh_normals[n][0], i = fh_normals[n][1];
+            if (r < FIRST_SHARED || r >= FIRST_SINGLE) continue;
+            const fh_vec part = AT(l, r, k) * AT(s->normals, n, k) * s->io.sizes[i];
+            force[i] += part, gross += fh_fabs(part);
+        }
+        FH_EACH(i, VARIABLES) net += fh_fabs(force[i]);
+        const fh_vec used = AT(t, SHARED_SLACK, k);
+        on_slack = fh_max(on_slack, fh_select(used > FH_FEASIBLE, sum, sum * net / gross));
+        slack += used;
+    }
+    merit->slack = fmin(fmax(2 * fh_largest(on_slack), fmax(merit->slack / 2, 1)), PRICE);
+    merit->terminal = fmin(fmax(2 * fh_largest(on_terminal), fmax(merit->terminal / 2, 1)),
+                           FH_TERMINAL_SHARE * PRICE);
+    fh_score expected = {s->now.score.cost + fh_total(change), fh_total(slack), fh_total(terminal)};
+    /* If the step buys less slack with more cost, the merit function must agree that it pays. */
+    const double saved = s->now.score.slack - expected.slack, paid = fh_total(change);
+    if (s->now.joined && saved > FH_FEASIBLE && paid > 0)
+        merit->slack = fmin(fmax(merit->slack, 2 * paid / saved), PRICE);
+    return expected;
+}
+
+/* How far `now`, just linearised, is from optimal: the fall in scaled cost that the last
+ * factorisation expects of another step. Infinite if a row or its multiplier is not yet right. */
+static double fh_decrement(fh_solver *s, int *settled) {
+    WITH_STRIDE;
+    fh_vec l[ROWS + 1], t[PAIRS + 1], gap = ZERO, excess = ZERO, slack = ZERO;
+    EACH_VECTOR(k) {
+        for (int r = ROWS; r < PAIRS; r++) t[r] = AT(s->now.distances, r, k);
+        FH_EACH(r, ROWS) {
+            const fh_vec over = AT(s->rows, r, k) - fh_slack(r, t);
+            l[r] = AT(s->now.multipliers, r, k);
+            gap += l[r] * fh_fabs(over), excess = fh_max(excess, over);
+            if (r < FIRST_SINGLE || r >= FIRST_TERMINAL) slack = fh_max(slack, fh_slack(r, t));
+        }
+        fh_push(s, k, l);
+    }
+    /* Where a slack is in use, the objective is as many times larger as its price. */
+    const double size = fh_largest(slack) > FH_FEASIBLE ? PRICE : 1;
+    *settled = fh_total(gap) <= 0.1 * s->io.tolerance * size && fh_largest(excess) <= 0.5 * FH_FEASIBLE;
+    /* Damping shortens the step, but brings the optimum no nearer. */
+    return fh_sweep_back(s) * fmax(1, s->damping) / size;
+}
+
+/* The largest change of an input in the quadratic program's step, as a share of its size. */
+static double fh_step_length(const fh_solver *s) {
+    WITH_STRIDE;
+    double longest = 0;
+    for (int c = NODE; c < OWN; c++) {
+        fh_vec most = ZERO;
+        EACH_VECTOR(k) most = fh_max(most, fh_fabs(AT(s->move, c, k)) * AT(s->marks, LIVE, k));
+        longest = fmax(longest, fh_largest(most) / s->io.sizes[c]);
+    }
+    return longest;
+}
+
+/* Move `now` to the best rollout that lowers the merit enough. Returns its step size, or -1.
+ *
+ * Near a curved constraint, a good whole step breaks it to second order, and the merit function
+ * would refuse it (the Maratos effect). If `lenient`, it is taken all the same. */
+static double fh_search(fh_solver *s, fh_merit merit, const fh_score *expected, int lenient) {
+    const double before = s->now.joined ? fh_merit_of(merit, &s->now.score) : INFINITY;
+    const double gain = s->now.joined ? fmax(before - fh_merit_of(merit, expected), 0) : 0;
+    double size = 1;
+    for (int tried = 0; tried < MOST_HALVINGS; tried += FH_LANES) {
+        fh_vec sizes;
+        fh_score scores[FH_LANES];
+        FH_EACH(lane, FH_LANES) sizes[lane] = size, size /= 2;
+        if (!s->now.joined && !tried) sizes[FH_LANES - 1] = 0; /* the guess's own inputs */
+        fh_roll_out(s, &sizes, scores);
+
+        int chosen = -1;
+        double lowest = INFINITY;
+        FH_EACH(lane, FH_LANES) {
+            const double after = fh_merit_of(merit, &scores[lane]), rounding = 1e-14 * fabs(after);
+            const int enough = after <= before - 1e-4 * sizes[lane] * gain + rounding;
+            if (enough && after < lowest - rounding) chosen = lane, lowest = after;
+        }
+        if (lenient && !tried && chosen != 0 && s->now.joined) {
+            fh_score hoped = *expected;
+            hoped.cost = scores[0].cost;
+            const double fall = before - fh_merit_of(merit, &hoped);
+            const double broken = fh_merit_of(merit, &scores[0]) - fh_merit_of(merit, &hoped);
+            if (fall >= 0.25 * gain && broken <= 4 * gain) chosen = 0;
+        }
+        if (chosen >= 0) return fh_adopt(s, chosen, &scores[chosen]), sizes[chosen];
+    }
+    return -1;
+}
+
+/* Improve `now`, by at most `most` iterations. If it does not converge it ends as the best plan on
+ * the way. With a `rival`, it gives up once it has no hope of beating that. */
+static void fh_solve(fh_solver *s, int most, const fh_score *rival) {
+    fh_iterate *now = &s->now;
+    const double tolerance = s->io.tolerance;
+    fh_merit merit = {0, 0};
+    fh_score record = {INFINITY};   /* of the lowest merit; leniency lasts while that keeps falling */
+    double last_decrement = INFINITY, size = 0;
+    int stalls = 0, exact = 0, any_kept = 0;
+    s->damping = 0, now->converged = 0;
+    for (int iteration = 0;; iteration++) {
+        if (!stalls) fh_linearise(s, now->joined ? SLOPES : SLOPES | GAPS);
+        if (iteration && !stalls) {
+            int settled;
+            const double decrement = fh_decrement(s, &settled);
+            if ((now->converged = settled && decrement <= tolerance * tolerance)) break;
+            exact |= iteration > 1 && decrement > SLOW * last_decrement;
+            last_decrement = decrement;
+            if (exact) fh_add_curvature(s);
+        }
+        if (now->joined && (!any_kept || fh_better(&now->score, &s->kept.score, 0)))
+            fh_copy(s, &s->kept, now), any_kept = 1;
+        s->curvature = exact && !stalls;
+        s->io.iterations++;
+        const int solved = fh_solve_qp(s);
+        if (!solved && now->joined) break;
+        if (!solved) { /* Then all that can be done with a guess is to simulate it. */
+            fh_score scores[FH_LANES];
+            fh_roll_out(s, &ZERO, scores), fh_adopt(s, 0, scores);
+            if (scores->cost == INFINITY || iteration + 1 == most) break;
+            s->damping = 0, most--, iteration--;
+            continue;
+        }
+
+        const fh_score expected = fh_expect(s, &merit);
+        const double before = fh_merit_of(merit, &now->score);
+        if (rival && now->joined && iteration > 1) {
+            const double gain = before - fh_merit_of(merit, &expected);
+            const double behind = before - fh_merit_of(merit, rival);
+            if (behind > 0 && (behind > HOPE * gain || gain < tolerance)) break;
+        }
+        const int lenient = now->joined && before < fh_merit_of(merit, &record);
+        if (lenient) record = now->score;
+        const int tiny = s->damping < 1 && fh_step_length(s) <= tolerance;
+        size = fh_search(s, merit, &expected, lenient);
+        if (tiny && now->joined && (size == 1 || before - fh_merit_of(merit, &expected) <= tolerance * tolerance)) {
+            now->converged = 1;
+            break;
+        }
+        if (size < 0 && !now->joined) { now->score = FH_UNDEFINED; break; }
+        stalls = size < 0 ? stalls + 1 : 0;
+        if (size < 0.1) s->damping = fmax(FIRST_DAMPING, s->damping * (stalls ? 100 : 8));
+        else if (size == 1) s->damping = s->damping > FIRST_DAMPING ? s->damping / 8 : 0;
+        if (iteration + 1 >= most || stalls == MOST_STALLS || fh_overdue(s)) break;
+    }
+    if (!now->converged && any_kept && fh_better(&s->kept.score, &now->score, 0))
+        fh_copy(s, now, &s->kept);
+    now->blind = now->converged && fh_blind(s);
+}

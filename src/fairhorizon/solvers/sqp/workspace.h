@@ -1,0 +1,210 @@
+/* The solver's sizes and memory. program.py states the program, and source.py writes the macros.
+ *
+ * Nothing is allocated and nothing is global: the caller gives one block of `fh_bytes` bytes.
+ *
+ * Work that is the same for every step of the horizon is done in *tables*, with a row for each
+ * quantity and a column for each step, so that the steps fill the SIMD lanes. The Riccati recursion
+ * goes step by step, so it has matrices of its own, whose rows fill the lanes.
+ */
+#include <stddef.h>
+#include <string.h>
+
+enum {
+    NODE = FH_STATES + FH_REMEMBERED, /* the state, then each remembered input */
+    OWN = NODE + FH_INPUTS,           /* a step's own variables: its node and input */
+    VARIABLES = OWN + FH_STATES,      /* those, and the following state */
+    POINT = FH_STATES + FH_INPUTS,    /* what the dynamics depend on */
+
+    /* The rows g <= 0. Those from FIRST_SINGLE each have a slack of their own. */
+    FIRST_SHARED = FH_BOUNDS,
+    FIRST_SINGLE = FIRST_SHARED + FH_SHARED,
+    FIRST_FINAL = FIRST_SINGLE + FH_HINGES, /* from here, they apply only to the last step */
+    FIRST_TERMINAL = FIRST_FINAL + FH_TERMINAL_HINGES,
+    ROWS = FIRST_TERMINAL + FH_TERMINAL,
+    SINGLES = ROWS - FIRST_SINGLE,
+    /* A *pair* is a multiplier and a distance whose product must vanish. Each row has one. So has
+     * each slack, for which the distance is the slack itself. The shared slack comes last. */
+    SHARED_SLACK = ROWS + SINGLES,
+    PAIRS = SHARED_SLACK + (FH_SHARED > 0),
+    WEIGHTS = FH_STAGE_WEIGHTS + FH_BOUNDS + FH_HINGES + FH_TERMINAL_HINGES,
+
+    /* A row of a matrix is a whole number of vectors, and products take TILE rows at a time. */
+    TILE = 4,
+    VECTORS = (OWN + FH_LANES - 1) / FH_LANES,
+    EVALUATIONS = FH_SUBSTEPS * FH_EVALUATIONS,
+    TRIANGLE = POINT * (POINT + 1) / 2,
+};
+
+/* The rows of the table `marks`; see Program._expansion. */
+enum { WEIGHT, LAST_WEIGHT, LIVE, FIRST, LAST, MARKS };
+
+static const double fh_periods[] = FH_PERIODS;        /* of each state; 0 if it has none */
+static const int fh_remembered[] = FH_REMEMBERED_AT;  /* the numbers of those inputs */
+static const int fh_normals[][2] = FH_NORMALS_AT;     /* row and variable of each nonzero slope */
+static const int fh_entries[][2] = FH_ENTRIES_AT;     /* the Hessian's lower triangle, likewise */
+static const int fh_diagonal[] = FH_DIAGONAL_AT;      /* each variable's own entry there */
+
+typedef union { fh_vec v[VECTORS]; double at[VECTORS * FH_LANES]; } fh_row;
+
+/* What the caller sets and reads. solver.py mirrors it. */
+typedef struct {
+    int64_t horizon, most_iterations, guesses, restarts;
+    double discount, tolerance, reward_size;
+    double deadline;           /* seconds for a call; infinite if there is none */
+    const double *sizes;       /* of each of the VARIABLES */
+    const double *weights;     /* WEIGHTS of them */
+    const double *region;      /* each input's low, then each one's high: where guesses lie */
+    const double *forecast;    /* the parameters, for each step and one more */
+    int64_t new_forecast;      /* set it when they change */
+    const double *origin;      /* the present state, then the previous input */
+    double *inputs;            /* the plan: for each step, its inputs */
+    double value, violation;   /* the plan's, as the Stage scores them */
+    int64_t iterations, factorisations;
+    const fh_call *calls;      /* for the functions that do not run in lanes */
+    int (*back_end)(void);     /* another solver to use in place of fh_solve; see oracle.h */
+} fh_io;
+
+/* How a rollout went. The program does not foresee the end of an episode, but the score does. */
+typedef struct {
+    double cost, slack, terminal; /* the program's: scaled cost, and the sums of two kinds of slack */
+    double value, violation;      /* the Stage's, up to the end */
+    double worst;                 /* the largest violation of a step or terminal constraint */
+} fh_score;
+
+/* A point of the program, and what is known of it. */
+typedef struct {
+    double *path;                    /* a table of the OWN variables, and of the last node */
+    double *multipliers, *distances; /* of the PAIRS, from the last quadratic program */
+    fh_score score;
+    int joined;                      /* whether the path is a rollout, with no gaps between steps */
+    int converged, blind;
+} fh_iterate;
+
+/* One step of the Riccati recursion. */
+typedef struct {
+    fh_row dynamics[NODE];   /* d(next node) / d(own variables) */
+    fh_row gains[FH_INPUTS]; /* each input's feedback on the variables before it */
+    fh_row gap;              /* where the step leads, less the path's next node */
+    fh_row pull;             /* what that gap adds to the gradient */
+    fh_row costate;          /* the slope of the cost to go, at the next node */
+    double inverse[FH_INPUTS], ahead[FH_INPUTS]; /* 1 / pivot, and the feed-forward term */
+} fh_step;
+
+/* One evaluation of the flow's function, for a vector of steps. */
+typedef struct {
+    fh_vec point[POINT], slopes[FH_SLOPES + 1], bends[FH_BENDS + 1];
+} fh_evaluation;
+
+typedef struct {
+    fh_io io;
+    int n;      /* the steps now in use: a first plan grows to the horizon */
+    int stride; /* of every table */
+    int warm;   /* whether `best` is the last plan */
+    uint64_t random;
+    double due; /* by fh_now */
+    fh_iterate now, kept, best; /* where a solve is; its best point; the best of all solves */
+
+    double *parameters, *weights, *marks, *prices;
+    double *cost, *gradient, *hessian, *rows, *normals; /* the expansion at `now` */
+    double *row_curvature, *flow_curvature;
+    double curvature; /* the share of those two that the quadratic program uses */
+    double damping;
+
+    /* The quadratic program's tables; qp.h says what they are. */
+    double *stiffness, *offsets, *forces, *full_hessian, *full_gradient, *coupling, *move;
+    double *new_multipliers, *new_distances;
+
+    fh_step *steps;
+    fh_row *future, *product, *block; /* the recursion's P, P F and F' P F */
+    fh_evaluation *evaluations;
+    fh_vec *tangents, *bent; /* flow.h's scratch space */
+    fh_vec (*trials)[OWN];   /* for each step, a rollout in each lane */
+} fh_solver;
+
+/* The vector of a table's row that begins at step k, and one element. `s` is the solver. */
+#define AT(table, row, k) (*(fh_vec *)((table) + (row) * stride + (k)))
+#define ONE(table, row, k) (table)[(row) * stride + (k)]
+#define FROM(table, k) ((fh_table){(table) + (k), stride})
+#define EACH_VECTOR(k) for (int k = 0, end = s->n; k < end; k += FH_LANES)
+#define WITH_STRIDE const ptrdiff_t stride = s->stride
+
+static const fh_vec ZERO = {0};
+static const fh_score FH_UNDEFINED = {INFINITY, 0, 0, -INFINITY, INFINITY, INFINITY};
+
+#define PRICE FH_PRICE
+
+/* Damping is added to the Hessian of each input, in sizes of the reward for a size of the input
+ * squared (Levenberg and Marquardt). The least is above the rounding error of the recursion. */
+#define LEAST_DAMPING 1e-7
+#define FIRST_DAMPING 1e-3
+#define MOST_DAMPING 1e12
+
+/* Hand out the memory after `s`. Returns the bytes used, so it also measures. */
+static size_t fh_lay_out(fh_solver *s, char *memory, int horizon) {
+    size_t used = 0;
+#define TAKE(pointer, count)                                                                       \
+    pointer = memory ? (void *)(memory + used) : NULL;                                             \
+    used += ((count) * sizeof *(pointer) + 63) / 64 * 64
+#define TABLE(name, rows) TAKE(s->name, (size_t)(rows) * s->stride)
+    /* A table has room for the last node, even as read from the last vector of steps. */
+    s->stride = (horizon + FH_LANES - 1) / FH_LANES * FH_LANES + FH_LANES;
+    fh_iterate *iterates[] = {&s->now, &s->kept, &s->best};
+    FH_EACH(i, 3) {
+        TAKE(iterates[i]->path, (size_t)OWN * s->stride);
+        TAKE(iterates[i]->multipliers, (size_t)PAIRS * s->stride);
+        TAKE(iterates[i]->distances, (size_t)PAIRS * s->stride);
+    }
+    TABLE(parameters, FH_PARAMETERS); TABLE(weights, WEIGHTS); TABLE(marks, MARKS);
+    TABLE(prices, SINGLES); TABLE(cost, 1); TABLE(gradient, VARIABLES);
+    TABLE(hessian, FH_ENTRIES); TABLE(rows, ROWS); TABLE(normals, FH_NORMALS);
+    TABLE(row_curvature, FH_ENTRIES); TABLE(flow_curvature, TRIANGLE);
+    TABLE(stiffness, PAIRS); TABLE(offsets, PAIRS); TABLE(forces, ROWS);
+    TABLE(full_hessian, FH_ENTRIES); TABLE(full_gradient, VARIABLES);
+    TABLE(coupling, VARIABLES + 1); TABLE(move, VARIABLES);
+    TABLE(new_multipliers, PAIRS); TABLE(new_distances, PAIRS);
+    TAKE(s->steps, (size_t)s->stride);
+    TAKE(s->future, OWN + TILE); TAKE(s->product, OWN + TILE); TAKE(s->block, OWN + TILE);
+    TAKE(s->evaluations, (size_t)EVALUATIONS);
+    TAKE(s->tangents, (size_t)POINT * EVALUATIONS * FH_CURVED);
+    TAKE(s->bent, (size_t)EVALUATIONS * FH_CURVED);
+    TAKE(s->trials, (size_t)horizon + 1);
+    return used;
+#undef TABLE
+#undef TAKE
+}
+
+FH_EXPORT size_t fh_bytes(int64_t horizon) {
+    fh_solver s;
+    return sizeof s + 64 + fh_lay_out(&s, NULL, horizon);
+}
+
+/* `s` is `fh_bytes` of zeros, apart from its `io`. */
+FH_EXPORT void fh_create(fh_solver *s) {
+    char *after = (char *)(s + 1);
+    fh_lay_out(s, after + -(uintptr_t)after % 64, s->io.horizon);
+    WITH_STRIDE;
+    FH_EACH(k, stride) {
+        FH_EACH(i, WEIGHTS) ONE(s->weights, i, k) = s->io.weights[i];
+        FH_EACH(i, FH_REMEMBERED)
+            s->steps[k].dynamics[FH_STATES + i].at[NODE + fh_remembered[i]] = 1;
+    }
+}
+
+static void fh_copy(const fh_solver *s, fh_iterate *to, const fh_iterate *from) {
+    fh_iterate tables = *to;
+    /* The three tables lie in succession. */
+    memcpy(to->path, from->path, (from->distances + PAIRS * s->stride - from->path) * 8);
+    *to = *from;
+    to->path = tables.path, to->multipliers = tables.multipliers, to->distances = tables.distances;
+}
+
+/* The difference of two values of state i, the short way round if it is periodic. */
+FH_INLINE fh_vec fh_short_way(int i, fh_vec difference) {
+    if (i >= FH_STATES || !fh_periods[i]) return difference;
+    return difference - fh_periods[i] * fh_floor(difference * (1 / fh_periods[i]) + 0.5);
+}
+
+/* Where a variable of the flow's point is among a step's own. */
+FH_INLINE int fh_own(int variable) {
+    return variable < FH_STATES ? variable : variable + FH_REMEMBERED;
+}
