@@ -65,7 +65,7 @@ def test_the_default_methods_have_mpc_with_both_objectives():
     labels = {method.label for method in lookup.default_methods(cli.ON_REQUEST)}
     assert labels == {
         *("SOPC", "OPC", "RefinedSOPC", "NMPC", "NMPC undiscounted", "ValueIteration"),
-        *("CEM", "MPPI", "ILQR", "Idle"),
+        *("CEM", "MPPI", "ILQR", "LQR", "Idle"),
     }
     assert lookup.method("nmpc(horizon=7, solver='ipopt')") == fh.NMPC(horizon=7, solver="ipopt")
 
