@@ -11,6 +11,7 @@ import contextlib
 import ctypes
 import hashlib
 import io
+import warnings
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -99,7 +100,8 @@ class Program:
         weights = problem.discount ** np.arange(method.horizon + 1)
         options.cost_scaling = weights / problem.scales.reward
         options.nlp_solver_type = "SQP_RTI" if method.real_time else "SQP"
-        options.tol, options.integrator_type = method.tolerance, "DISCRETE"
+        options.tol = options.qp_tol = method.tolerance
+        options.integrator_type = "DISCRETE"
         options.qp_solver, options.hpipm_mode = "PARTIAL_CONDENSING_HPIPM", "SPEED"
         # The classical Riccati recursion, unlike the square-root one, allows a state with no cost.
         options.qp_solver_ric_alg = options.qp_solver_cond_ric_alg = 0
@@ -199,8 +201,11 @@ def create_solver(ocp, problem, method):
     folder.mkdir(parents=True, exist_ok=True)
     ocp.code_gen_options.code_export_directory = str(folder)
     ocp.code_gen_options.json_file = str(folder / "ocp.json")
-    # A study's workers build at the same time.
-    with FileLock(folder / "lock"), contextlib.redirect_stdout(io.StringIO()):
+    with (
+        FileLock(folder / "lock"),  # A study's workers build at the same time.
+        contextlib.redirect_stdout(io.StringIO()),
+        warnings.catch_warnings(action="ignore", category=DeprecationWarning),  # acados' of itself
+    ):
         new = not (folder / "built").exists()
         solver = AcadosOcpSolver(ocp, generate=new, build=new, verbose=False)
         (folder / "built").touch()
