@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from fairhorizon.checks import Array
 from fairhorizon.models.parameters import Parameters, ParameterValues
 from fairhorizon.models.problem import Problem
-from fairhorizon.models.stage import FEASIBLE as FEASIBLE
 
 
 class Status(StrEnum):

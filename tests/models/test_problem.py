@@ -103,7 +103,7 @@ def test_constraints_are_split_by_whether_they_involve_an_input():
         states=[fh.State("x", limits=(-1, None))], constraints=lambda x, u: [x + u - 1, x - 2]
     )
     assert problem.equations.state_constraints(3, []).full().ravel().tolist() == [-4, 1]
-    assert problem.equations.excess(3, 1, [], 4, []).full().ravel().tolist() == [0, 2, 3]
+    assert problem.equations.hard.at(3, 1, [], 4, []).full().ravel().tolist() == [-5, 2, 3]
     assert problem.constrained
     assert not integrator().constrained
 

@@ -9,8 +9,8 @@ import casadi as ca
 
 from fairhorizon.models import constraints
 from fairhorizon.models.constraints import Kind, Row, Rows
-from fairhorizon.models.integrators import RK4, Integrator
-from fairhorizon.models.tracing import Equation, Expression, Traced
+from fairhorizon.models.integrators import Integrator
+from fairhorizon.models.tracing import Expression, Traced
 from fairhorizon.models.variables import Input, State
 
 MOST_SUBSTEPS = 4096
@@ -108,9 +108,6 @@ class Equations:
             group([pair for pair in rows if pair[0].name in penalties]),
         )
         self.state_constraints, self.input_constraints = self.hard.on_state, self.hard.on_input
-        following, next_p = ca.SX.sym("next", len(states)), ca.SX.sym("next_p", p.numel())
-        point = [x, u, p, following, next_p]
-        self.excess = function("excess", point, positive_part(self.hard.at(*point)))
 
         penalty = constraints.penalty(rows, penalties)
         reward = given("reward") - given("cost") - penalty
@@ -125,10 +122,6 @@ class Equations:
         self.failed = function("failed", [x, u, p], fails)
         settled = self.saturate(self.wrap(moved))
         self.transition = function("transition", [x, u, previous, p], settled, reward)
-
-
-def runge_kutta(rate: Equation, x: Expression, duration: float, substeps: int) -> Expression:
-    return RK4().integrate(rate, x, duration, substeps)
 
 
 def positive_part(value: Expression) -> Expression:

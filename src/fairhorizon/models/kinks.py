@@ -26,7 +26,8 @@ def split_hinges(cost: Expression, variables: Expression) -> tuple[Expression, l
     """
     cost = ca.densify(ca.SX(cost))
     nodes = _in_order(cost)
-    varying, kinked = {hash(each) for each in ca.vertsplit(variables)}, set()
+    varying = {hash(each) for each in ca.vertsplit(variables)}
+    kinked: set[int] = set()
     for node in nodes:
         operands = {hash(node.dep(side)) for side in range(node.n_dep())}
         if operands & varying:

@@ -357,11 +357,6 @@ class Problem:
         return bool(self.terminated or self.failed)
 
     @cached_property
-    def constraint_units(self) -> ca.DM:
-        """For each constraint, the power of ten by which it varies, or 1 if that is less."""
-        return ca.DM(self.scales.rows[: len(self.stage.rows), None])
-
-    @cached_property
     def reward_bounds(self) -> Interval | None:
         """The declared range, widened for the cost of input changes and the 0 after the end."""
         declared = (-self.cost_range[1], -self.cost_range[0]) if self.cost_range else None

@@ -165,7 +165,7 @@ class _Probe:
 
     def state_ranges(self, inputs: Array) -> Array:
         """Rows low and high, for random inputs between the rows of `inputs`."""
-        levels = self._random.uniform(*inputs, (self._steps, _ROLLOUTS, len(self.rest)))
+        levels = self._random.uniform(inputs[0], inputs[1], (self._steps, _ROLLOUTS, len(self.rest)))
         held = levels[np.arange(self._steps) // _HOLD].transpose(0, 2, 1)
         visited, ranges = self._simulate(held, kept=True)[0], []
         for index, (state, start) in enumerate(
@@ -183,7 +183,7 @@ class _Probe:
 
 def _samples(states: Array, inputs: Array) -> tuple[Array, Array]:
     random = np.random.default_rng(0)
-    x, u = (random.uniform(*ends, (_SAMPLES, ends.shape[1])).T for ends in (states, inputs))
+    x, u = (random.uniform(low, high, (_SAMPLES, len(low))).T for low, high in (states, inputs))
     return x, u
 
 

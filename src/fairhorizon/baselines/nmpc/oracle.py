@@ -7,7 +7,7 @@ import casadi as ca
 import numpy as np
 from scipy import sparse
 
-from fairhorizon.baselines.nmpc.transcription import NONE, Terms, Transcription
+from fairhorizon.baselines.nmpc.transcription import NONE, Terms, Transcription, joined
 from fairhorizon.checks import Array
 
 # Fatrop can loop for ever on NaN. A huge value makes its line search step back instead.
@@ -63,11 +63,11 @@ class _Matrix:
         places, varies = np.searchsorted(known, wanted), terms.sources != NONE
         self._places, self._sources = places[varies], terms.sources[varies]
         self._factors = terms.factors[varies]
-        self.constant = np.bincount(places[~varies], terms.factors[~varies], len(known))
+        self.constant: Array = np.bincount(places[~varies], terms.factors[~varies], len(known)).astype(float)
 
     def __call__(self, memory: Array) -> Array:
         parts = self._factors * memory[self._sources]
-        return np.bincount(self._places, parts, len(self.constant)) + self.constant
+        return self.constant + np.bincount(self._places, parts, len(self.constant))
 
 
 def _pattern(shape: tuple[int, int], *parts: Terms) -> ca.Sparsity:
@@ -91,7 +91,7 @@ class Oracle:
         self._cost = _Matrix(program.cost(), ca.Sparsity.scalar())
         self._gradient = _Matrix(program.gradient(), ca.Sparsity.dense(size))
         self._rows = _Matrix(program.rows(), ca.Sparsity.dense(rows))
-        whole = Terms(*map(np.concatenate, zip(slacks, nonlinear, strict=True)))
+        whole = joined(slacks, nonlinear)
         self._jacobian = _Matrix(whole, _pattern(self._shape, whole))
         square = _pattern((size, size), *hessians) + ca.Sparsity.diag(size)
         self._hessians = [_Matrix(terms, square) for terms in hessians]

@@ -165,7 +165,7 @@ class Transcription:
 
     def cost(self) -> Terms:
         """The cost, apart from that of the slacks."""
-        return _terms((0, 0, self._table(self._at.cost, 1), _COST_SIZE))
+        return joined((0, 0, self._table(self._at.cost, 1), _COST_SIZE))
 
     def prices(self) -> Array:
         """The cost's slope by the slacks."""
@@ -178,19 +178,19 @@ class Transcription:
     def gradient(self) -> Terms:
         """Of `cost`."""
         sources = self._table(self._at.gradient, len(self._sizes))
-        return _terms((self._columns, 0, sources, _COST_SIZE * self._sizes))
+        return joined((self._columns, 0, sources, _COST_SIZE * self._sizes))
 
     def rows(self) -> Terms:
         """The rows, apart from the slacks in them. A gap is the next node less the step's end."""
         gaps = self._in_step(self._at.gap, self._node)
-        return _terms(
+        return joined(
             (self._gaps, 0, gaps, -1 / self._sizes[: self._node]),
             (self._lines, 0, self._table(self._at.rows, self._lines.shape[1]), 1),
         )
 
     def slack_jacobian(self) -> Terms:
         """The rows' slopes by the slacks."""
-        return _terms(
+        return joined(
             (self._lines, self._slacks, NONE, -1),
             (self._carrying, self._carried, NONE, 1),
             (self._carrying, self._shared, NONE, -1),
@@ -203,7 +203,7 @@ class Transcription:
         i, j = np.indices((node, own)).reshape(2, -1)
         dynamics = self._in_step(self._at.dynamics, 1) + self._at.row_size * i + j
         normals = self._table(self._at.normals, len(row))
-        return _terms(
+        return joined(
             (self._gaps, self._variables[1:, :node], NONE, 1),
             (self._gaps[:, i], self._columns[:, j], dynamics, -sizes[j] / sizes[i]),
             (self._lines[:, row], self._columns[:, variable], normals, sizes[variable]),
@@ -225,10 +225,10 @@ class Transcription:
         if self._program.places["bends"]:
             curvature += symmetric(self._at.flow_curvature, next(below), next(below), 1)
         cost = symmetric(self._at.hessian, entries[0], entries[1], _COST_SIZE)
-        return _terms(*cost), _terms(*curvature)
+        return joined(*cost), joined(*curvature)
 
 
-def _terms(*parts: tuple[Any, ...]) -> Terms:
+def joined(*parts: tuple[Any, ...]) -> Terms:
     """Terms from arrays that broadcast together, less those of a row or column that is `NONE`."""
     flat = [[array.ravel() for array in np.broadcast_arrays(*part)] for part in parts]
     rows, columns, sources, factors = map(np.concatenate, zip(*flat, strict=True))

@@ -74,12 +74,12 @@ static void fh_linearise(fh_solver *s, int wanted) {
     }
 }
 
-/* What Gauss-Newton leaves out: the curvature of the dynamics and of the rows. */
+/* The curvature of the rows and, if `flow_curved`, of the dynamics. */
 static void fh_add_curvature(fh_solver *s) {
     WITH_STRIDE;
     EACH_VECTOR(k) {
-        if (FH_BENDS) fh_linearise_flow(s, k, CURVATURE);
-        fh_curve(STEPS_FROM(k), FROM(s->now.multipliers, k), FROM(s->row_curvature, k));
+        if (FH_BENDS && s->flow_curved) fh_linearise_flow(s, k, CURVATURE);
+        if (FH_CURVED_ROWS) fh_curve(STEPS_FROM(k), FROM(s->now.multipliers, k), FROM(s->row_curvature, k));
     }
 }
 

@@ -37,9 +37,9 @@ static void fh_run_back_end(fh_solver *s) {
     /* An unfinished solve can be worse than where it began, and one that broke down is no plan. */
     const fh_iterate ended = s->now;
     s->now = s->kept; /* for a moment: `now` must keep its tables, which the back end knows */
-    fh_replay(s, scores), fh_adopt(s, 0, scores);
+    fh_join(s);
     s->kept = s->now, s->kept.converged = 0, s->now = ended;
-    if (outcome == BACK_END_ERROR || fh_better(scores, &ended.score, 0)) fh_copy(s, &s->now, &s->kept);
+    if (outcome == BACK_END_ERROR || fh_better(&s->kept.score, &ended.score, 0)) fh_copy(s, &s->now, &s->kept);
 }
 
 /* The program's values at the path of `now`, and its derivatives up to `order`. The second are
@@ -47,7 +47,7 @@ static void fh_run_back_end(fh_solver *s) {
 FH_EXPORT void fh_expand_path(fh_solver *s, int order) {
     fh_pad(s);
     if (order < 2) fh_linearise(s, order ? GAPS | SLOPES : GAPS);
-    else fh_add_curvature(s);
+    else s->flow_curved = 1, fh_add_curvature(s);
 }
 
 /* The largest pivot of a Riccati recursion with unit weights, which says how many digits another

@@ -21,9 +21,10 @@ static void fh_attempt(fh_solver *s) {
     const int first = s->best.score.value == -INFINITY;
     if (s->io.back_end && s->n == s->io.horizon) fh_run_back_end(s);
     else fh_solve(s, s->io.most_iterations, first || !s->best.converged ? NULL : &s->best.score);
-    /* A gain too small to matter would only swap one optimum for its twin. */
-    const double margin = s->now.converged > s->best.converged ? -1e-9 : 1e-7;
-    if (first || fh_better(&s->now.score, &s->best.score, margin)) fh_copy(s, &s->best, &s->now);
+    /* A gain too small to matter would only swap an optimum for its twin, or for a point near it
+     * that makes use of the constraints' tolerance. */
+    const double margin = 1e-7 + PRICE * fmin(fmax(s->now.score.worst, s->best.score.worst), FH_FEASIBLE);
+    if (first || fh_better(&s->now.score, &s->best.score, s->now.converged > s->best.converged ? -margin : margin)) fh_copy(s, &s->best, &s->now);
 }
 
 /* Put every node of `now` at the present one: the guess for a plant that would run away. */

@@ -73,6 +73,7 @@ class Program:
         places: of the nonzeros of the flow's Jacobian ("slopes") and Hessian ("bends"), of the
             rows' Jacobian ("rows"), and of the Hessian of the step's Lagrangian ("hessian").
             Only the lower triangle of a Hessian is kept.
+        curved_rows: whether any row is not linear.
         may_be_blind: whether a plan is void if no input reaches the cost through the state.
     """
 
@@ -154,6 +155,7 @@ class Program:
         multipliers = ca.SX.sym("multipliers", g.numel())
         normals, (hessian, gradient) = ca.jacobian(g, variables), ca.hessian(cost, variables)
         curvature = ca.hessian(ca.dot(multipliers, g), variables)[0]
+        self.curved_rows = curvature.nnz() > 0
         # The quadratic program adds normal x normal for each row, and damping to the diagonal.
         pattern = hessian.sparsity() + curvature.sparsity() + (normals.T @ normals).sparsity()
         pattern = ca.tril(pattern + ca.Sparsity.diag(variables.numel()))

@@ -25,6 +25,7 @@
 #define FREE 1e20       /* the compliance of a slack that is not held at 0 */
 #define SETTLED 1e-9    /* how far a solution's pairs may be from l >= 0, t >= 0 and l t = 0 */
 #define MOST_GUESSES 5  /* of the active set; an interior point costs about ten */
+#define FIRST_PRODUCT 1e-2
 #define MOST_INTERIOR 60
 
 static const int fh_products[][4] = FH_PRODUCTS_AT; /* entry += row's stiffness x two normals */
@@ -43,7 +44,7 @@ static void fh_stiffen(fh_solver *s) {
             stiffness[r] /= 1 + stiffness[r] * AT(s->stiffness, SLACK_OF(r), k);
 
         FH_EACH(n, FH_ENTRIES) AT(s->full_hessian, n, k) = AT(s->hessian, n, k);
-        if (s->curvature) FH_EACH(n, FH_ENTRIES)
+        if (FH_CURVED_ROWS && s->curvature) FH_EACH(n, FH_ENTRIES)
             AT(s->full_hessian, n, k) += s->curvature * AT(s->row_curvature, n, k);
         const fh_vec damping = LEAST_DAMPING + s->damping * s->io.reward_size * AT(s->marks, WEIGHT, k);
         for (int c = NODE; c < OWN; c++)
@@ -67,10 +68,13 @@ static void fh_stiffen(fh_solver *s) {
     }
 }
 
-/* Make the Hessian more convex: first by less curvature, then by damping. 0 if nothing helps. */
+/* Make the Hessian more convex. A little damping keeps the directions in which the cost curves
+ * down, along which a saddle is soon left. Where that is not enough, the curvature goes, and then
+ * the damping grows. Returns 0 if nothing helps. */
 static int fh_convexify(fh_solver *s) {
-    if (s->curvature) s->curvature = s->curvature > 0.5 ? 0.5 : 0;
-    else s->damping = fmax(FIRST_DAMPING, 8 * s->damping);
+    if (s->curvature && (FH_CURVED_ROWS || s->flow_curved) && s->damping >= CURVED_DAMPING)
+        s->curvature = 0, s->damping = s->least_damping;
+    else s->damping = fmax(FIRST_DAMPING, GROWTH * s->damping);
     return s->damping < MOST_DAMPING;
 }
 
@@ -137,7 +141,7 @@ static int fh_newton(fh_solver *s) {
         FH_EACH(r, ROWS) {
             const fh_vec given = PROXIMITY * (l[r] - AT(s->now.multipliers, r, k));
             t[r] = fh_slack(r, t) - c[r] + given;
-            worst = fh_max(worst, fh_fabs(given) * (SETTLED / (0.2 * FH_FEASIBLE)));
+            worst = fh_max(worst, fh_fabs(given) * (SETTLED / (0.05 * FH_FEASIBLE)));
         }
         FH_EACH(r, PAIRS) {
             AT(s->new_multipliers, r, k) = l[r], AT(s->new_distances, r, k) = t[r];
@@ -252,7 +256,7 @@ static double fh_mean_product(fh_solver *s, double share, int go) {
 /* Mehrotra's predictor-corrector method, from the last multipliers. It ends when a predictor, taken
  * whole, is a solution. One that is cut short still leaves a step for the line search to judge. */
 static int fh_interior_point(fh_solver *s) {
-    fh_centre(s, 1e-2);
+    fh_centre(s, FIRST_PRODUCT);
     double mean = fh_mean_product(s, 0, 0);
     FH_EACH(iteration, MOST_INTERIOR) {
         fh_aim(s, 0, 0);

@@ -10,8 +10,8 @@ static double fh_origin(const fh_solver *s, int i) {
 }
 
 /* Each lane's input at step k: the path's, with a share `size` of the quadratic program's
- * feed-forward term, and a share `feedback` of its gains times the departure from the path. */
-FH_INLINE void fh_steer(const fh_solver *s, int k, fh_vec size, fh_vec feedback, fh_vec *z) {
+ * feed-forward term, and its gains times the departure from the path. */
+FH_INLINE void fh_steer(const fh_solver *s, int k, fh_vec size, fh_vec *z) {
     WITH_STRIDE;
     const fh_step *step = &s->steps[k];
     fh_vec off[OWN];
@@ -20,7 +20,7 @@ FH_INLINE void fh_steer(const fh_solver *s, int k, fh_vec size, fh_vec feedback,
         fh_vec sums[2] = {size * step->ahead[c], ZERO};
         FH_UNROLLED(i, NODE) sums[i % 2] += step->gains[c].at[i] * off[i];
         FH_EACH(i, c) sums[0] += step->gains[c].at[NODE + i] * off[NODE + i];
-        off[NODE + c] = fh_keep((fh_mask)(feedback != 0), -sums[0] - sums[1]);
+        off[NODE + c] = fh_keep((fh_mask)(size != 0), -sums[0] - sums[1]);
         z[NODE + c] = ONE(s->now.path, NODE + c, k) + off[NODE + c];
     }
 }
@@ -40,7 +40,7 @@ static void fh_roll_out(fh_solver *s, const fh_vec *size, fh_score *scores) {
         fh_vec *z = s->trials[k];
         const fh_table now = FH_VECTORS(p[k % 2]), next = FH_VECTORS(p[1 - k % 2]);
         FH_EACH(i, FH_PARAMETERS) p[1 - k % 2][i] = fh_all(ONE(s->parameters, i, k + 1));
-        if (size) fh_steer(s, k, *size, *size, z);
+        if (size) fh_steer(s, k, *size, z);
         fh_admit(s->io.calls, FH_VECTORS(z), FH_VECTORS(point + FH_STATES));
         FH_UNROLLED(i, FH_STATES) point[i] = z[i];
         FH_UNROLLED(c, FH_INPUTS) z[NODE + c] = point[FH_STATES + c];

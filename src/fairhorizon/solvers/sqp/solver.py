@@ -113,7 +113,7 @@ class Solver:
         self._parameters = problem.parameters
         self._forecast = problem.parameters.forecast(0, horizon + 1)
         self._region = np.ascontiguousarray(problem.scales.inputs)
-        self.io: Any = Exchange.from_buffer(self.memory)
+        self.io: Any = Exchange.from_buffer(self.memory.data)
         arrays: dict[str, Array] = {"origin": self.origin, "inputs": self.inputs}
         arrays |= {"forecast": self._forecast, "region": self._region}
         arrays |= {name: getattr(self.compiled, name) for name in ("sizes", "weights", "calls")}

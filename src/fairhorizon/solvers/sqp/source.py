@@ -1,6 +1,7 @@
 """The C of the solver for one program: its sizes and patterns, its functions, and the headers."""
 
 from importlib.resources import files
+from typing import Any
 
 from fairhorizon.codegen import emit
 from fairhorizon.codegen.inline import Inlined, macro
@@ -41,7 +42,7 @@ def _macros(program: Program) -> dict[str, object]:
         if i >= j
     ]
     curved = sorted({variable for place in places["bends"] for variable in place})
-    tables = {
+    tables: dict[str, list[Any]] = {
         "SLOPES": sorted((*place, number) for number, place in enumerate(places["slopes"])),
         "BENDS": [(curved.index(i), curved.index(j)) for i, j in places["bends"]],
         "CURVED": curved,
@@ -62,6 +63,7 @@ def _macros(program: Program) -> dict[str, object]:
         "DIAGONAL_AT": [number for (i, j), number in entry.items() if i == j],
         "EVALUATIONS": len(flow.b),
         **{name.upper(): getattr(flow, name) for name in ("a", "b", "carry", "substeps")},
+        "CURVED_ROWS": program.curved_rows,
         "MAY_BE_BLIND": program.may_be_blind,
         "PRICE": PRICE,
         "FEASIBLE": FEASIBLE,

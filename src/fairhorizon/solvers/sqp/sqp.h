@@ -6,13 +6,15 @@
  * and Rawlings 2004). So every later iterate is a plan whose true value and violation are known,
  * and an unstable plant stays near the step that the quadratic program meant.
  *
- * The Hessian is Gauss-Newton's, the cost's alone, for as long as that converges quickly. After
- * that it has the curvature of the dynamics and the rows too, as far as it stays convex.
+ * The Hessian leaves out the curvature of the dynamics (Gauss-Newton) for as long as that converges
+ * quickly. After that it is exact, as far as it stays convex.
  */
 
 #define MOST_HALVINGS 12
 #define MOST_STALLS 3     /* searches in a row that find nothing, as at a kink in the dynamics */
 #define SLOW 0.02         /* Gauss-Newton is slow if the decrement falls by less than this factor */
+#define SHORT 0.1         /* a step, as a share of the inputs' sizes */
+#define MOST_UNJUDGED 4   /* steps since the merit was at its lowest */
 #define HOPE 8.0          /* a restart ends once so many times its next gain would not make it best */
 
 /* The merit function is the cost, and each kind of slack at a weight above its multipliers. */
@@ -23,11 +25,13 @@ static double fh_merit_of(fh_merit merit, const fh_score *score) {
 }
 
 /* The score that the quadratic program expects of its whole step, to first order. Also raises
- * `merit` to twice the multipliers; it halves at each iteration that needs less. */
-static fh_score fh_expect(const fh_solver *s, fh_merit *merit) {
+ * `merit` to twice the multipliers; it halves at each iteration that needs less. `binding` says
+ * whether any row but the inputs' bounds has a multiplier. */
+static fh_score fh_expect(const fh_solver *s, fh_merit *merit, int *binding) {
     WITH_STRIDE;
     const double *l = s->now.multipliers, *t = s->now.distances;
     fh_vec change = ZERO, slack = ZERO, terminal = ZERO, on_slack = ZERO, on_terminal = ZERO;
+    fh_vec binds = ZERO;
     EACH_VECTOR(k) {
         const fh_mask live = (fh_mask)(AT(s->marks, LIVE, k) != 0);
         FH_EACH(i, VARIABLES) change += fh_keep(live, AT(s->gradient, i, k) * AT(s->move, i, k));
@@ -37,6 +41,7 @@ static fh_score fh_expect(const fh_solver *s, fh_merit *merit) {
         }
         for (int r = FIRST_TERMINAL; r < ROWS; r++)
             terminal += AT(t, SLACK_OF(r), k), on_terminal = fh_max(on_terminal, AT(l, r, k));
+        for (int r = FIRST_SHARED; r < ROWS; r++) binds = fh_max(binds, AT(l, r, k) - AT(t, r, k));
         if (!FH_SHARED) continue;
 
         /* The two rows of an equality may push hard against each other. Only the net force counts. */
@@ -54,8 +59,11 @@ static fh_score fh_expect(const fh_solver *s, fh_merit *merit) {
         on_slack = fh_max(on_slack, fh_select(used > FH_FEASIBLE, sum, sum * net / gross));
         slack += used;
     }
-    merit->slack = fmin(fmax(2 * fh_largest(on_slack), fmax(merit->slack / 2, 1)), PRICE);
-    merit->terminal = fmin(fmax(2 * fh_largest(on_terminal), fmax(merit->terminal / 2, 1)),
+    *binding = fh_largest(binds) > 0;
+    /* Even with no multiplier, breaking a row by a few percent of its size undoes the gain. */
+    const double least = fmin(30 * fabs(fh_total(change)), 1);
+    merit->slack = fmin(fmax(2 * fh_largest(on_slack), fmax(merit->slack / 2, least)), PRICE);
+    merit->terminal = fmin(fmax(2 * fh_largest(on_terminal), fmax(merit->terminal / 2, least)),
                            FH_TERMINAL_SHARE * PRICE);
     fh_score expected = {s->now.score.cost + fh_total(change), fh_total(slack), fh_total(terminal)};
     /* If the step buys less slack with more cost, the merit function must agree that it pays. */
@@ -66,7 +74,7 @@ static fh_score fh_expect(const fh_solver *s, fh_merit *merit) {
 }
 
 /* How far `now`, just linearised, is from optimal: the fall in scaled cost that the last
- * factorisation expects of another step. Infinite if a row or its multiplier is not yet right. */
+ * factorisation expects of another step. `settled` says if the rows and multipliers agree. */
 static double fh_decrement(fh_solver *s, int *settled) {
     WITH_STRIDE;
     fh_vec l[ROWS + 1], t[PAIRS + 1], gap = ZERO, excess = ZERO, slack = ZERO;
@@ -82,7 +90,7 @@ static double fh_decrement(fh_solver *s, int *settled) {
     }
     /* Where a slack is in use, the objective is as many times larger as its price. */
     const double size = fh_largest(slack) > FH_FEASIBLE ? PRICE : 1;
-    *settled = fh_total(gap) <= 0.1 * s->io.tolerance * size && fh_largest(excess) <= 0.5 * FH_FEASIBLE;
+    *settled = fh_total(gap) <= 0.1 * s->io.tolerance * size && fh_largest(excess) <= 0.1 * FH_FEASIBLE;
     /* Damping shortens the step, but brings the optimum no nearer. */
     return fh_sweep_back(s) * fmax(1, s->damping) / size;
 }
@@ -99,13 +107,10 @@ static double fh_step_length(const fh_solver *s) {
     return longest;
 }
 
-/* Move `now` to the best rollout that lowers the merit enough. Returns its step size, or -1.
- *
- * Near a curved constraint, a good whole step breaks it to second order, and the merit function
- * would refuse it (the Maratos effect). If `lenient`, it is taken all the same. */
-static double fh_search(fh_solver *s, fh_merit merit, const fh_score *expected, int lenient) {
+/* Move `now` to the best rollout that lowers the merit enough, or with `whole`, by the whole step
+ * wherever that leads. Returns the step's size, or -1 if there is none. */
+static double fh_search(fh_solver *s, fh_merit merit, double gain, int whole) {
     const double before = s->now.joined ? fh_merit_of(merit, &s->now.score) : INFINITY;
-    const double gain = s->now.joined ? fmax(before - fh_merit_of(merit, expected), 0) : 0;
     double size = 1;
     for (int tried = 0; tried < MOST_HALVINGS; tried += FH_LANES) {
         fh_vec sizes;
@@ -118,19 +123,22 @@ static double fh_search(fh_solver *s, fh_merit merit, const fh_score *expected, 
         double lowest = INFINITY;
         FH_EACH(lane, FH_LANES) {
             const double after = fh_merit_of(merit, &scores[lane]), rounding = 1e-14 * fabs(after);
-            const int enough = after <= before - 1e-4 * sizes[lane] * gain + rounding;
+            const int enough = after <= before - 1e-4 * sizes[lane] * fmax(gain, 0) + rounding;
             if (enough && after < lowest - rounding) chosen = lane, lowest = after;
         }
-        if (lenient && !tried && chosen != 0 && s->now.joined) {
-            fh_score hoped = *expected;
-            hoped.cost = scores[0].cost;
-            const double fall = before - fh_merit_of(merit, &hoped);
-            const double broken = fh_merit_of(merit, &scores[0]) - fh_merit_of(merit, &hoped);
-            if (fall >= 0.25 * gain && broken <= 4 * gain) chosen = 0;
-        }
+        if (whole && !tried && scores->cost < INFINITY
+            && scores->slack <= s->now.score.slack + SHORT * SHORT) chosen = 0;
         if (chosen >= 0) return fh_adopt(s, chosen, &scores[chosen]), sizes[chosen];
     }
     return -1;
+}
+
+/* Simulate the inputs of `now`. Returns whether the model is defined along them. */
+static int fh_join(fh_solver *s) {
+    fh_score scores[FH_LANES];
+    fh_roll_out(s, &ZERO, scores);
+    fh_adopt(s, 0, scores);
+    return scores->cost < INFINITY;
 }
 
 /* Improve `now`, by at most `most` iterations. If it does not converge it ends as the best plan on
@@ -139,56 +147,55 @@ static void fh_solve(fh_solver *s, int most, const fh_score *rival) {
     fh_iterate *now = &s->now;
     const double tolerance = s->io.tolerance;
     fh_merit merit = {0, 0};
-    fh_score record = {INFINITY};   /* of the lowest merit; leniency lasts while that keeps falling */
-    double last_decrement = INFINITY, size = 0;
-    int stalls = 0, exact = 0, any_kept = 0;
-    s->damping = 0, now->converged = 0;
-    for (int iteration = 0;; iteration++) {
+    fh_score record = FH_UNDEFINED; /* the iterate with the lowest merit */
+    double last_decrement = INFINITY;
+    int stalls = 0, since_record = 0;
+    s->damping = s->least_damping = s->flow_curved = now->converged = 0, s->kept.score = FH_UNDEFINED;
+    for (int iteration = 0; iteration < most && stalls < MOST_STALLS; iteration++) {
         if (!stalls) fh_linearise(s, now->joined ? SLOPES : SLOPES | GAPS);
-        if (iteration && !stalls) {
+        if (!stalls && iteration) {
             int settled;
             const double decrement = fh_decrement(s, &settled);
             if ((now->converged = settled && decrement <= tolerance * tolerance)) break;
-            exact |= iteration > 1 && decrement > SLOW * last_decrement;
+            s->flow_curved |= FH_BENDS && decrement > SLOW * last_decrement;
             last_decrement = decrement;
-            if (exact) fh_add_curvature(s);
         }
-        if (now->joined && (!any_kept || fh_better(&now->score, &s->kept.score, 0)))
-            fh_copy(s, &s->kept, now), any_kept = 1;
-        s->curvature = exact && !stalls;
+        if (!stalls) fh_add_curvature(s);
+        if (now->joined && fh_better(&now->score, &s->kept.score, 0)) fh_copy(s, &s->kept, now);
+        s->curvature = stalls < 2;
+        /* Convexity may need less than it did. */
+        s->damping = fmax(s->least_damping, s->damping > FIRST_DAMPING ? s->damping / DECAY : 0);
         s->io.iterations++;
-        const int solved = fh_solve_qp(s);
-        if (!solved && now->joined) break;
-        if (!solved) { /* Then all that can be done with a guess is to simulate it. */
-            fh_score scores[FH_LANES];
-            fh_roll_out(s, &ZERO, scores), fh_adopt(s, 0, scores);
-            if (scores->cost == INFINITY || iteration + 1 == most) break;
-            s->damping = 0, most--, iteration--;
+        if (!fh_solve_qp(s)) {
+            /* A guess with gaps may lie where the model is undefined, and its rollout not. */
+            if (now->joined || !fh_join(s)) break;
+            s->damping = 0, iteration--;
             continue;
         }
 
-        const fh_score expected = fh_expect(s, &merit);
-        const double before = fh_merit_of(merit, &now->score);
-        if (rival && now->joined && iteration > 1) {
-            const double gain = before - fh_merit_of(merit, &expected);
+        int binding;
+        const fh_score expected = fh_expect(s, &merit, &binding);
+        const double before = fh_merit_of(merit, &now->score), length = fh_step_length(s);
+        const double gain = now->joined ? before - fh_merit_of(merit, &expected) : 0;
+        if (rival && iteration) {
             const double behind = before - fh_merit_of(merit, rival);
             if (behind > 0 && (behind > HOPE * gain || gain < tolerance)) break;
         }
-        const int lenient = now->joined && before < fh_merit_of(merit, &record);
-        if (lenient) record = now->score;
-        const int tiny = s->damping < 1 && fh_step_length(s) <= tolerance;
-        size = fh_search(s, merit, &expected, lenient);
-        if (tiny && now->joined && (size == 1 || before - fh_merit_of(merit, &expected) <= tolerance * tolerance)) {
-            now->converged = 1;
-            break;
-        }
-        if (size < 0 && !now->joined) { now->score = FH_UNDEFINED; break; }
+        if (now->joined && before < fh_merit_of(merit, &record)) record = now->score, since_record = 0;
+        /* A good step along a curved constraint leaves it by a second-order amount, for which the
+         * merit function would refuse it (the Maratos effect). So a few short ones go unjudged. */
+        const int whole = binding && gain >= 0 && length < SHORT && since_record++ < MOST_UNJUDGED;
+        const int was_joined = now->joined;
+        const double size = fh_search(s, merit, gain, whole);
+        if (size < 0 && !was_joined) { fh_join(s); break; }
+
+        const int nothing_left = size == 1 || (was_joined && gain <= tolerance * tolerance);
+        if ((now->converged = length <= tolerance && s->damping < 1 && nothing_left)) break;
         stalls = size < 0 ? stalls + 1 : 0;
-        if (size < 0.1) s->damping = fmax(FIRST_DAMPING, s->damping * (stalls ? 100 : 8));
-        else if (size == 1) s->damping = s->damping > FIRST_DAMPING ? s->damping / 8 : 0;
-        if (iteration + 1 >= most || stalls == MOST_STALLS || fh_overdue(s)) break;
+        if (size < 0.1) s->least_damping = fmax(FIRST_DAMPING, s->damping * (stalls > 1 ? 100 : GROWTH));
+        else if (size == 1) s->least_damping /= DECAY;
+        if (fh_overdue(s)) break;
     }
-    if (!now->converged && any_kept && fh_better(&s->kept.score, &now->score, 0))
-        fh_copy(s, now, &s->kept);
+    if (!now->converged && fh_better(&s->kept.score, &now->score, 0)) fh_copy(s, now, &s->kept);
     now->blind = now->converged && fh_blind(s);
 }

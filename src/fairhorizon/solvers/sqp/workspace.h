@@ -108,7 +108,8 @@ typedef struct {
     double *cost, *gradient, *hessian, *rows, *normals; /* the expansion at `now` */
     double *row_curvature, *flow_curvature;
     double curvature; /* the share of those two that the quadratic program uses */
-    double damping;
+    int flow_curved;  /* whether it uses the second at all */
+    double damping, least_damping; /* the second is what the line search asks for */
 
     /* The quadratic program's tables; qp.h says what they are. */
     double *stiffness, *offsets, *forces, *full_hessian, *full_gradient, *coupling, *move;
@@ -137,6 +138,9 @@ static const fh_score FH_UNDEFINED = {INFINITY, 0, 0, -INFINITY, INFINITY, INFIN
  * squared (Levenberg and Marquardt). The least is above the rounding error of the recursion. */
 #define LEAST_DAMPING 1e-7
 #define FIRST_DAMPING 1e-3
+#define CURVED_DAMPING 0.05
+#define GROWTH 8
+#define DECAY 4
 #define MOST_DAMPING 1e12
 
 /* Hand out the memory after `s`. Returns the bytes used, so it also measures. */
