@@ -69,7 +69,7 @@ def tuned(problem, acados, ours):
         "shift": [True, False],
         "options": COMPILED[acados.real_time],
         "block": [1, 2, 4, 5, 10, acados.horizon],
-        "barrier": [10, 1, 0.1, 0.01, 0.001],
+        "barrier": [10.0**power for power in range(1, -7, -1)],
         "warm_start": [0, 2, 3],
     }
     wanted = ours.discounted_return
@@ -139,7 +139,7 @@ def main():
             costs = we.episode.discounted_return / they.episode.discounted_return
             rows.append(
                 f"| {row} | {describe(we)} | {describe(they)} | {costs:.4f} "
-                f"| {1e6 * we.seconds:.0f} | {1e6 * they.seconds:.0f} | {ratio:.2f} "
+                f"| {1e6 * we.seconds:.0f} | {1e6 * they.seconds:.0f} | {ratio:.3f} "
                 f"| {we.seconds / own_clock(problem, acados):.2f} |"
             )
             notes.append(
