@@ -90,6 +90,31 @@ def test_a_comparison_becomes_a_weight(step, expected):
     assert_allclose(np.hstack(smoothed.transition([-0.3], [0.2])), [expected, -expected])
 
 
+def test_a_kink_that_is_written_as_if_else_becomes_the_softplus():
+    smoothed = fh.smooth(integrator(step=lambda x, u: ca.if_else(x > 2 * u, x, 2 * u)), 0.4)
+    for x in (-50, -0.3, 0.4, 1, 50):
+        expected = 0.2 * np.logaddexp(x / 0.2, 0.4 / 0.2)
+        assert smoothed.transition([x], [0.2])[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("width", [0.1, 0.3, 1])
+@pytest.mark.parametrize(
+    "deadzone",
+    [
+        lambda u: ca.if_else(u > 0.3, u - 0.3, ca.if_else(u < -0.3, u + 0.3, 0)),
+        lambda u: ca.if_else(u >= 0.3, u - 0.3, 0) + ca.if_else(u <= -0.3, u + 0.3, 0),
+        lambda u: (u > 0.3) * (u - 0.3) + (u + 0.3) * (u < -0.3),
+    ],
+)
+def test_a_deadzone_that_is_written_as_if_else_only_rises(deadzone, width):
+    advance = fh.smooth(integrator(step=lambda x, u: deadzone(u)), width).equations.advance
+    felt = advance(0, np.linspace(-2, 2, 401)[None], width).full().ravel()
+    assert (np.diff(felt) > 0).all()
+    x, u, p = advance.sx_in()
+    curvature = ca.Function("curvature", [x, u, p], [ca.hessian(advance(x, u, p), u)[0]])
+    assert np.isfinite(curvature(0, ca.DM([[-1e3, -0.3, 0, 0.3, 1e3]]), width).full()).all()
+
+
 @pytest.mark.parametrize(
     "step",
     [

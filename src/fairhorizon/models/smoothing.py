@@ -5,10 +5,16 @@ An equation's graph is copied one operation at a time, with these replaced, for 
     |a|                 sqrt(a^2 + w^2), from which sign, fmin and fmax follow
     a < b, a <= b       the weight s = (1 + tanh((b - a) / w)) / 2, between 0 and 1
     not, and, or        1 - s, s t and s + t - s t
-    if_else(s, a, b)    s a + (1 - s) b
+    if_else(s, a, b)    s a + (1 - s) b + c (a' - b')
 
 The weight is a tanh, and not the smooth sign, because its tail must die faster than a branch can
 grow: a cost of 1e6 inside an obstacle should not be felt across the room.
+
+The blend alone would spoil a kink: for if_else(u > 0, u, 0) it is u s, which slopes the wrong way
+below 0, and a solver sticks there. Averaging the if_else over the weight's transition adds the term
+with c = -w (s log s + (1 - s) log(1 - s)) / 2, where ' is the slope across the switch. That turns
+u s into the softplus, which only rises. The term is added where the comparison is linear in the
+states and inputs, since the direction across is then the same everywhere.
 """
 
 from collections.abc import Callable, Sequence
@@ -33,6 +39,7 @@ _KINKS: dict[int, Callable[..., Expression]] = {
     ca.OP_FMAX: lambda width, a, b: (a + b + _size(a - b, width)) / 2,
     ca.OP_FMIN: lambda width, a, b: (a + b - _size(a - b, width)) / 2,
 }
+_TINY = 1e-30  # keeps s log s and its derivatives finite where s has rounded to 0
 _COMPARISONS = (ca.OP_LT, ca.OP_LE)
 _LOGIC: dict[int, Callable[..., Expression]] = {
     ca.OP_NOT: lambda s: 1 - s,
@@ -127,6 +134,12 @@ class _Copy:
         # The states and the inputs come first, and the parameters follow.
         varying = function.n_in() - len(traced.reads)
         offsets = [0, *accumulate(symbol.nnz() for symbol in self.symbols)]
+        self._variables = ca.vertcat(*self.symbols[:varying])
+        # Weights and corrections stand in the graph as symbols until the end, so that the slope of
+        # a branch leaves them out. Each switch then answers for itself, and the graph stays small.
+        self._stand_ins: list[Expression] = []
+        self._definitions: list[Expression] = []
+        self._across: dict[int, tuple[Expression, ca.DM]] = {}
         work: dict[int, _Value] = {}
         results = [ca.SX(0)] * function.nnz_out(0)
         nodes = function.instructions_sx()
@@ -149,6 +162,10 @@ class _Copy:
             else:
                 work[writes[0]] = self._operate(index, operation, [work[at] for at in reads])
         self.result = ca.vertcat(*results)
+        if self._stand_ins:
+            _, (self.result,) = ca.substitute_inplace(
+                self._stand_ins, self._definitions, [self.result], False
+            )
 
     def _operate(self, index: int, operation: int, operands: Sequence[_Value]) -> _Value:
         apply = ca.SX.binary if len(operands) == 2 else ca.SX.unary
@@ -164,8 +181,7 @@ class _Copy:
         elif operation in _KINKS:
             smooth = _KINKS[operation](self.width, *(operand.smooth for operand in operands))
         elif operation in _COMPARISONS and index not in self._guards:
-            smooth = (1 + ca.tanh((last.smooth - first.smooth) / self.width)) / 2
-            comparisons = frozenset([index])
+            smooth, comparisons = self._weight(index, first, last), frozenset([index])
         elif operation in _LOGIC and (comparisons := first.comparisons | last.comparisons):
             smooth = _LOGIC[operation](*(operand.weight for operand in operands))
         elif operation in (*_COMPARISONS, *_LOGIC, ca.OP_EQ, ca.OP_NE):
@@ -174,12 +190,38 @@ class _Copy:
         elif operation == ca.OP_IF_ELSE_ZERO and first.comparisons:
             if self._is_guard(first, last):
                 self.guards_found |= first.comparisons
-            smooth = first.smooth * last.smooth
+            smooth = first.smooth * last.smooth + self._correction(first, last)
+        elif operation == ca.OP_MUL and bool(first.comparisons) != bool(last.comparisons):
+            mask, branch = (first, last) if first.comparisons else (last, first)  # (u > 0) * u
+            smooth = mask.smooth * branch.smooth + self._correction(mask, branch)
         elif operation == ca.OP_IF_ELSE_ZERO:
             smooth = apply(operation, first.exact, last.smooth)
         else:
             smooth = apply(operation, *(operand.smooth for operand in operands))
         return _Value(exact, smooth, variables, restricted, comparisons)
+
+    def _weight(self, index: int, lesser: _Value, greater: _Value) -> Expression:
+        weight = self._stand_in((1 + ca.tanh((greater.smooth - lesser.smooth) / self.width)) / 2)
+        normal = ca.gradient(greater.exact - lesser.exact, self._variables)
+        if normal.is_constant() and not normal.is_zero():
+            # The move of the variables that raises the comparison's margin by 1.
+            self._across[index] = weight, ca.evalf(normal / ca.sumsqr(normal))
+        return weight
+
+    def _correction(self, condition: _Value, branch: _Value) -> Expression:
+        """This branch's part of c (a' - b'), for each comparison in its condition."""
+        total = ca.SX(0)
+        for index in sorted(condition.comparisons & self._across.keys()):
+            s, direction = self._across[index]
+            slope = ca.jtimes(branch.smooth, self._variables, ca.SX(direction))
+            entropy = -sum(share * ca.log(share + _TINY) for share in (s, 1 - s))
+            total += ca.gradient(condition.smooth, s) * self.width / 2 * entropy * slope
+        return self._stand_in(total)
+
+    def _stand_in(self, definition: Expression) -> Expression:
+        self._stand_ins.append(ca.SX.sym("stand_in"))
+        self._definitions.append(ca.densify(definition))
+        return self._stand_ins[-1]
 
     def _is_guard(self, condition: _Value, branch: _Value) -> bool:
         # What the condition itself needs is evaluated in any case, so it is not being guarded.
