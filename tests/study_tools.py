@@ -3,17 +3,21 @@
 import dataclasses
 import faulthandler
 import os
-import pickle
+import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
+import psutil
 
 import fairhorizon as fh
-from fairhorizon.compare.execution.jobs import Order, Outcome
-from fairhorizon.compare.execution.worker import _Desk
+from fairhorizon.compare.execution import snapshot
+from fairhorizon.compare.execution.disturbance import Disturbance
+from fairhorizon.compare.execution.jobs import JobResult
+from fairhorizon.compare.execution.worker import Worker
 
 
 def line(**changes):
@@ -106,14 +110,15 @@ class Faulty(Gain):
 class FormulaPool:
     """Runs jobs in this process, and takes their times from the method's `seconds()`.
 
-    Tests that use it give the same answer on a loaded machine.
+    Tests that use it give the same answer on a loaded machine. `load` gives the share of a job's
+    time that some other program is to take.
     """
 
     size = 2
 
-    def __init__(self, scene, ran, cpu):
-        self.machine, self._ran = {"cpu": cpu}, ran
-        self._desk, self._jobs = _Desk(pickle.loads(scene), lambda *_: None), []
+    def __init__(self, setup, ran, cpu, load):
+        self.machine, self._ran, self._load = {"cpu": cpu}, ran, load
+        self._worker, self._jobs = Worker(*snapshot.restore(setup), lambda *_: None), []
 
     def offer(self, job):
         self._jobs.append(job)
@@ -126,34 +131,79 @@ class FormulaPool:
             yield job, self._answer(job)
 
     def _answer(self, job):
-        method = job.contender.method
+        method = job.candidate.method
         seconds = getattr(method, "seconds", lambda: 1e-5)()
         if callable(seconds):
-            seconds = seconds(job.run.start)
-        if seconds * job.run.steps > job.timeout:
-            return Outcome(fault="hung", reason="killed")
-        run = job.run._replace(deadline=None)
-        outcome = self._desk.answer(Order(job.contender.key, method, run, 1.0, 1.0))
-        if outcome.episode:
-            outcome.episode.seconds[:] = seconds
-        return dataclasses.replace(outcome, build_seconds=0.25)
+            seconds = seconds(job.scenario.start)
+        if seconds * job.scenario.steps > job.timeout:
+            return JobResult(fault="hung", reason="killed")
+        sent = job.candidate.snapshot._replace(data=method)
+        scenario = job.scenario._replace(deadline=None)
+        result = self._worker.answer(job.request._replace(method=sent, scenario=scenario))
+        share = self._load(job)
+        if result.episode:
+            result.episode.seconds[:] = seconds / (1 - share)
+        taken = Disturbance(share * result.planning_seconds, result.planning_seconds)
+        return dataclasses.replace(result, build_seconds=0.25, disturbance=taken)
 
     def close(self):
         pass
 
 
-def use_formula_pool(monkeypatch, cpu="formula"):
+def use_formula_pool(monkeypatch, cpu="formula", load=lambda job: 0.0):
     """Make studies use a `FormulaPool`. Returns the list to which it adds each job."""
     ran = []
     monkeypatch.setattr("fairhorizon.compare.execution.worker.gc", Mock())
     # Unpickling a class in the process that pickled it would rewrite the original.
     monkeypatch.setattr(
-        "fairhorizon.compare.execution.worker.pickle", Mock(loads=lambda method: method)
+        "fairhorizon.compare.execution.worker.snapshot", Mock(restore=lambda method: method)
     )
     monkeypatch.setattr(
-        "fairhorizon.compare.study.LocalPool", lambda scene, _: FormulaPool(scene, ran, cpu)
+        "fairhorizon.compare.study.LocalPool", lambda setup, _: FormulaPool(setup, ran, cpu, load)
     )
     return ran
+
+
+def launch(folder, body, **options):
+    """Start a script that has no main guard."""
+    script = folder / "script.py"
+    script.write_text(f"import fairhorizon as fh\nfrom study_tools import *\n{body}")
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent), **options.pop("env", {})}
+    return subprocess.Popen([sys.executable, script], cwd=folder, env=environment, **options)
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def wall(**changes):
+    """x+ = x + u, which wants to be at 2 and must stay below 1."""
+    return fh.Problem(
+        name="wall",
+        states=[fh.State("x", span=(0, 0.9), limits=(None, 1))],
+        inputs=[fh.Input("u", -1, 1)],
+        step=lambda x, u: x + u,
+        cost=lambda x, u: (x - 2) ** 2,
+        discount=0.9,
+        steps=20,
+    ).replace(**changes)
+
+
+def aims_at(level):
+    """The law that takes `wall` to `level` in one step."""
+    return lambda x: level - x
+
+
+def ranked(results):
+    """The labels of the methods that are ranked."""
+    return set(results.summary().query("ranked")["method"])
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def row(results, method, target=None, **options):

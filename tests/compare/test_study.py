@@ -1,27 +1,24 @@
 """Studies in real worker processes."""
 
 import os
-import subprocess
-import sys
 import threading
 import time
 import warnings
 from dataclasses import dataclass
-from pathlib import Path
 
+import casadi as ca
 import numpy as np
 import psutil
 import pytest
 
 import fairhorizon as fh
-from fairhorizon.compare.execution.backlog import Backlog
-from fairhorizon.compare.execution.jobs import Contender, Job, Run
 from fairhorizon.compare.execution.pool import cores
 from study_tools import (
     Budgeted,
     Faulty,
     Feedback,
     Gain,
+    launch,
     line,
     line_return,
     logged,
@@ -30,21 +27,6 @@ from study_tools import (
 )
 
 STARTS = np.array([1.0, -1.5, 0.5])
-
-
-def launch(folder, body):
-    """Start a script that has no main guard."""
-    script = folder / "script.py"
-    script.write_text(f"import fairhorizon as fh\nfrom study_tools import *\n{body}")
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
-    return subprocess.Popen([sys.executable, script], cwd=folder, env=environment)
-
-
-def alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_one_study_survives_every_kind_of_method(tmp_path):
@@ -121,21 +103,6 @@ def test_under_a_deadline_a_late_answer_is_a_failed_step_and_the_plant_is_scored
     assert found.discounted_return == pytest.approx(2 * line_return(0, 1))
 
 
-def test_workers_keep_to_the_method_that_they_have_built_until_only_one_is_left():
-    backlog = Backlog()
-    for method, count in ((Gain(0.1), 2), (Gain(0.2), 1), (Faulty(), 4)):
-        for seed in range(count):
-            backlog.add(Job(Contender(method, ""), Run((0.0,), seed, 1), 1, 1))
-    running, order = [], []
-    while job := backlog.next():
-        backlog.start(job)
-        running.append(job)
-        order.append((job.contender.method.gain, job.run.seed))
-        if len(running) == 2:
-            backlog.end(running.pop(0))
-    assert order == [(0.1, 0), (0.4, 0), (0.1, 1), (0.4, 1), (0.2, 0), (0.4, 2), (0.4, 3)]
-
-
 def test_a_killed_study_resumes_and_gives_the_returns_of_an_uninterrupted_one(tmp_path):
     body = (
         "class Own(Gain):\n"
@@ -154,7 +121,7 @@ def test_a_killed_study_resumes_and_gives_the_returns_of_an_uninterrupted_one(tm
             first.kill()
     assert not (tmp_path / "out" / "manifest.json").exists()
     assert launch(tmp_path, body).wait() == 0
-    assert 24 <= len(logged(tmp_path / "log")) <= 24 + 2 * cores()
+    assert 24 <= len(logged(tmp_path / "log")) < 24 + 12
     results = fh.Results.load(tmp_path / "out")
     for found in results.episodes.query("method == 'Own'").itertuples():
         start = results.manifest["starts"][found.start]
@@ -185,21 +152,20 @@ def test_a_study_killed_after_calibration_scores_all_episodes_with_the_recorded_
     np.testing.assert_allclose(found, line_return(gain, np.ravel(starts), steps=3), rtol=1e-12)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it ends only after its timeout")
-def test_a_hung_worker_does_not_outlive_a_killed_parent(tmp_path):
-    with launch(tmp_path, "fh.Study(line(), [Faulty(log='log')], starts=[-2]).run()") as parent:
-        try:
-            wait_until(lambda: logged(tmp_path / "log"))
-        finally:
-            parent.kill()
-    wait_until(lambda: not alive(logged(tmp_path / "log")[0][0]), seconds=20)
+def test_a_model_that_calls_back_into_python_is_refused_with_the_remedy(tmp_path):
+    class Decay(ca.Callback):
+        def __init__(self):
+            super().__init__()
+            self.construct("decay", {"enable_fd": True})
 
+        def eval(self, arguments):
+            return [0.8 * arguments[0]]
 
-def test_labels_tell_namesakes_apart_and_idle_is_added_once():
-    labels = list(fh.Study(line(), [Gain(0.1), Gain(0.2), lambda x: x, lambda x: -x]).methods)
-    assert labels == ["Gain (gain=0.1)", "Gain (gain=0.2)", "policy", "policy #2", "Idle"]
-    assert list(fh.Study(line(), {"off": fh.Idle()}).methods) == ["off"]
-    assert list(fh.Study(line(), {"Idle": Gain()}).methods) == ["Idle", "Idle #2"]
+    decay = Decay()
+    study = fh.Study(line(step=lambda x, u: decay(x) + u), [Gain()])
+    with pytest.raises(TypeError, match=r"casadi\.Callback.*casadi\.external.*fh\.simulate"):
+        study.run(tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize(
@@ -225,6 +191,8 @@ def test_labels_tell_namesakes_apart_and_idle_is_added_once():
         ({"starts": 10**9}, "GiB"),
         ({"seeds": 10**12}, "GiB"),
         ({"seeds": [1, 1]}, "different seeds"),
+        ({"tolerance": -1}, "tolerance must be at least 0"),
+        ({"tolerance": {"y": 1}}, "no hard limit or constraint"),
         ({"timeout": -1}, "timeout"),
         ({"trials": 10**9}, "trials must be at most"),
         ({"plant": fh.models.rotary_pendulum()}, "plant"),

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from filelock import FileLock
 from PIL import Image
 
 import fairhorizon as fh
+from fairhorizon.compare.storage.folder import OutputFolder
 from fairhorizon.figures import paper
 from fairhorizon.figures.paper import (
     arm,
@@ -129,7 +129,7 @@ def test_mistakes_are_named_and_change_nothing(folder):
     ]:
         with pytest.raises(ValueError, match=message):
             paper.run(out, **options)
-    with FileLock(folder / ".paper.lock"), pytest.raises(ValueError, match="another run"):
+    with OutputFolder(folder), pytest.raises(ValueError, match="another run"):
         paper.run(folder)
     assert contents(folder) == before
 

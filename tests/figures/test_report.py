@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 
 import fairhorizon as fh
 from fairhorizon.compare.results import store
-from fairhorizon.figures import style, tables
+from fairhorizon.compare.storage.folder import LOCK
+from fairhorizon.figures import latex, style, tables
 from study_tools import Budgeted, Faulty, Gain, line, use_formula_pool
 
 HOSTILE = r"_<script>document.title='taken'</script> $\nope{$ 5% & #1"
@@ -63,7 +64,7 @@ def folder(results, tmp_path_factory):
 
 
 def test_the_report_writes_exactly_the_files_that_a_folder_reserves(folder):
-    assert {path.name for path in folder.iterdir()} == {*store.FILES, store.JOURNAL}
+    assert {path.name for path in folder.iterdir()} == {*store.FILES, store.JOURNAL, LOCK}
     assert (folder / "returns.pdf").read_bytes().startswith(b"%PDF")
     assert (folder / "returns.png").read_bytes().startswith(b"\x89PNG")
 
@@ -100,7 +101,9 @@ def test_latex_has_a_row_for_each_entry_and_no_bare_special_character(results):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
 def test_latex_compiles_whatever_the_names(results, tmp_path):
     names = [HOSTILE, "[1em]", "*", r"\end{tabular}", "^^5cnope", "a\n\nb\x0c\x00\x7f", "~|<é>"]
-    odd = tables.tabular([[{"name": name, "value": "-1 [-2, 3e-05]"} for name in names]])
+    names += ["γ=0.9", "Ω±2° x² ≤ µ₁", "制御 Ж 🙂", "".join(map(chr, range(0xA0, 0x400)))]  # noqa: RUF001
+    assert latex.escape("λ=0.9 é") == r"$\lambda$=0.9 \'{e}"
+    odd = latex.tabular([[{"name": name, "value": "-1 [-2, 3e-05]"} for name in names]])
     assert "$-$1 {[}$-$2, 3e-05{]}" in odd
     head = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     source = "\n".join([head, fh.figures.latex_table(results), odd, r"\end{document}"])

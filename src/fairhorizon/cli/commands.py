@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from fairhorizon.compare.results.results import Results
 
 COMPARE_TIMES = (5e-4, 1e-3, 3e-3)
-SUITE_TIMES = (3e-4, 1e-3, 1e-2)
+SUITE_TIMES = (1e-4, 3e-4, 1e-3, 1e-2)
 # The planners that SOPC and OPC supersede run in `compare` only when they are asked for.
 ON_REQUEST = ("LP", "OPD", "SOOP")
 
@@ -53,6 +53,10 @@ Steps = Annotated[
     int | None, typer.Option(min=1, help="Steps of an episode, if not the problem's.")
 ]
 Trials = Annotated[int, typer.Option(min=0, help="Tuning trials for each method; 0 for none.")]
+Tolerance = Annotated[
+    float | None,
+    typer.Option(min=0, help="The excess that costs no rank, as a share of a constraint's size."),
+]
 Deadline = Annotated[bool, typer.Option("--deadline", help="Count a late plan as a failed step.")]
 Timeout = Annotated[float | None, typer.Option(help="Seconds after which an episode is killed.")]
 Workers = Annotated[int | None, typer.Option(min=1, help="Episodes at once, if not one a core.")]
@@ -72,6 +76,7 @@ def compare(
     seeds: Seeds = 1,
     steps: Steps = None,
     trials: Trials = 8,
+    tolerance: Tolerance = None,
     deadline: Deadline = False,
     timeout: Timeout = None,
     workers: Workers = None,
@@ -89,6 +94,7 @@ def compare(
         starts=_starts(chosen, starts),
         seeds=seeds,
         steps=steps,
+        tolerance=tolerance,
         deadline=deadline,
         timeout=timeout,
         trials=trials,
@@ -118,6 +124,7 @@ def suite(
     seeds: Seeds = 1,
     steps: Steps = None,
     trials: Trials = 8,
+    tolerance: Tolerance = None,
     deadline: Deadline = False,
     timeout: Timeout = None,
     workers: Workers = None,
@@ -125,12 +132,13 @@ def suite(
 ) -> None:
     """Compare every method on every built-in problem, with one summary figure and table."""
     from fairhorizon.cli import lookup
-    from fairhorizon.figures.suite import check_suite_folder, suite_cells
+    from fairhorizon.figures.suite import suite_cells, suite_folder
 
-    check_suite_folder(out)
+    suite_folder(out)  # Refuse it now, and not after an hour of studies.
     methods = [lookup.method(text) for text in method] if method else lookup.default_methods()
     shared: dict[str, Any] = {"seeds": seeds, "steps": steps, "trials": trials, "timeout": timeout}
     shared |= {"seconds_per_step": seconds_per_step or SUITE_TIMES, "deadline": deadline}
+    shared["tolerance"] = tolerance
     studies = {}
     for chosen in map(lookup.problem, problem or fh.models.CATALOGUE):
         if (name := _slug(chosen.name)) in studies:
@@ -142,6 +150,8 @@ def suite(
             found[name] = study.run(out / name, workers=workers, scheduler=scheduler, progress=show)
         fh.figures.write_report(found[name], out / name)
     _print_table(suite_cells(fh.figures.write_suite(found, out)))
+    if busy := [name for name, results in found.items() if results.busy]:
+        _console().print(f"The machine was busy during {', '.join(busy)}: see those reports.")
     _console().print(f"Regret in %. Figure, key and tables: {out / 'suite'}.*", soft_wrap=True)
 
 
@@ -226,7 +236,7 @@ def _progress(prefix: str = "") -> Iterator[Callable[[str, int, int], None]]:
 
 
 def _show(results: "Results") -> None:
-    from fairhorizon.figures.tables import offline_line, score_table
+    from fairhorizon.figures.tables import constraint_table, offline_line, score_table
 
     groups = score_table(results)
     notes: dict[tuple[str, str], None] = {}
@@ -234,13 +244,15 @@ def _show(results: "Results") -> None:
         if note := row.pop("note"):
             notes[row["method"], note] = None
     _print_table(groups)
+    if broken := constraint_table(results):
+        _print_table(broken)
     verdicts = results.verdict()
     remarks = [f"{label}: {note}" for label, note in notes if note not in "".join(verdicts)]
     _console().print("\n\n".join([*verdicts, *remarks, offline_line(results)]), end="\n\n")
 
 
 def _print_table(groups: Sequence[Sequence[Mapping[str, str]]]) -> None:
-    words = ("method", "problem", "effort", "about")
+    words = ("method", "problem", "effort", "about", "constraint")
     columns = [Column(n, justify="left" if n in words else "right") for n in groups[0][0]]
     table = Table(*columns, box=box.HORIZONTALS, pad_edge=False)
     for rows in groups:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral
 
 from fairhorizon import checks
-from fairhorizon.compare.execution import content
+from fairhorizon.compare.execution import snapshot
+from fairhorizon.compare.fitting.calibration import strategy_for
 from fairhorizon.controller import Method
 from fairhorizon.loop.adapt import as_method
 
@@ -20,11 +21,12 @@ def labelled(methods: object, timed: bool = False) -> dict[str, Method]:
     named: dict[str, Method] = {}
     for method in listed:
         namesakes = [other.settings for other in listed if other.label == method.label]
+        fitted = strategy.names if timed and (strategy := strategy_for(method)) else ()
         differing = [
             f"{name}={value}"
             for name, value in method.settings.items()
             if isinstance(value, int | float | str | None)
-            and not (timed and name == method.effort)
+            and name not in fitted
             and any(str(other.get(name)) != str(value) for other in namesakes)
         ]
         label = f"{method.label} ({', '.join(differing)})" if differing else method.label
@@ -49,6 +51,16 @@ def unused(label: str, taken: Mapping[str, object]) -> str:
     return next(name for name in (label, *numbered) if name not in taken)
 
 
+def same(one: Method, other: Method) -> bool:
+    """Whether two methods are one given twice. An equal hash alone never shows that."""
+    try:
+        equal = bool(one == other)
+    except Exception:  # A setting may be an array, or anything else that `==` cannot decide on.
+        equal = one is other
+    # `==` leaves out fields with compare=False, and attributes that are not fields.
+    return equal and snapshot.take(one).digest == snapshot.take(other).digest
+
+
 def _only_efforts_differ(one: Method, other: Method) -> bool:
     settings = one.settings, other.settings
     return [n for n in settings[0] if len({str(s.get(n)) for s in settings}) > 1] == [one.effort]
@@ -56,16 +68,17 @@ def _only_efforts_differ(one: Method, other: Method) -> bool:
 
 def _checked(candidate: object) -> Method:
     method = as_method(candidate)
-    if method.effort is not None and not isinstance(method.settings.get(method.effort), Integral):
-        raise ValueError(
-            f"the effort of {method.label} is {method.effort!r}, which must name a whole-number "
-            f"setting; its settings are {method.settings}"
-        )
+    for role, name in (("effort", method.effort), ("spare", method.spare)):
+        if name is not None and not isinstance(method.settings.get(name), Integral):
+            raise ValueError(
+                f"the {role} of {method.label} is {name!r}, which must name a whole-number "
+                f"setting; its settings are {method.settings}"
+            )
     try:
-        content.dumps(method)
+        snapshot.take(method)
     except Exception as error:
         raise TypeError(
-            f"{method.label} cannot be sent to a worker process ({error}): create files, locks "
-            "and solver handles in build(problem)"
+            f"{method.label} cannot be sent to a worker process ({error}): create files, locks, "
+            "callbacks and solver handles in build(problem)"
         ) from error
     return method

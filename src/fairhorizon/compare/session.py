@@ -1,129 +1,170 @@
 """One run of a study, stage by stage."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from fairhorizon.baselines.idle import Idle
-from fairhorizon.compare.execution import content
+from fairhorizon.compare import labels, tabulate
+from fairhorizon.compare.design import Design
+from fairhorizon.compare.execution.cache import EpisodeCache
 from fairhorizon.compare.execution.jobs import (
-    Contender,
+    Candidate,
     Job,
-    Outcome,
-    Pool,
+    JobResult,
     Procedure,
-    Run,
-    outcomes_of,
+    Scenario,
+    WorkerPool,
+    disturbed_share,
+    results_of,
 )
-from fairhorizon.compare.execution.journal import Journal
+from fairhorizon.compare.execution.origins import digest
 from fairhorizon.compare.execution.runner import Runner
-from fairhorizon.compare.fitting.bench import Bench, episode_timeout
-from fairhorizon.compare.fitting.matching import Entry, Group, match_times, tune_once
-from fairhorizon.compare.results import tabulate
+from fairhorizon.compare.fitting.calibration import strategy_for
+from fairhorizon.compare.fitting.evaluation import Evaluator, episode_timeout, negligible
+from fairhorizon.compare.fitting.matching import Entry, Target, match_times, tune_once
 from fairhorizon.compare.results.results import Results
+from fairhorizon.compare.storage.journal import Journal
 from fairhorizon.controller import Method
-
-if TYPE_CHECKING:
-    from fairhorizon.compare.study import Study
 
 Progress: TypeAlias = Callable[[str, int, int], object]
 """Is told the name of a stage, how much of it is done, and how much there is."""
+
+# Where no target binds a method, its times are only reported. A stall of this many seconds would
+# spoil even that.
+_STALL_SECONDS = 0.5
 
 
 class Session:
     """Times the references, fits the other methods to the times, and scores them all."""
 
-    def __init__(self, study: "Study", pool: Pool, journal: Journal, progress: Progress) -> None:
-        self._study, self._pool, self._journal, self._progress = study, pool, journal, progress
-        plant = study.plant and study.plant.fingerprint
-        scope = content.digest(study.problem.fingerprint, plant, pool.machine)
-        self._runner = Runner(pool, journal, scope)
+    def __init__(
+        self, design: Design, pool: WorkerPool, journal: Journal, progress: Progress
+    ) -> None:
+        self._design, self._pool, self._journal, self._progress = design, pool, journal, progress
+        plant = design.plant and design.plant.fingerprint
+        self._cache = EpisodeCache(journal, digest(design.problem.fingerprint, plant, pool.machine))
+        self._runner = Runner(pool, self._cache)
+        self._origins: list[Candidate] = []
+        self._targets = [Target(seconds, seconds, seconds) for seconds in design.seconds_per_step]
         # Starts vary fastest, so that the first few episodes are a fair sample of them.
-        pairs = itertools.product(study.seeds, study.starts.tolist())
-        self._runs = [Run(tuple(start), seed, study.steps) for seed, start in pairs]
+        pairs = itertools.product(design.seeds, design.starts.tolist())
+        self._scenarios = [Scenario(tuple(start), seed, design.steps) for seed, start in pairs]
 
     def results(self) -> Results:
-        study = self._study
         references = self._time_references()
-        targets: dict[object, float] = {seconds: seconds for seconds in study.seconds_per_step}
-        targets |= {content.fingerprint(e.method): e.target for e in references if e.target}
-        entries = [*references, *self._fit(targets)]
+        entries = [*references, *self._fit()]
         entries.sort(key=lambda entry: entry.role == "idle")
-        outcomes = self._score("Scoring", entries)
+        results = self._score("Scoring", entries)
         raised = [
+            ("UserWarning", _unsent_warning(origin))
+            for origin in self._origins
+            if origin.snapshot.unsent
+        ]
+        raised += [
             (category, f"{label}: {message}")
             for (label, _), (category, message) in self._runner.warnings.items()
         ]
         machine = {**self._pool.machine, "workers": self._pool.size}
-        return tabulate.results(study, entries, outcomes, machine, raised)
+        targets = sorted({target.seconds for target in self._targets})
+        return tabulate.results(self._design, targets, entries, results, machine, raised)
+
+    def _origin(self, label: str, method: Method) -> Candidate:
+        """One of the study's methods. Only one that is given twice shares its episodes."""
+        twin = next((o for o in self._origins if labels.same(o.method, method)), None)
+        identity = twin.identity if twin else self._cache.identify(method)
+        self._origins.append(Candidate(method, label, identity))
+        return self._origins[-1]
 
     def _time_references(self) -> list[Entry]:
-        entries = [Entry(label, method, "match") for label, method in self._study.match]
+        """The entries of `match`. Each adds its time to the targets."""
+        entries = [Entry(self._origin(*labelled), "match") for labelled in self._design.match]
         timed = []
-        for entry, outcomes in zip(entries, self._score("Timing", entries), strict=True):
-            if not (times := [o.episode.seconds for o in outcomes if o.episode]):
+        for entry, results in zip(entries, self._score("Timing", entries), strict=True):
+            if not (times := [r.episode.seconds for r in results if r.episode]):
                 raise ValueError(
-                    f"{entry.label} in match finished no episode, so it has no time to give the "
-                    f"others: {outcomes[0].reason}"
+                    f"{entry.candidate.label} in match finished no episode, so it has no time to "
+                    f"give the others: {results[0].reason}"
                 )
-            timed.append(replace(entry, target=float(np.concatenate(times).mean())))
+            seconds = float(np.concatenate(times).mean())
+            undisturbed = seconds * (1 - disturbed_share(results))
+            self._targets.append(Target(entry.candidate.identity, seconds, undisturbed))
+            timed.append(replace(entry, target=seconds))
         return timed
 
-    def _fit(self, targets: Mapping[object, float]) -> list[Entry]:
-        study, runner = self._study, self._runner
-        rivals = {label: m for label, m in study.methods.items() if not isinstance(m, Idle)}
-        if not targets:
-            fitted = {label: [Entry(label, method, "fixed")] for label, method in rivals.items()}
-        else:
-            starts, width = study.tuning_starts(), min(self._pool.size, len(self._runs))
-            shared = starts, self._runs, width, study.deadline, study.timeout
-            counter = itertools.count()
-            total = sum(len(targets) if method.effort else 1 for method in rivals.values())
+    def _fit(self) -> list[Entry]:
+        origins = list(itertools.starmap(self._origin, self._design.methods.items()))
+        idle = [Entry(origin, "idle") for origin in origins if isinstance(origin.method, Idle)]
+        rivals = [origin for origin in origins if not isinstance(origin.method, Idle)]
+        if not self._targets:
+            return [*(Entry(origin, "fixed") for origin in rivals), *idle]
+        counter = itertools.count()
+        total = sum(len(self._targets) if origin.method.effort else 1 for origin in rivals)
 
-            def done() -> None:
-                self._progress("Calibrating and tuning", next(counter), total)
+        def done() -> None:
+            self._progress("Calibrating and tuning", next(counter), total)
 
-            def fit(label: str, method: Method) -> Procedure[list[Entry]]:
-                groups = [
-                    Group(k, Bench(study.problem, label, t, *shared)) for k, t in targets.items()
-                ]
-                if method.effort is None:
-                    return self._without_effort(method, [group.bench for group in groups], done)
-                return match_times(method, groups, study.trials, self._journal, runner.scope, done)
+        done()
+        fitted = self._runner.run([self._fit_one(origin, done) for origin in rivals])
+        return [*itertools.chain(*fitted), *idle]
 
-            done()
-            procedures = list(itertools.starmap(fit, rivals.items()))
-            fitted = dict(zip(rivals, runner.run(procedures), strict=True))
-        return [
-            entry
-            for label, method in study.methods.items()
-            for entry in fitted.get(label) or [Entry(label, method, "idle")]
-        ]
-
-    def _without_effort(
-        self, method: Method, benches: list[Bench], done: Callable[[], None]
-    ) -> Procedure[list[Entry]]:
-        benches = sorted(benches, key=lambda bench: bench.target)
-        entries = [(yield from tune_once(method, benches[-1], self._study.trials))]
-        if self._study.deadline:
-            entries = [replace(entries[0], role="timed", target=bench.target) for bench in benches]
+    def _fit_one(self, origin: Candidate, done: Callable[[], None]) -> Procedure[list[Entry]]:
+        design = self._design
+        evaluators = {target: self._evaluator(origin, target) for target in self._targets}
+        if strategy := strategy_for(origin.method):
+            return (
+                yield from match_times(strategy, evaluators, design.trials, self._journal, done)
+            )
+        targets = sorted(self._targets, key=lambda target: target.seconds)
+        entries = [(yield from tune_once(evaluators[targets[-1]], design.trials))]
+        if design.deadline:
+            entries = [replace(entries[0], role="timed", target=t.seconds) for t in targets]
         # Score it now: a long build then takes one worker, while the rest have other work.
         yield [job for entry in entries for job in self._jobs(entry)]
         done()
         return entries
 
-    def _score(self, stage: str, entries: list[Entry]) -> list[list[Outcome]]:
-        if not (total := len(entries) * len(self._runs)):
+    def _evaluator(self, origin: Candidate, target: Target) -> Evaluator:
+        design = self._design
+        return Evaluator(
+            origin=origin,
+            target=target.undisturbed if not design.deadline else target.seconds,
+            problem=design.problem,
+            constraints=design.constraints,
+            starts=design.tuning_starts,
+            scored=self._scenarios,
+            width=min(self._pool.size, len(self._scenarios)),
+            strict=design.deadline,
+            timeout=design.timeout,
+        )
+
+    def _score(self, stage: str, entries: Sequence[Entry]) -> list[list[JobResult]]:
+        if not (total := len(entries) * len(self._scenarios)):
             return []
-        procedures = [outcomes_of(self._jobs(entry)) for entry in entries]
+        procedures = [results_of(self._jobs(entry)) for entry in entries]
         return self._runner.run(procedures, lambda left: self._progress(stage, total - left, total))
 
     def _jobs(self, entry: Entry) -> list[Job]:
-        target = entry.target if entry.role == "timed" else None
-        timeout = episode_timeout(self._study.timeout, target, self._study.steps)
-        deadline = target if self._study.deadline else None
-        contender = Contender(entry.method, entry.label)
-        return [Job(contender, r._replace(deadline=deadline), timeout, timeout) for r in self._runs]
+        design, target = self._design, entry.target if entry.role == "timed" else None
+        timeout = episode_timeout(design.timeout, target, design.steps)
+        deadline, ignored = target if design.deadline else None, _STALL_SECONDS
+        if entry.role == "match":
+            ignored = 0.0
+        elif entry.role != "idle" and self._targets:
+            binding = target or min(each.seconds for each in self._targets)
+            ignored = negligible(entry.candidate.method, binding, design.steps)
+        return [
+            Job(entry.candidate, scenario._replace(deadline=deadline), timeout, timeout, ignored)
+            for scenario in self._scenarios
+        ]
+
+
+def _unsent_warning(origin: Candidate) -> str:
+    return (
+        f"{origin.label}: {', '.join(origin.snapshot.unsent)} cannot be pickled, so workers import "
+        "their own. They miss any change made to it at run time, and a resumed study runs this "
+        "method again. Create such things in build(problem)"
+    )

@@ -1,9 +1,11 @@
 """A comparison of methods on one problem, at equal time."""
 
 import builtins
+import pickle
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
+from dataclasses import fields
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,16 +17,18 @@ from fairhorizon import checks
 from fairhorizon.baselines.idle import Idle
 from fairhorizon.checks import Array
 from fairhorizon.compare import labels
-from fairhorizon.compare.execution import content
-from fairhorizon.compare.execution.jobs import Pool
-from fairhorizon.compare.execution.journal import Journal
+from fairhorizon.compare import tolerance as tolerances
+from fairhorizon.compare.design import Design
+from fairhorizon.compare.execution import snapshot
+from fairhorizon.compare.execution.jobs import WorkerPool
 from fairhorizon.compare.execution.pool import LocalPool
-from fairhorizon.compare.fitting.bench import TUNING_STARTS
+from fairhorizon.compare.fitting.evaluation import TUNING_STARTS
 from fairhorizon.compare.fitting.tuning import DEFAULT_TRIALS
 from fairhorizon.compare.results import store
 from fairhorizon.compare.results.results import Results
 from fairhorizon.compare.session import Progress, Session
 from fairhorizon.compare.starts import draw_starts, tuning_starts
+from fairhorizon.compare.storage.journal import Journal
 from fairhorizon.controller import Method
 from fairhorizon.loop.plant import Plant, as_plant, warn_if_coarse
 from fairhorizon.loop.simulation import Simulation
@@ -39,13 +43,17 @@ class Study:
     Args:
         methods: a list, or a dict of label -> method. A function from state to input serves.
             `Idle` is added if it is missing.
-        seconds_per_step: the target times. Each method's effort is fitted to each.
+        seconds_per_step: the target times. Each method's effort is fitted to each, and one that
+            has none is ranked only where it is fast enough.
         match: instead, methods that run as they are set, and whose times the others get.
             With neither, every method runs as it is set.
         starts: a list of states, or a count to draw. By default the problem's start.
         seeds: a list, or a count. Every start runs with every seed.
         steps: the length of an episode; by default the problem's.
         plant: the true system, where it differs from the model.
+        tolerance: the excess at a step that does not cost a method its rank: a share of each
+            constraint's size, or name -> amount in its own unit. By default it is tight on an
+            exact plant, and otherwise covers what the model cannot foresee.
         deadline: whether a plan that takes longer than the target is "late", and not applied.
         timeout: seconds after which an episode is killed, building apart.
         trials: the settings that tuning tries for each method and time. 0 turns tuning off.
@@ -62,6 +70,7 @@ class Study:
         seeds: int | Iterable[int] | None = None,
         steps: int | None = None,
         plant: Plant | Problem | None = None,
+        tolerance: float | Mapping[str, float] | None = None,
         deadline: bool = False,
         timeout: float | None = None,
         trials: int = DEFAULT_TRIALS,
@@ -78,6 +87,9 @@ class Study:
             raise ValueError("deadline=True needs a time: give seconds_per_step or match")
         self.problem, self.deadline = problem, bool(deadline)
         self.plant = None if plant is None else as_plant(plant)
+        self.tolerance = tolerances.checked(
+            tolerance, self.plant.problem if self.plant else problem
+        )
         self.methods = labels.labelled(methods, timed=seconds_per_step is not None)
         if not self.methods:
             raise ValueError("methods is empty: give at least one, such as fh.SOPC()")
@@ -117,26 +129,51 @@ class Study:
             progress: called now and then with (stage, done, total).
         """
         workers = None if workers is None else checks.count("workers", workers)
-        folder = None if out is None else Path(out)
+        setup = self._setup()
         warn_if_coarse(self.problem, self.plant)
+        design = self._design()
         with ExitStack() as stack:
-            journal = stack.enter_context(closing(store.claim(folder, self.problem.fingerprint)))
-            pool = stack.enter_context(closing(self._pool(workers, scheduler, journal)))
-            session = Session(self, pool, journal, progress or (lambda *_: None))
-            results = session.results()
+            if out is None:
+                folder, journal = None, stack.enter_context(closing(Journal(None)))
+            else:
+                claim = store.claim(Path(out), self.problem.fingerprint)
+                folder, journal = stack.enter_context(claim)
+            with closing(self._pool(setup, workers, scheduler, journal)) as pool:
+                results = Session(design, pool, journal, progress or (lambda *_: None)).results()
             if folder is not None:
-                store.write(folder, results)
+                store.write(folder, results, results.summary())
         for category, message in results.manifest["warnings"]:
             warnings.warn(message, getattr(builtins, category), stacklevel=2)
         return results
 
-    def _pool(self, workers: int | None, scheduler: Any, journal: Journal) -> Pool:
-        scene = content.dumps((self.problem, self.plant))
+    def _setup(self) -> bytes:
+        """The problem and the plant, as workers get them."""
+        try:
+            return snapshot.take((self.problem, self.plant)).data
+        except pickle.PicklingError as error:
+            raise TypeError(
+                f"a study runs in worker processes, and its problem or plant cannot be sent to "
+                f"them ({error}). Write the model with CasADi's symbols, or compile it and load it "
+                "with casadi.external; or run it in this process, with fh.simulate"
+            ) from None
+
+    def _design(self) -> Design:
+        starts = self.tuning_starts()
+        constraints = tolerances.constraint_records(
+            self.problem, self.plant, self.tolerance, starts
+        )
+        derived = {"tuning_starts": starts, "constraints": constraints}
+        given = {f.name: getattr(self, f.name) for f in fields(Design) if f.name not in derived}
+        return Design(**given, **derived)  # type: ignore[arg-type]
+
+    def _pool(
+        self, setup: bytes, workers: int | None, scheduler: Any, journal: Journal
+    ) -> WorkerPool:
         if scheduler is None:
-            return LocalPool(scene, workers)
+            return LocalPool(setup, workers)
         from fairhorizon.compare.execution.cluster import ClusterPool  # Dask is optional.
 
-        pool = ClusterPool(scene, workers, scheduler, preferred=journal.recall("machine"))
+        pool = ClusterPool(setup, workers, scheduler, preferred=journal.recall("machine"))
         journal.note("machine", pool.machine)
         return pool
 
@@ -148,16 +185,16 @@ class Study:
             given = [(method.label, method) for method in labels.as_list(match)]
         if not given:
             raise ValueError("match is empty: give a method whose time the others are to get")
-        references: dict[str, tuple[str, Method]] = {}
+        references: list[tuple[str, Method]] = []
         for label, method in given:
-            key = content.fingerprint(method)
-            twins = [name for name, m in self.methods.items() if content.fingerprint(m) == key]
+            twins = [name for name, other in self.methods.items() if labels.same(method, other)]
             if twins:
                 del self.methods[twins[0]]
-            references.setdefault(key, (twins[0] if twins else label, method))
+            if not any(labels.same(method, other) for _, other in references):
+                references.append((twins[0] if twins else label, method))
         return [
             (f"{label} (as set)" if label in self.methods else label, method)
-            for label, method in references.values()
+            for label, method in references
         ]
 
     def _starts(self, starts: Any) -> Array:
@@ -167,7 +204,7 @@ class Study:
         count = checks.count("starts", starts) if self._drawn else np.size(starts) // size
         rows = len(self.methods) * max(1, len(self.seconds_per_step), len(self.match))
         episodes = max(1, count) * len(self.seeds) * rows
-        row_bytes = 16 * (2 * size + len(self.problem.inputs) + 10)
+        row_bytes = 16 * (2 * size + len(self.problem.inputs) + len(self.problem.stage.names) + 10)
         request = f"a study of {episodes:,} episodes of {self.steps:,} steps"
         checks.fits_memory(request, episodes * (row_bytes * self.steps + 3000), "split it")
         if starts is None:

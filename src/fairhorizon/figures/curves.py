@@ -20,12 +20,10 @@ _TIME = "mean time per step (ms)"
 
 
 def plot_returns(results: Results) -> Figure:
-    """Both returns against time, with paired intervals; and regret, where it has a scale."""
-    scaled = bool(results.summary()["regret"].notna().any())
-    figure, axes = style.new_figure(1, 2 + scaled, size=(11, 4.4), sharex=True)
+    """Both returns against time, with paired intervals, and regret or the relative gap."""
+    figure, axes = style.new_figure(1, 3, size=(11, 4.4), sharex=True)
     handles: dict[str, Artist] = {}
-    if scaled:
-        _draw_regret(axes[2], results.summary())
+    _draw_regret(axes[2], results.summary())
     for ax, score in zip(axes, SCORES, strict=False):
         handles |= _draw(ax, results.summary(score), score)
     columns = max(1, min(6, 100 // (max(map(len, handles), default=0) + 3)))
@@ -67,12 +65,13 @@ def _draw(ax: Axes, summary: pd.DataFrame, score: Score) -> dict[str, Artist]:
 
 def _draw_regret(ax: Axes, summary: pd.DataFrame) -> None:
     """On a scale that parts the good methods, whose returns are drawn on top of each other."""
-    y, low, high = (100 * summary[f"regret{end}"] for end in ("", "_low", "_high"))
+    name = "regret" if summary["regret"].notna().any() else "relative_gap"
+    y, low, high = (100 * summary[f"{name}{end}"] for end in ("", "_low", "_high"))
     ax.set_yscale("symlog", linthresh=0.1, linscale=0.5)
     _draw_methods(ax, summary.assign(y=y, low=low, high=high), np.inf)
-    ax.set_ylim(min(-0.02, 1.5 * y.min()), None)
+    ax.set_ylim(min(-0.02, 1.5 * y[np.isfinite(y)].min()), None)
     ax.yaxis.set_major_formatter("{x:g}")
-    style.dress(ax, _TIME, "discounted regret (%)")
+    style.dress(ax, _TIME, f"discounted {name.replace('_', ' ')} (%)")
 
 
 def _draw_methods(ax: Axes, summary: pd.DataFrame, reach: float) -> dict[str, Artist]:

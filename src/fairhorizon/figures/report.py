@@ -4,15 +4,17 @@ import base64
 import io
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
 
 from fairhorizon.compare.results import store
+from fairhorizon.compare.results.manifest import EntryRecord
 from fairhorizon.compare.results.results import Results
-from fairhorizon.compare.results.standings import MARGIN, SCORES, TOO_SLOW, Score
+from fairhorizon.compare.results.scale import MARGIN
+from fairhorizon.compare.results.standings import SCORES, TOO_SLOW, Score
 from fairhorizon.compare.results.statistics import CONFIDENCE
+from fairhorizon.compare.storage.spreadsheet import write_csv
 from fairhorizon.controller import Status
 from fairhorizon.figures import style, tables
 from fairhorizon.figures.curves import plot_returns
@@ -24,20 +26,27 @@ _MOST_LOST = 50
 
 def write_report(results: Results, out: str | PathLike[str]) -> Path:
     """Write the results, figures, tables and report.html to `out`. Returns the report's path."""
-    folder = Path(out)
-    results.save(folder)  # This refuses a folder that holds something else.
-    pictures = {"returns": plot_returns(results), "trajectories": plot_trajectories(results)}
-    drawn = {name: style.save(f, folder / name)[1].read_bytes() for name, f in pictures.items()}
-    store.write_csv(results.differences(), folder / "differences.csv")
-    (folder / "summary.tex").write_text(tables.latex_table(results), encoding="utf-8")
-    (folder / "report.html").write_text(_page(results, drawn), encoding="utf-8")
-    return folder / "report.html"
+    with store.claim(Path(out), results.manifest["problem"]["fingerprint"]) as (folder, _):
+        store.write(folder, results, results.summary())
+        with folder.writing() as scratch:
+            drawn = {
+                name: style.save(figure, scratch / name)[1].read_bytes()
+                for name, figure in _figures(results).items()
+            }
+            write_csv(results.differences(), scratch / "differences.csv")
+            write_csv(results.constraints(), scratch / "constraints.csv")
+            (scratch / "summary.tex").write_text(tables.latex_table(results), encoding="utf-8")
+            (scratch / "report.html").write_text(_page(results, drawn), encoding="utf-8")
+    return folder.path / "report.html"
 
 
 def html_report(results: Results) -> str:
     """The report, as a page that needs no other file and no network."""
-    pictures = {"returns": plot_returns(results), "trajectories": plot_trajectories(results)}
-    return _page(results, {name: _png(figure) for name, figure in pictures.items()})
+    return _page(results, {name: _png(figure) for name, figure in _figures(results).items()})
+
+
+def _figures(results: Results) -> dict[str, Figure]:
+    return {"returns": plot_returns(results), "trajectories": plot_trajectories(results)}
 
 
 def _png(figure: Figure) -> bytes:
@@ -64,6 +73,7 @@ def _page(results: Results, pictures: dict[str, bytes]) -> str:
         times=[[_times(row) for row in rows] for rows in groups],
         failures=[[_failures(row) for row in rows] for rows in groups],
         lost=[[_lost(row) for row in lost.head(_MOST_LOST).to_dict("records")]],
+        constraints=tables.constraint_table(results),
         lost_count=len(lost),
         settings=[[_settings(entry) for entry in results.manifest["entries"]]],
         pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
@@ -98,6 +108,7 @@ def _times(row: Row) -> dict[str, str]:
         **_head(row),
         **tables.times(row),
         "steps over target": f"{row['overruns']:,}",
+        "taken by the machine": f"{row['disturbance']:.0%}",
         "building (s)": number(row["build_seconds"], ".2f"),
         "tuning (s)": number(row["tuning_seconds"], ".2f"),
     }
@@ -116,6 +127,6 @@ def _lost(row: Row) -> dict[str, str]:
     return {**_head(row), "start": str(row["start"]), "seed": str(row["seed"]), "note": row["lost"]}
 
 
-def _settings(entry: dict[str, Any]) -> dict[str, str]:
+def _settings(entry: EntryRecord) -> dict[str, str]:
     listed = ", ".join(f"{name}={value!r}" for name, value in entry["settings"].items())
     return {**_head(entry), "settings": listed, "tuned": ", ".join(entry["tuned"])}

@@ -36,6 +36,7 @@ STYLES = {
     "ILQR": Style("#332288", "D"),
     "CEM": Style("#009E73", "P"),
     "MPPI": Style("#999933", "X"),
+    "LQR": Style("#88CCEE", "1", ":"),
     "ValueIteration": Style("#000000", "h", "--"),
     "Idle": Style("#777777", ".", ":"),
 }

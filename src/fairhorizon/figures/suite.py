@@ -1,8 +1,9 @@
 """One figure and one table for studies of many problems."""
 
+import csv
 import math
-import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,44 +15,46 @@ from matplotlib.axes import Axes
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 
-from fairhorizon.compare.results import store
 from fairhorizon.compare.results.results import Results
 from fairhorizon.compare.results.suite import suite_table
+from fairhorizon.compare.storage.folder import OutputFolder
+from fairhorizon.compare.storage.spreadsheet import read_cells, write_csv
 from fairhorizon.figures import style, tables
+from fairhorizon.figures.latex import tabular
 
 SUITE_FILES = ("suite.csv", "suite.md", "suite.tex", "suite.pdf", "suite.png")
 _KEY = (
     "Regret in %: 0 is the best return found, 100 is doing nothing.  * Doing nothing diverges or "
-    "wins: gap in % of the best return.\n( ) Not ranked: too slow, lost episodes, broke "
-    f"constraints or diverged.  {tables.NOTHING} Cannot run the problem."
+    "wins: gap in % of what the best episodes cost.\n( ) Not ranked: too slow, lost episodes, "
+    f"broke constraints or diverged.  {tables.NOTHING} Cannot run the problem."
 )
 _MARKDOWN = str.maketrans({char: f"\\{char}" for char in "\\|*_`[]<>&$"} | {"\n": " "})
 
 
 def write_suite(studies: Mapping[str, Results], out: str | PathLike[str]) -> pd.DataFrame:
     """Write suite.csv, .md, .tex, .pdf and .png to `out`, and return the table."""
-    folder, table = Path(out), suite_table(studies)
-    check_suite_folder(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as scratch:
-        store.write_csv(table, new := Path(scratch, "suite.csv"))
-        store.set_aside_if_changed(folder, new, SUITE_FILES)
-        new.replace(folder / new.name)
-    style.save(plot_suite(table), folder / "suite")
+    table = suite_table(studies)
     groups = suite_cells(table)
-    (folder / "suite.tex").write_text(tables.tabular(groups, _KEY), encoding="utf-8")
     head = list(groups[0][0])
     rows = [head, ["---"] * len(head), *(list(row.values()) for rows in groups for row in rows)]
     lines = [f"| {' | '.join(cell.translate(_MARKDOWN) for cell in row)} |\n" for row in rows]
-    (folder / "suite.md").write_text(f"{''.join(lines)}\n{_KEY.translate(_MARKDOWN)}\n", "utf-8")
+    with suite_folder(Path(out)) as folder, folder.writing() as scratch:
+        write_csv(table, scratch / "suite.csv")
+        style.save(plot_suite(table), scratch / "suite")
+        (scratch / "suite.tex").write_text(tabular(groups, _KEY), encoding="utf-8")
+        page = f"{''.join(lines)}\n{_KEY.translate(_MARKDOWN)}\n"
+        (scratch / "suite.md").write_text(page, encoding="utf-8")
+        if folder.differs(scratch / "suite.csv"):
+            folder.set_aside(SUITE_FILES)
     return table
 
 
-def check_suite_folder(folder: Path) -> None:
-    """Refuse a folder in which the suite's files would replace somebody else's."""
-    found, marker = [name for name in SUITE_FILES if (folder / name).exists()], folder / "suite.csv"
-    if found and not (marker.exists() and marker.read_bytes().startswith(b'"problem","method"')):
-        raise ValueError(f"{folder / found[0]} would be overwritten: choose another folder")
+def suite_folder(path: Path) -> OutputFolder:
+    """The folder for a suite's files. It is refused if they would replace somebody else's."""
+    ours = False
+    with suppress(OSError, ValueError, csv.Error):
+        ours = list(read_cells(path / "suite.csv").columns[:2]) == ["problem", "method"]
+    return OutputFolder(path, foreign=() if ours else SUITE_FILES)
 
 
 def plot_suite(table: pd.DataFrame) -> Figure:
@@ -85,9 +88,7 @@ def suite_cells(table: pd.DataFrame) -> list[list[dict[str, str]]]:
 def _grids(table: pd.DataFrame) -> dict[float, tuple[pd.DataFrame, pd.DataFrame]]:
     """For each time, the regrets that are ranked, and every cell's text."""
     unscaled = table["regret"].isna().groupby(table["problem"]).transform("all")
-    best = (table["discounted_return"] + table["gap"]).abs()
-    percent = 100 * table["regret"].mask(unscaled, table["gap"] / best)
-    percent = percent.mask(table["gap"] == 0, 0.0).mask(np.isinf(table["gap"]), np.inf)
+    percent = 100 * table["regret"].mask(unscaled, table["relative_gap"])
     rows = table.assign(
         problem=table["problem"].mask(unscaled, table["problem"] + " *"),
         value=percent.where(table["ranked"]),
@@ -96,14 +97,14 @@ def _grids(table: pd.DataFrame) -> dict[float, tuple[pd.DataFrame, pd.DataFrame]
     order = {"index": rows["problem"].unique(), "columns": rows["method"].unique()}
     grids = {}
     for target in sorted(rows["target_seconds"].dropna().unique()):
-        here = rows[rows["target_seconds"].fillna(target) == target]
+        here = rows[rows["target_seconds"] == target]
         values, text = (
             here.pivot(index="problem", columns="method", values=name).reindex(**order)
             for name in ("value", "text")
         )
         grids[float(target)] = values, text.fillna(tables.NOTHING)
     if not grids:
-        raise ValueError("a suite needs target times, and a method with an effort to fit to them")
+        raise ValueError("a suite needs target times: give its studies seconds_per_step")
     return grids
 
 

@@ -1,8 +1,7 @@
 """A summary as text, for the terminal, the report and LaTeX."""
 
 import math
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,20 +9,11 @@ import pandas as pd
 
 from fairhorizon.compare.results.results import Results
 from fairhorizon.compare.results.standings import Score
+from fairhorizon.figures.latex import tabular
 
 Row: TypeAlias = Mapping[Any, Any]
 
 NOTHING = "\N{EN DASH}"
-_LATEX = str.maketrans(
-    {char: f"\\{char}" for char in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    | dict.fromkeys(map(chr, (*range(32), 127)), " ")
-    # After a row's \\, these would be read as its arguments.
-    | {"[": "{[}", "]": "{]}", "*": "{*}", NOTHING: "--"}
-    | {"\N{DAGGER}": r"\dag{}"}
-)
-_MINUS = re.compile(r"(?<![\w-])-(?=\d|inf\b)")
 
 
 def number(value: float, pattern: str = ".3g") -> str:
@@ -62,21 +52,44 @@ def score_table(results: Results, score: Score = "discounted") -> list[list[dict
     broken = (summary["violation"] > 0).any()
 
     def cells(row: Row) -> dict[str, str]:
-        regret = (100 * row[name] for name in ("regret", "regret_low", "regret_high"))
-        gap = (row[name] for name in ("gap", "gap_low", "gap_high"))
-        shortfall = interval(*regret, pattern=".1f") if scaled else interval(*gap)  # type: ignore[misc]
+        def estimate(name: str, factor: float, pattern: str) -> str:
+            value, low, high = (factor * row[name + end] for end in ("", "_low", "_high"))
+            return interval(value, low, high, pattern)
+
+        shortfall = {"regret (%)": estimate("regret", 100, ".1f")}
+        if not scaled:
+            relative = estimate("relative_gap", 100, ".1f")
+            shortfall = {"gap to best": estimate("gap", 1, ".3g"), "relative gap (%)": relative}
         return {
             "method": row["method"],
             "target (ms)": number(1e3 * row["target_seconds"]),
             **times(row),
             **{name: number(row[f"{name}_return"], f".{d}f") for name, d in digits.items()},
-            "regret (%)" if scaled else "gap to best": shortfall,
+            **shortfall,
             **({"violation": number(row["violation"], ".2g")} if broken else {}),
             "failures": f"{row['failures']:,}",
             "note": row["note"],
         }
 
     return [[cells(row) for row in rows] for rows in in_order(summary)]
+
+
+def constraint_table(results: Results) -> list[list[dict[str, str]]]:
+    """The rows of `Results.constraints` in which one was broken, as text, grouped by time."""
+    table = results.constraints().query("share_broken > 0")
+
+    def cells(row: Row) -> dict[str, str]:
+        return {
+            "method": row["method"],
+            "target (ms)": number(1e3 * row["target_seconds"]),
+            "constraint": row["constraint"],
+            "worst excess": number(row["worst_excess"]),
+            "steps broken (%)": number(100 * row["share_broken"]),
+            "tolerance": "soft" if row["soft"] else number(row["tolerance"], ".2g"),
+        }
+
+    groups = table.groupby("target_seconds", dropna=False)
+    return [[cells(row) for row in rows.to_dict("records")] for _, rows in groups]
 
 
 def offline_line(results: Results) -> str:
@@ -96,24 +109,6 @@ def latex_table(results: Results, score: Score = "discounted") -> str:
             cell["method"] += "" if row["ranked"] else "\N{DAGGER}"
     barred = not results.summary(score)["ranked"].all()
     return tabular(groups, "\N{DAGGER} Not ranked." if barred else "")
-
-
-def tabular(groups: Sequence[Sequence[Mapping[str, str]]], key: str = "") -> str:
-    """Groups of rows of text, as LaTeX with a rule between the groups and the `key` below."""
-
-    def line(cells: Iterable[str]) -> str:
-        return " & ".join(_MINUS.sub("$-$", cell.translate(_LATEX)) for cell in cells) + r" \\"
-
-    head = list(groups[0][0])
-    lines = [rf"\begin{{tabular}}{{l{'r' * (len(head) - 1)}}}", r"\toprule", line(head)]
-    for rows in groups:
-        lines += [r"\midrule", *(line(row.values()) for row in rows)]
-    lines.append(r"\bottomrule")
-    for text in key.splitlines():
-        lines.append(
-            rf"\multicolumn{{{len(head)}}}{{l}}{{\footnotesize {text.translate(_LATEX)}}} \\"
-        )
-    return "\n".join([*lines, r"\end{tabular}", ""])
 
 
 def _decimals(returns: "pd.Series[float]") -> int:

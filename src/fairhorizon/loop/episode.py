@@ -1,6 +1,6 @@
 """One run of the closed loop on a simulated plant, and its record."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -53,9 +53,9 @@ class Episode:
     violation: float
     terminated: bool
     diverged: bool
-    excesses: Array = field(default_factory=lambda: np.empty((0, 0)))
-    total_violation: float = 0.0
-    failed: bool = False
+    excesses: Array
+    total_violation: float
+    failed: bool
 
     @property
     def failures(self) -> int:

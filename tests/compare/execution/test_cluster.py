@@ -1,6 +1,9 @@
 """Studies on a real Dask scheduler with two worker processes, all on this machine."""
 
+import os
+import re
 import threading
+import warnings
 
 import numpy as np
 import psutil
@@ -44,6 +47,19 @@ def test_a_cluster_gives_the_local_returns_and_contains_hangs_and_crashes(client
     assert row(results, "hangs").lost_episodes == row(results, "crashes").lost_episodes == 1
     assert set(client.nthreads()) == workers
     assert results.manifest["machine"] == {**local.manifest["machine"], "workers": cores()}
+
+
+def test_workers_have_the_same_allocator_and_threads_as_local_ones(client):
+    def tells_environment(x):
+        wanted = [item for item in os.environ.items() if re.search("MALLOC|THREADS|HASH", item[0])]
+        warnings.warn(str(sorted(wanted)), stacklevel=1)
+        return 0.0
+
+    study = fh.Study(line(), [tells_environment])
+    with pytest.warns(UserWarning, match="MALLOC_TRIM"):
+        there, here = (study.run(scheduler=where).manifest["warnings"] for where in (client, None))
+    assert there == here
+    assert "'65536'" not in str(there)  # Dask's own trim threshold
 
 
 def test_workers_on_another_kind_of_cpu_stay_idle(client, tmp_path):

@@ -41,7 +41,7 @@ class Mixed(Poor):
 
 
 def gains(ran, label):
-    return {job.contender.method.gain for job in ran if job.contender.label == label}
+    return {job.candidate.method.gain for job in ran if job.candidate.label == label}
 
 
 def test_tuning_mends_a_poor_default_and_keeps_a_good_one_with_equal_trials(ran):
@@ -65,8 +65,8 @@ def test_a_method_without_an_effort_gets_the_same_trials_once(ran, deadline):
     results = study.run()
     assert results.settings("Fixed", 1e-3)["gain"] == pytest.approx(0.44, abs=0.1)
     assert len(gains(ran, "Fixed")) == 8
-    scored = [job for job in ran if job.run.start == (1,) and job.contender.label == "Fixed"]
-    assert [job.run.deadline for job in scored] == ([1e-3, 1e-2] if deadline else [None])
+    scored = [job for job in ran if job.scenario.start == (1,) and job.candidate.label == "Fixed"]
+    assert [job.scenario.deadline for job in scored] == ([1e-3, 1e-2] if deadline else [None])
     assert fh.Study(line(), [Fixed()]).run().settings("Fixed")["gain"] == 0.05
 
 
@@ -78,7 +78,7 @@ def test_no_trial_runs_on_a_scored_start(ran, starts, span):
     )
     results = study.run()
     scored = set(map(tuple, study.starts))
-    there = [job for job in ran if job.run.start in scored and job.contender.label == "Poor"]
+    there = [job for job in ran if job.scenario.start in scored and job.candidate.label == "Poor"]
     assert gains(there, "Poor") == {results.settings("Poor")["gain"]}
     assert len(gains(ran, "Poor")) == 8
 

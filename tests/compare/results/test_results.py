@@ -68,37 +68,6 @@ def test_a_method_is_not_flattered_by_the_episodes_that_it_lost():
         results.episode("fragile", start=0)
 
 
-def test_breaking_constraints_neither_wins_nor_sets_the_best():
-    problem = line(constraints=lambda x, u: u**2 - (0.2 * x) ** 2)
-    results = fh.Study(problem, {"cheat": Gain(0.44), "fair": Gain(0.15)}, starts=STARTS).run()
-    assert row(results, "cheat").discounted_return > row(results, "fair").discounted_return
-    assert "breaks constraints in 8 of 8" in row(results, "cheat").note
-    assert row(results, "fair").regret == 0
-    assert pair(results, "fair", "cheat").verdict == "not ranked"
-
-
-def test_a_violation_that_nobody_can_avoid_bars_nobody():
-    problem = line(states=[fh.State("x", limits=(-1.7, 1.7))])
-    assert fh.Study(problem, [Gain()], starts=STARTS).run().summary()["ranked"].all()
-
-
-@pytest.mark.parametrize("growth", [3.0, 1e200])
-def test_where_doing_nothing_diverges_there_is_a_gap_and_no_regret(growth):
-    problem = line(step=lambda x, u: growth * x * (u == 0) + 0.1 * u, steps=12)
-    methods = {"a": lambda x: [0.1], "b": lambda x: [0.2]}
-    results = fh.Study(problem, methods, starts=STARTS).run()
-    assert results.summary()["regret"].isna().all()
-    a, b = row(results, "a"), row(results, "b")
-    assert b.gap == pytest.approx(a.discounted_return - b.discounted_return)
-    assert "a has the best" in results.verdict()[0]
-
-
-def test_where_doing_nothing_wins_it_says_so():
-    results = fh.Study(line(), [Gain(-0.1)], starts=STARTS).run()
-    assert results.summary()["regret"].isna().all()
-    assert "Idle has the best mean return. It is better than Gain." in results.verdict()[0]
-
-
 def test_times_and_statuses_are_counted():
     @dataclass(frozen=True)
     class Uneven(Gain):

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -10,7 +11,8 @@ import pytest
 
 import fairhorizon as fh
 from fairhorizon.compare.results import store
-from study_tools import Budgeted, Faulty, Gain, line, line_return, row, use_formula_pool
+from fairhorizon.compare.storage.spreadsheet import read_cells
+from study_tools import Budgeted, Faulty, Gain, contents, line, line_return, row, use_formula_pool
 
 STORED = Path(__file__).with_name("stored_v1")
 
@@ -18,10 +20,6 @@ STORED = Path(__file__).with_name("stored_v1")
 @pytest.fixture(autouse=True)
 def ran(monkeypatch):
     return use_formula_pool(monkeypatch)
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_results_and_awkward_labels_come_back_exactly(tmp_path):
@@ -34,7 +32,7 @@ def test_results_and_awkward_labels_come_back_exactly(tmp_path):
     assert loaded.manifest == results.manifest
     for before, after in zip(results.trajectories, loaded.trajectories, strict=True):
         np.testing.assert_equal(vars(after), vars(before))
-    assert store.read_csv(tmp_path / "summary.csv")["method"].tolist() == [*labels, "Idle"]
+    assert read_cells(tmp_path / "summary.csv")["method"].tolist() == [*labels, "Idle"]
     with (tmp_path / "summary.csv").open(newline="", encoding="utf-8") as file:
         assert not any(r["method"].lstrip()[0] in "=+-@" for r in csv.DictReader(file))
 
@@ -43,7 +41,7 @@ def test_a_second_run_redoes_only_what_changed(tmp_path, ran):
     def new_jobs(methods, starts=3, times=1e-3, **options):
         ran.clear()
         fh.Study(line(), methods, seconds_per_step=times, starts=starts, **options).run(tmp_path)
-        return sorted(job.contender.label for job in ran)
+        return sorted(job.candidate.label for job in ran)
 
     methods = {"timed": Budgeted(), "fixed": Gain()}
     new_jobs(methods)
@@ -118,22 +116,71 @@ def test_somebody_elses_database_is_left_alone(tmp_path):
 
 def test_two_studies_cannot_share_a_folder_at_once(tmp_path):
     with (
-        closing(store.claim(tmp_path, line().fingerprint)),
+        store.claim(tmp_path, line().fingerprint),
         pytest.raises(ValueError, match="another study is writing"),
     ):
         fh.Study(line(), [Gain()]).run(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["episodes.csv", "steps.npz"])
-def test_damage_is_reported_and_a_second_run_mends_it(tmp_path, name):
+@pytest.mark.parametrize("name", ["episodes.csv", "steps.npz", "manifest.json"])
+def test_damage_is_reported_and_a_second_run_mends_it(tmp_path, ran, name):
     study = fh.Study(line(), [Gain()], starts=4)
     study.run(tmp_path)
     data = (tmp_path / name).read_bytes()
     (tmp_path / name).write_bytes(data[: len(data) // 2])
-    with pytest.raises(ValueError, match="damaged"):
+    with pytest.raises(ValueError, match=f"{name} is damaged"):
         fh.Results.load(tmp_path)
     study.run(tmp_path)
-    assert len(fh.Results.load(tmp_path).episodes) == 8
+    assert len(fh.Results.load(tmp_path).episodes) == len(ran) == 8
+
+
+def test_a_byte_order_mark_and_what_a_kill_left_do_no_harm(tmp_path):
+    study = fh.Study(line(), [Gain()])
+    manifest = study.run(tmp_path).manifest
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest), encoding="utf-8-sig")
+    assert fh.Results.load(tmp_path).manifest == manifest
+    (tmp_path / ".writing-killed").mkdir()
+    (tmp_path / ".writing-killed" / "steps.npz").touch()
+    study.run(tmp_path)
+    assert not any(path.is_dir() for path in tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kept", [100, 4096, 8192])
+def test_a_damaged_journal_is_named_and_the_results_still_load(tmp_path, kept):
+    study = fh.Study(line(), [Gain()], starts=4)
+    expected, journal = study.run(tmp_path).verdict(), tmp_path / "journal.sqlite"
+    data = journal.read_bytes()
+    journal.write_bytes(data[:kept] + b"\xff" * (len(data) - kept))
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match=r"journal\.sqlite is damaged"):
+        study.run(tmp_path)
+    assert contents(tmp_path) == before
+    assert fh.Results.load(tmp_path).verdict() == expected
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"sep": ";", "decimal": ","}, {"encoding": "utf-8-sig", "lineterminator": "\r\n"}],
+)
+def test_a_table_that_a_spreadsheet_sorted_rounded_and_saved_loads_the_same(tmp_path, options):
+    path = shutil.copytree(STORED, tmp_path / "copy") / "episodes.csv"
+    table = pd.read_csv(path).sample(frac=1, random_state=0).sample(frac=1, axis=1, random_state=0)
+    table.round(2).assign(remark="seen").to_csv(path, index=False, **options)
+    before, after = fh.Results.load(STORED), fh.Results.load(path.parent)
+    pd.testing.assert_frame_equal(after.episodes, before.episodes, check_exact=True)
+    for old, new in zip(before.trajectories, after.trajectories, strict=True):
+        np.testing.assert_equal(new and vars(new), old and vars(old))
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [(range(1, 12), "no row with entry 0, start 0 and seed 0"), ([0, *range(12)], "13 rows")],
+)
+def test_a_table_with_a_row_less_or_more_is_refused(tmp_path, rows, message):
+    path = shutil.copytree(STORED, tmp_path / "copy") / "episodes.csv"
+    pd.read_csv(path).iloc[list(rows)].to_csv(path, index=False)
+    with pytest.raises(ValueError, match=message):
+        fh.Results.load(path.parent)
 
 
 def test_a_newer_format_is_refused(tmp_path):
@@ -170,6 +217,26 @@ def test_results_of_format_version_1_open_whole():
     assert episode.states[:, 0] == pytest.approx(-1.5 * 0.4 ** np.arange(9))
     assert episode.statuses.tolist() == ["ok"] * 8
     assert "singular" in fh.figures.html_report(results)
+
+
+@pytest.mark.parametrize("folder", [STORED, STORED.with_name("stored_v1_constrained")])
+def test_every_stored_number_of_format_version_1_comes_back_and_can_be_saved(folder, tmp_path):
+    fh.Results.load(folder).save(tmp_path)
+    stored = pd.read_csv(folder / "episodes.csv").drop(columns=["method", "lost"])
+    for results in map(fh.Results.load, (folder, tmp_path)):
+        pd.testing.assert_frame_equal(results.episodes[stored.columns], stored, rtol=1e-15)
+        old, new = pd.read_csv(folder / "summary.csv"), results.summary()
+        for name in old.select_dtypes(["number", "bool"]):
+            np.testing.assert_allclose(new[name], old[name], rtol=1e-12, err_msg=name)
+
+
+def test_constrained_results_of_format_version_1_are_ranked_on_whole_episodes():
+    """On x+ = x + u with x <= 1, "rides" goes to 1 and "crosses" to 1.25, for five steps."""
+    results = fh.Results.load(STORED.with_name("stored_v1_constrained"))
+    assert results.episode("crosses").total_violation == 5 * 0.25
+    assert "rides has the best" in results.verdict()[0]
+    assert "crosses (breaks constraints in 6 of 6 episodes)" in fh.figures.html_report(results)
+    assert results.constraints().empty
 
 
 def test_what_is_written_today_has_every_field_of_format_version_1(tmp_path):

@@ -1,6 +1,6 @@
 """Workers on many machines, through `dask.distributed`.
 
-A Dask worker only supervises: each episode runs in a sandbox of its own beneath it, so that a
+A Dask worker only supervises: each episode runs in a process of its own beneath it, so that a
 solver that hangs or crashes there costs one episode, as it does on one machine.
 """
 
@@ -18,8 +18,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from fairhorizon.compare.execution import worker
-from fairhorizon.compare.execution.jobs import Job, Order, Outcome
-from fairhorizon.compare.execution.pool import Sandbox, cores
+from fairhorizon.compare.execution.jobs import Job, JobResult, Request
+from fairhorizon.compare.execution.pool import WorkerProcess, cores
 
 try:
     import distributed
@@ -27,13 +27,15 @@ except ImportError:
     raise ImportError('a scheduler needs Dask: run `pip install "dask[distributed]"`') from None
 
 _ATTEMPTS = 3
-_ROLL_CALL_SECONDS = 1.0
+_SURVEY_SECONDS = 1.0
 
-# On a Dask worker: each study's sandboxes, by seat.
-_sandboxes: dict[str, dict["_Seat", Sandbox]] = {}
+# On a Dask worker: each study's worker processes, by slot.
+_processes: dict[str, dict["_Slot", WorkerProcess]] = {}
 
 
-class _Seat(NamedTuple):
+class _Slot(NamedTuple):
+    """A place for one episode at a time: a thread of a Dask worker."""
+
     address: str
     number: int
 
@@ -49,10 +51,10 @@ class _Host(NamedTuple):
 
 
 class ClusterPool:
-    """A `Pool` of the Dask workers on one kind of machine: `preferred`, or the most plentiful."""
+    """A `WorkerPool` of Dask workers on one kind of machine: `preferred`, or the commonest."""
 
     def __init__(
-        self, scene: bytes, workers: int | None, scheduler: Any, preferred: dict[str, str] | None
+        self, setup: bytes, workers: int | None, scheduler: Any, preferred: dict[str, str] | None
     ) -> None:
         if not isinstance(scheduler, str | distributed.Client):
             raise TypeError(
@@ -62,10 +64,10 @@ class ClusterPool:
         connect: Any = distributed.Client
         client: Any = connect(scheduler, set_as_default=False) if self._owned else scheduler
         self._client = client
-        self._scene, self._most, self._study = scene, workers, uuid.uuid4().hex
+        self._setup, self._most, self._study = setup, workers, uuid.uuid4().hex
         self._hosts: dict[str, _Host] = {}
-        self._busy: dict[_Seat, tuple[Job, Any, int]] = {}
-        self._orphans: list[tuple[Job, int]] = []
+        self._busy: dict[_Slot, tuple[Job, Any, int]] = {}
+        self._to_retry: list[tuple[Job, int]] = []
         self._news = threading.Event()
         self._client.wait_for_workers(1)
         self._survey()
@@ -77,44 +79,44 @@ class ClusterPool:
                 f"libraries differ from {self.machine}, so their times could not be compared",
                 stacklevel=4,
             )
-        self._seats = self._seating()
-        self.size = len(self._seats)
+        self._slots = self._find_slots()
+        self.size = len(self._slots)
 
     def offer(self, job: Job) -> bool:
-        return not self._orphans and self._submit(job, attempt=1)
+        return not self._to_retry and self._submit(job, attempt=1)
 
-    def collect(self) -> Iterator[tuple[Job, Outcome]]:
-        self._news.wait(_ROLL_CALL_SECONDS)
+    def collect(self) -> Iterator[tuple[Job, JobResult]]:
+        self._news.wait(_SURVEY_SECONDS)
         self._news.clear()
-        if time.monotonic() > self._surveyed + _ROLL_CALL_SECONDS:
+        if time.monotonic() > self._surveyed + _SURVEY_SECONDS:
             self._survey()
-            self._seats = self._seating()
-        for seat, (job, future, attempt) in list(self._busy.items()):
-            if future.done() or seat.address not in self._hosts:
-                del self._busy[seat]
-                if outcome := self._fetch(seat, future):
-                    yield job, outcome
+            self._slots = self._find_slots()
+        for slot, (job, future, attempt) in list(self._busy.items()):
+            if future.done() or slot.address not in self._hosts:
+                del self._busy[slot]
+                if result := self._fetch(slot, future):
+                    yield job, result
                 elif attempt == _ATTEMPTS:
                     reason = f"its Dask worker was lost {_ATTEMPTS} times"
-                    yield job, Outcome(fault="raised", reason=reason)
+                    yield job, JobResult(fault="raised", reason=reason)
                 else:  # Losing a machine is no fault of the method's, so try another.
-                    self._orphans.append((job, attempt + 1))
-        while self._orphans and self._submit(*self._orphans[-1]):
-            self._orphans.pop()
+                    self._to_retry.append((job, attempt + 1))
+        while self._to_retry and self._submit(*self._to_retry[-1]):
+            self._to_retry.pop()
 
     def close(self) -> None:
         with suppress(OSError):  # The scheduler may be what went wrong.
             self._client.cancel([future for _, future, _ in self._busy.values()])
-            self._client.run(_dismiss, self._study, on_error="ignore")
+            self._client.run(_close_processes, self._study, on_error="ignore")
         if self._owned:
             self._client.close()
 
-    def _fetch(self, seat: _Seat, future: Any) -> Outcome | None:
-        """The outcome, or None if it went with its worker. Dask would wait for that to return."""
-        while seat.address in self._hosts:
+    def _fetch(self, slot: _Slot, future: Any) -> JobResult | None:
+        """The result, or None if it went with its worker. Dask would wait for that to return."""
+        while slot.address in self._hosts:
             try:
-                outcome: Outcome = future.result(timeout=_ROLL_CALL_SECONDS)
-                return outcome
+                result: JobResult = future.result(timeout=_SURVEY_SECONDS)
+                return result
             except distributed.KilledWorker:
                 break
             except TimeoutError:
@@ -123,13 +125,13 @@ class ClusterPool:
         return None
 
     def _submit(self, job: Job, attempt: int) -> bool:
-        free = (s for s in self._seats if s not in self._busy and s.address in self._hosts)
-        if (seat := next(free, None)) is None:
+        free = (s for s in self._slots if s not in self._busy and s.address in self._hosts)
+        if (slot := next(free, None)) is None:
             return False
-        work = functools.partial(_work, self._study, seat, self._scene, job.order)
-        future = self._client.submit(work, workers=[seat.address], key=f"episode-{uuid.uuid4()}")
+        work = functools.partial(_work, self._study, slot, self._setup, job.request)
+        future = self._client.submit(work, workers=[slot.address], key=f"episode-{uuid.uuid4()}")
         future.add_done_callback(lambda _: self._news.set())
-        self._busy[seat] = job, future, attempt
+        self._busy[slot] = job, future, attempt
         return True
 
     def _survey(self) -> None:
@@ -146,17 +148,17 @@ class ClusterPool:
                     raise RuntimeError(f"the Dask worker at {address} cannot run studies: {host}")
         self._surveyed = time.monotonic()
 
-    def _seating(self) -> list[_Seat]:
-        """A seat for each thread, but no more than there are cores under those threads."""
+    def _find_slots(self) -> list[_Slot]:
+        """A slot for each thread, but no more than there are cores under those threads."""
         hosts = {a: host for a, host in self._hosts.items() if host.machine == self.machine}
         taken: dict[tuple[str, frozenset[int]], int] = defaultdict(int)
-        seats = []
+        slots = []
         for number in range(max((host.threads for host in hosts.values()), default=0)):
             for address, host in hosts.items():
                 if number < host.threads and taken[host.name, host.cpus] < host.cores:
                     taken[host.name, host.cpus] += 1
-                    seats.append(_Seat(address, number))
-        return seats[: self._most]
+                    slots.append(_Slot(address, number))
+        return slots[: self._most]
 
 
 def _describe() -> _Host:
@@ -164,16 +166,16 @@ def _describe() -> _Host:
     return _Host(socket.gethostname(), worker.machine(), frozenset(cpus), cores(), threads=0)
 
 
-def _work(study: str, seat: _Seat, scene: bytes, order: Order) -> Outcome:
+def _work(study: str, slot: _Slot, setup: bytes, request: Request) -> JobResult:
     # Dask starts its workers as daemons, which may have no children. Ours end when it does.
     multiprocessing.current_process().daemon = False
-    sandbox = _sandboxes.setdefault(study, {}).setdefault(seat, Sandbox(scene))
-    sandbox.start(order)
-    while (outcome := sandbox.poll(0.1)) is None:
+    process = _processes.setdefault(study, {}).setdefault(slot, WorkerProcess(setup))
+    process.start(request)
+    while (result := process.poll(0.1)) is None:
         pass
-    return outcome
+    return result
 
 
-def _dismiss(study: str) -> None:
-    for sandbox in _sandboxes.pop(study, {}).values():
-        sandbox.close()
+def _close_processes(study: str) -> None:
+    for process in _processes.pop(study, {}).values():
+        process.close()

@@ -1,30 +1,34 @@
 """The unit of work in a study, which is one episode, and procedures made of such jobs."""
 
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from fairhorizon.compare.execution import content
+from fairhorizon.compare.execution import snapshot
+from fairhorizon.compare.execution.disturbance import Disturbance
+from fairhorizon.compare.execution.origins import digest
 from fairhorizon.controller import Method
 from fairhorizon.loop.episode import Episode
 
 T = TypeVar("T")
 
 
-class Contender:
-    """A method with fixed settings, and the label under which its warnings are shown."""
+class Candidate:
+    """A method with fixed settings.
 
-    def __init__(self, method: Method, label: str) -> None:
-        self.method, self.label = method, label
-        self.key = content.fingerprint(method)
+    Attributes:
+        label: under which its warnings are shown.
+        identity: that of the study's method from which it comes; see `EpisodeCache.identify`.
+        key: equal for two candidates only if they come from one method, with the same settings.
+    """
 
-    @cached_property
-    def pickled(self) -> bytes:
-        return content.dumps(self.method)
+    def __init__(self, method: Method, label: str, identity: str) -> None:
+        self.method, self.label, self.identity = method, label, identity
+        self.snapshot = snapshot.take(method)
+        self.key = digest(identity, self.snapshot.digest)
 
 
-class Run(NamedTuple):
+class Scenario(NamedTuple):
     """What an episode depends on, besides the problem, the plant and the method."""
 
     start: tuple[float, ...]
@@ -34,37 +38,50 @@ class Run(NamedTuple):
 
 
 class Job(NamedTuple):
-    """One episode. `timeout` limits it, and `patience` the first calls to a new controller."""
+    """One episode.
 
-    contender: Contender
-    run: Run
+    Attributes:
+        timeout, warm_up_timeout: the seconds allowed for it, and for a new controller's first call.
+        negligible: the seconds of disturbance that are never worth running it again for.
+    """
+
+    candidate: Candidate
+    scenario: Scenario
     timeout: float
-    patience: float
+    warm_up_timeout: float
+    negligible: float = 0.0
 
     @property
-    def order(self) -> "Order":
-        return Order(self.contender.key, self.contender.pickled, *self[1:])
+    def key(self) -> str:
+        """Equal for two jobs only if they are the same episode."""
+        return digest(self.candidate.key, self.scenario)
+
+    @property
+    def request(self) -> "Request":
+        key, method = self.candidate.key, self.candidate.snapshot
+        return Request(key, method, self.scenario, self.timeout, self.warm_up_timeout)
 
 
-class Order(NamedTuple):
+class Request(NamedTuple):
     """A job as it travels to a worker."""
 
     key: str
-    method: bytes
-    run: Run
+    method: snapshot.Snapshot
+    scenario: Scenario
     timeout: float
-    patience: float
+    warm_up_timeout: float
 
 
 Fault: TypeAlias = Literal["", "unsupported", "unbuilt", "raised", "hung", "crashed"]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobResult:
     """What a job gave: an episode, or else a `fault` and its `reason` in words.
 
     Attributes:
         warnings: each as (where it was raised, its category, its message).
+        files: the hash of each of the user's files that the worker has read, by path.
     """
 
     episode: Episode | None = None
@@ -72,13 +89,26 @@ class Outcome:
     reason: str = ""
     build_seconds: float = 0.0
     warnings: Sequence[tuple[str, str, str]] = ()
+    disturbance: Disturbance = field(default_factory=Disturbance)
+    files: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def built(self) -> bool:
         return self.fault not in ("unsupported", "unbuilt")
 
+    @property
+    def planning_seconds(self) -> float:
+        return float(self.episode.seconds.sum()) if self.episode else 0.0
 
-class Pool(Protocol):
+
+def disturbed_share(results: Iterable[JobResult]) -> float:
+    """The share of the planning time of all `results` that the machine took."""
+    parts = [(result.planning_seconds, result.disturbance.share) for result in results]
+    total = sum(seconds for seconds, _ in parts)
+    return sum(seconds * share for seconds, share in parts) / total if total else 0.0
+
+
+class WorkerPool(Protocol):
     """Workers on one kind of machine, which `machine` describes. `size` jobs run at once."""
 
     machine: dict[str, str]
@@ -87,18 +117,18 @@ class Pool(Protocol):
     def offer(self, job: Job) -> bool:
         """Start `job`, unless no worker is free."""
 
-    def collect(self) -> Iterator[tuple[Job, Outcome]]:
+    def collect(self) -> Iterator[tuple[Job, JobResult]]:
         """The jobs that have ended, after a short wait for one."""
 
     def close(self) -> None:
         """Stop all work."""
 
 
-Procedure: TypeAlias = Generator[list[Job], list[Outcome], T]
-"""Yields the jobs that it needs next and is sent their outcomes, so many can share the workers."""
+Procedure: TypeAlias = Generator[list[Job], list[JobResult], T]
+"""Yields the jobs that it needs next and is sent their results, so many can share the workers."""
 
 
-def outcomes_of(jobs: list[Job]) -> Procedure[list[Outcome]]:
+def results_of(jobs: list[Job]) -> Procedure[list[JobResult]]:
     """The procedure that runs `jobs` and no more."""
     return (yield jobs)
 
@@ -114,6 +144,6 @@ def together(procedures: Sequence[Procedure[T]]) -> Procedure[list[T]]:
                 asked[index] = procedures[index].send(reply)
             except StopIteration as stop:
                 results[index] = stop.value
-        outcomes = iter((yield [job for jobs in asked.values() for job in jobs]))
-        replies = {index: [next(outcomes) for _ in jobs] for index, jobs in asked.items()}
+        answers = iter((yield [job for jobs in asked.values() for job in jobs]))
+        replies = {index: [next(answers) for _ in jobs] for index, jobs in asked.items()}
     return results

@@ -5,18 +5,31 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import wait
 from typing import Any
 
 import loky
+import psutil
 from loky.backend import get_context
 
 from fairhorizon.compare.execution import worker
-from fairhorizon.compare.execution.jobs import Fault, Job, Order, Outcome
+from fairhorizon.compare.execution.disturbance import Disturbance
+from fairhorizon.compare.execution.jobs import Fault, Job, JobResult, Request
 
 _LIBRARIES = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR")
-_ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in _LIBRARIES} | {"VECLIB_MAXIMUM_THREADS": "1"}
+_ENVIRONMENT = {
+    **{f"{name}_NUM_THREADS": "1" for name in _LIBRARIES},
+    "VECLIB_MAXIMUM_THREADS": "1",
+    # Dask sets the next two for its workers, and its trim threshold slows IPOPT by up to a half.
+    # So they are set for every worker. Setting either threshold stops glibc from adapting both,
+    # and these are the values that it would adapt them to at most.
+    "PYTHONHASHSEED": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+}
 _START_TIMEOUT = 600.0
+_LONGEST_POLL = 1.0  # Polls come ten times a second, unless this process has been paused.
 _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 
 
@@ -25,50 +38,60 @@ def cores() -> int:
     return int(min(loky.cpu_count(), loky.cpu_count(only_physical_cores=True)))
 
 
-class Sandbox:
+class WorkerProcess:
     """One worker process, started when it is first needed and again after it is lost.
 
     Attributes:
         key: that of the method that it was last given, and so has built.
     """
 
-    def __init__(self, scene: bytes) -> None:
-        self._scene = scene
+    def __init__(self, setup: bytes) -> None:
+        self._setup = setup
         self._process: Any = None
         self.connection: Any = None
         self.key = ""
+        self._begin("starting", _START_TIMEOUT, {})
 
-    def start(self, order: Order) -> None:
-        """Begin `order`. `poll` gives its outcome."""
+    def start(self, request: Request) -> None:
+        """Begin `request`. `poll` gives its result."""
         if self._process is None or not self._process.is_alive():
             self._spawn()
-        self._begin("starting", _START_TIMEOUT)
-        self.key = order.key
+        self._begin("starting", _START_TIMEOUT, {})
+        self.key = request.key
         with suppress(ConnectionError):  # `poll` finds that the process is gone.
-            self.connection.send(order)
+            self.connection.send(request)
 
-    def poll(self, seconds: float = 0.0) -> Outcome | None:
-        """The outcome, if it is ready within `seconds`. A process past its time is killed."""
+    def poll(self, seconds: float = 0.0) -> JobResult | None:
+        """The result, if it is ready within `seconds`. A process past its time is killed."""
         try:
             while self.connection.poll(seconds):
-                if isinstance(message := self.connection.recv(), Outcome):
+                if isinstance(message := self.connection.recv(), JobResult):
                     return message
                 self._begin(*message)
         except (EOFError, ConnectionError):
             self._process.join(5)
             code = self._process.exitcode
+            if (elapsed := time.monotonic() - self._began) > self._allowed + worker.GRACE:
+                # The worker's own watchdog cannot tell a long pause from a hang.
+                lost = self._lose("raised", "was paused for longer than its time limit")
+                return replace(lost, disturbance=Disturbance(elapsed, elapsed, paused=True))
             if code in (-_KILL, -signal.SIGTERM):  # By a user or a batch system, so worth a retry.
                 return self._lose("raised", f"was stopped from outside ({_cause(code)})")
             return self._lose("crashed", f"crashed ({_cause(code)})")
-        if time.monotonic() > self._began + self._allowed:
+        before, self._polled = self._polled, time.monotonic()
+        self._waited += min(self._polled - before, _LONGEST_POLL)
+        if self._waited > self._allowed:
             return self._lose("hung", f"was killed after {self._allowed:g} s")
         return None
 
     def close(self) -> None:
-        """Kill the process."""
+        """Kill the process, and any that it has started, such as a compiler."""
         if self._process is not None:
             if self._process.is_alive():
-                os.kill(self._process.pid, _KILL)
+                with suppress(psutil.NoSuchProcess):
+                    psutil.Process(self._process.pid).suspend()  # so that it starts no more
+                    worker.kill_descendants(self._process.pid)
+                    os.kill(self._process.pid, _KILL)
             self._process.join()
             self.connection.close()
         self._process, self.key = None, ""
@@ -77,52 +100,54 @@ class Sandbox:
         self.close()
         context = get_context("loky")
         self.connection, theirs = context.Pipe()
-        process = context.Process(target=worker.serve, args=(theirs, os.getpid()), env=_ONE_THREAD)
+        process = context.Process(target=worker.serve, args=(theirs, os.getpid()), env=_ENVIRONMENT)
         process.start()
         self._process = process
         theirs.close()
         with suppress(ConnectionError):
-            self.connection.send_bytes(self._scene)
+            self.connection.send_bytes(self._setup)
 
-    def _begin(self, stage: str, seconds: float) -> None:
-        self._stage, self._began, self._allowed = stage, time.monotonic(), seconds
+    def _begin(self, stage: str, seconds: float, files: dict[str, str]) -> None:
+        self._stage, self._allowed, self._files, self._waited = stage, seconds, files, 0.0
+        self._began: float = time.monotonic()
+        self._polled: float = self._began
 
-    def _lose(self, fault: Fault, what: str) -> Outcome:
+    def _lose(self, fault: Fault, what: str) -> JobResult:
         self.close()
         if self._stage == "starting":
             raise RuntimeError(f"a worker process {what} before it could take work")
         fault = "unbuilt" if self._stage == "building" else fault
-        return Outcome(fault=fault, reason=f"the worker {what}")
+        return JobResult(fault=fault, reason=f"the worker {what}", files=self._files)
 
 
 class LocalPool:
-    """A `Pool` of sandboxes on this machine."""
+    """A `WorkerPool` of worker processes on this machine."""
 
-    def __init__(self, scene: bytes, workers: int | None) -> None:
+    def __init__(self, setup: bytes, workers: int | None) -> None:
         self.machine = worker.machine()
         self.size = min(workers or cores(), cores())
-        self._free = [Sandbox(scene) for _ in range(self.size)]
-        self._busy: dict[Sandbox, Job] = {}
+        self._free = [WorkerProcess(setup) for _ in range(self.size)]
+        self._busy: dict[WorkerProcess, Job] = {}
 
     def offer(self, job: Job) -> bool:
         if not self._free:
             return False
-        sandbox = max(self._free, key=lambda s: (s.key == job.contender.key, bool(s.key)))
-        self._free.remove(sandbox)
-        self._busy[sandbox] = job
-        sandbox.start(job.order)
+        process = max(self._free, key=lambda s: (s.key == job.candidate.key, bool(s.key)))
+        self._free.remove(process)
+        self._busy[process] = job
+        process.start(job.request)
         return True
 
-    def collect(self) -> Iterator[tuple[Job, Outcome]]:
-        wait([sandbox.connection for sandbox in self._busy], timeout=0.1)
-        for sandbox in list(self._busy):
-            if (outcome := sandbox.poll()) is not None:
-                self._free.append(sandbox)
-                yield self._busy.pop(sandbox), outcome
+    def collect(self) -> Iterator[tuple[Job, JobResult]]:
+        wait([process.connection for process in self._busy], timeout=0.1)
+        for process in list(self._busy):
+            if (result := process.poll()) is not None:
+                self._free.append(process)
+                yield self._busy.pop(process), result
 
     def close(self) -> None:
-        for sandbox in (*self._free, *self._busy):
-            sandbox.close()
+        for process in (*self._free, *self._busy):
+            process.close()
 
 
 def _cause(code: int | None) -> str:

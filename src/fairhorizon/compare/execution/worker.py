@@ -5,24 +5,30 @@ import dataclasses
 import faulthandler
 import gc
 import os
-import pickle
 import platform
 import signal
 import sys
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import metadata
 from multiprocessing.connection import Connection
 
+import psutil
+
 from fairhorizon import __version__
-from fairhorizon.compare.execution import content
-from fairhorizon.compare.execution.jobs import Fault, Order, Outcome, Run
+from fairhorizon.compare.execution import disturbance, origins, snapshot
+from fairhorizon.compare.execution.jobs import Fault, JobResult, Request, Scenario
 from fairhorizon.controller import Controller, Unsupported
 from fairhorizon.loop.episode import Episode, run_episode
+from fairhorizon.loop.plant import Plant
+from fairhorizon.models.problem import Problem
 
 BUILD_TIMEOUT = 3600.0
-_GRACE = 30.0
+GRACE = 30.0
+"""A worker that is this many seconds past its time limit ends itself."""
+
 _PR_SET_PDEATHSIG = 1
 
 
@@ -35,100 +41,135 @@ def machine() -> dict[str, str]:
         "system": platform.system(),
         "python": platform.python_version(),
         **{name: metadata.version(name) for name in ("casadi", "numba", "numpy")},
-        "fairhorizon": f"{__version__} {content.package_digest()[:8]}",
+        "fairhorizon": f"{__version__} {origins.package_digest()[:8]}",
     }
 
 
 def serve(connection: Connection, parent: int) -> None:
-    """Take the pickled problem and plant, and then answer orders until the parent goes.
+    """Take the pickled problem and plant, and then answer requests until the parent goes.
 
-    Before each stage of an order, the parent is sent (its name, the seconds that it may take).
+    Before each stage of a request, the parent is sent its name, the seconds that it may take, and
+    the files read so far, since a crash would take those with it.
     """
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != parent:
-            return
+    # The parent decides what Ctrl-C means. A compiler inherits this, so none of its processes ends
+    # first and leaves the others where `kill_descendants` cannot find them.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    disturbance.notice_pauses()
 
     def begin(stage: str, seconds: float) -> None:
+        _end_with(parent, tidily=stage == "building")
         # This watchdog needs no GIL, so it ends a hung solver even where the parent is gone.
-        faulthandler.dump_traceback_later(seconds + _GRACE, exit=True)
-        connection.send((stage, seconds))
+        faulthandler.dump_traceback_later(seconds + GRACE, exit=True)
+        connection.send((stage, seconds, watch.files()))
 
+    _end_with(parent, tidily=False)
+    watch = origins.FileWatch()
     try:
-        desk = _Desk(connection.recv_bytes(), begin)
+        problem, plant = snapshot.restore(connection.recv_bytes())
+        worker = Worker(problem, plant, begin)
         while True:
-            outcome = desk.answer(connection.recv())
+            request = connection.recv()
+            watch.active = request.method.foreign
+            result = worker.answer(request)
             faulthandler.cancel_dump_traceback_later()
             sys.stdout.flush()
-            connection.send(outcome)
+            connection.send(dataclasses.replace(result, files=watch.files()))
     except (EOFError, ConnectionError):
         return
 
 
-class _Desk:
-    """Keeps the latest controller, since a method's episodes come one after another."""
+def kill_descendants(pid: int) -> None:
+    """Kill every process that the one with this id has started, directly or not."""
+    for process in psutil.Process(pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
-    def __init__(self, scene: bytes, begin: Callable[[str, float], None]) -> None:
-        self._problem, self._plant = pickle.loads(scene)
-        self._begin = begin
+
+def _end_with(parent: int, *, tidily: bool) -> None:
+    """On Linux, have this process end when `parent` does, even by SIGKILL.
+
+    To end `tidily` is to kill a compiler first. That needs Python to run, which a hung solver would
+    prevent, so it is only for builds.
+    """
+    if sys.platform != "linux":
+        return
+
+    def end(*_: object) -> None:
+        kill_descendants(os.getpid())
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    signal.signal(signal.SIGTERM, end if tidily else signal.SIG_DFL)
+    ctypes.pythonapi.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM if tidily else signal.SIGKILL)
+    if os.getppid() != parent:
+        end()
+
+
+class Worker:
+    """Runs episodes. It keeps the latest controller, since a method's come one after another."""
+
+    def __init__(
+        self, problem: Problem, plant: Plant | None, begin: Callable[[str, float], None]
+    ) -> None:
+        self._problem, self._plant, self._begin = problem, plant, begin
         self._controller: Controller | None = None
         self._key, self._build_seconds, self._warm = "", 0.0, False
 
-    def answer(self, order: Order) -> Outcome:
+    def answer(self, request: Request) -> JobResult:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("default")
-            outcome = self._attempt(order)
+            result = self._attempt(request)
         told = {f"{w.filename}:{w.lineno}": w for w in caught}
         return dataclasses.replace(
-            outcome,
+            result,
             build_seconds=self._build_seconds,
             warnings=[(place, _category(w), str(w.message)) for place, w in told.items()],
         )
 
-    def _attempt(self, order: Order) -> Outcome:
+    def _attempt(self, request: Request) -> JobResult:
         try:
-            if order.key != self._key:
-                self._build(order)
+            if request.key != self._key:
+                self._build(request)
         except Unsupported as error:
-            return Outcome(fault="unsupported", reason=str(error))
+            return JobResult(fault="unsupported", reason=str(error))
         except Exception as error:
             return _failure("unbuilt", error)
         try:
             if not self._warm:
-                self._warm_up(order)
-            self._begin("running", order.timeout)
-            return Outcome(self._run(order.run))
+                self._warm_up(request)
+            self._begin("running", request.timeout)
+            before = disturbance.read()
+            episode = self._run(request.scenario)
+            return JobResult(episode, disturbance=disturbance.between(before, disturbance.read()))
         except Exception as error:
             return _failure("raised", error)
 
-    def _build(self, order: Order) -> None:
-        self._begin("building", max(BUILD_TIMEOUT, order.timeout))
+    def _build(self, request: Request) -> None:
+        self._begin("building", max(BUILD_TIMEOUT, request.timeout))
         self._controller, self._key, self._build_seconds, self._warm = None, "", 0.0, False
         gc.collect()
-        method = pickle.loads(order.method)
+        method = snapshot.restore(request.method.data)
         began = time.perf_counter()
         self._controller = method.build(self._problem)
-        self._key, self._build_seconds = order.key, time.perf_counter() - began
+        self._key, self._build_seconds = request.key, time.perf_counter() - began
 
-    def _warm_up(self, order: Order) -> None:
+    def _warm_up(self, request: Request) -> None:
         """The first call pays for lazy compiling and fresh memory, which is offline work."""
-        self._begin("running", order.patience)
+        self._begin("running", request.warm_up_timeout)
         began = time.perf_counter()
-        self._run(order.run._replace(steps=1))
+        self._run(request.scenario._replace(steps=1))
         self._build_seconds += time.perf_counter() - began
         self._warm = True
         if not gc.get_freeze_count():
             # Else a full collection walks every imported library, inside somebody's plan call.
             gc.freeze()
 
-    def _run(self, run: Run) -> Episode:
+    def _run(self, scenario: Scenario) -> Episode:
         assert self._controller is not None
-        return run_episode(self._problem, self._controller, plant=self._plant, **run._asdict())
+        return run_episode(self._problem, self._controller, plant=self._plant, **scenario._asdict())
 
 
-def _failure(fault: Fault, error: Exception) -> Outcome:
-    return Outcome(fault=fault, reason=f"{type(error).__name__}: {error}")
+def _failure(fault: Fault, error: Exception) -> JobResult:
+    return JobResult(fault=fault, reason=f"{type(error).__name__}: {error}")
 
 
 def _category(warning: warnings.WarningMessage) -> str:

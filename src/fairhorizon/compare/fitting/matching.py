@@ -1,15 +1,39 @@
 """Give a method each of a study's times in turn, and remember what was chosen."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypedDict
 
-from fairhorizon.compare.execution import content
-from fairhorizon.compare.execution.jobs import Procedure, T
-from fairhorizon.compare.execution.journal import Journal
-from fairhorizon.compare.fitting import calibration, tuning
-from fairhorizon.compare.fitting.bench import TOLERANCE, Bench
+from fairhorizon.compare.execution import snapshot
+from fairhorizon.compare.execution.jobs import (
+    Candidate,
+    JobResult,
+    Procedure,
+    T,
+    disturbed_share,
+)
+from fairhorizon.compare.execution.origins import digest
+from fairhorizon.compare.fitting import tuning
+from fairhorizon.compare.fitting.calibration import Strategy, fitted_settings
+from fairhorizon.compare.fitting.evaluation import TIME_TOLERANCE, Evaluator
+from fairhorizon.compare.fitting.settings import changed
+from fairhorizon.compare.results.manifest import Role
+from fairhorizon.compare.storage.journal import Journal
 from fairhorizon.controller import Method
+
+
+class Cost(NamedTuple):
+    """What calibration and tuning took.
+
+    Attributes:
+        planning_seconds: of all their episodes.
+        build_seconds: the longest build among those, which is the one that compiled.
+        disturbance: the share of the planning time that the machine took.
+    """
+
+    planning_seconds: float = 0.0
+    build_seconds: float = 0.0
+    disturbance: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -17,104 +41,121 @@ class Entry:
     """A method with fixed settings, to be scored: one row of the summary.
 
     Attributes:
-        role: "timed" if it is held to `target`, "match" if it sets it, "idle", or else "fixed".
-        tuned: the settings that tuning changed.
-        tuning_seconds: the planning time of its calibration and tuning episodes.
-        build_seconds: the longest build among those, which is the one that compiled.
+        fitted, tuned: the names of the settings that calibration set, and that tuning changed.
     """
 
-    label: str
-    method: Method
-    role: str
+    candidate: Candidate
+    role: Role
     target: float | None = None
+    fitted: Sequence[str] = ()
     tuned: Sequence[str] = ()
-    tuning_seconds: float = 0.0
-    build_seconds: float = 0.0
+    cost: Cost = field(default_factory=Cost)
 
 
-class Group(NamedTuple):
-    """A target time. Its `key` stays the same when a matched time is measured again."""
+class Target(NamedTuple):
+    """A time to fit methods to.
+
+    Attributes:
+        key: stays the same when a matched time is measured again.
+        seconds: the time as tables give it.
+        undisturbed: what is fitted to. Of a matched time, it leaves out what the machine took.
+    """
 
     key: object
-    bench: Bench
+    seconds: float
+    undisturbed: float
+
+
+class _Choice(TypedDict):
+    """What was chosen for a time, as the journal keeps it. `fitted` is empty if nothing ran."""
+
+    seconds: float
+    trial: int
+    fitted: dict[str, int]
+    cost: Sequence[float]
 
 
 def match_times(
-    method: Method,
-    groups: Sequence[Group],
+    strategy: Strategy,
+    evaluators: dict[Target, Evaluator],
     trials: int,
     journal: Journal,
-    scope: str,
     done: Callable[[], object],
 ) -> Procedure[list[Entry]]:
-    """An entry for each group, in order of time. What won at one time is the holder at the next."""
-    changes, candidates = _candidates(method, groups[0].bench, trials)
-    entries, holder, before = [], 0, None
-    for group, bench in sorted(groups, key=lambda group: group.bench.target):
-        facts = candidates, group, bench.steps, bench.strict, bench.starts
-        key = content.digest(scope, content.fingerprint(facts))
-        choice = journal.recall(key)
-        if not choice or abs(choice["target"] / bench.target - 1) > TOLERANCE / 2:
-            choice = yield from _choose(bench, _seeded(candidates, holder, before, bench), holder)
-            if choice["effort"] is not None:
+    """An entry for each target, in order of time. One time's winner is the next one's incumbent."""
+    changes, methods = _trials(next(iter(evaluators.values())), trials)
+    entries: list[Entry] = []
+    before: _Choice | None = None
+    for target, evaluator in sorted(evaluators.items(), key=lambda item: item[0].seconds):
+        origin = evaluator.origin
+        setting = (
+            evaluator.steps,
+            evaluator.strict,
+            evaluator.starts.tolist(),
+            evaluator.constraints,
+        )
+        key = digest(origin.identity, snapshot.take(changes).digest, target.key, setting)
+        choice: _Choice | None = journal.recall(key)
+        # A matched time that has drifted by less leaves the effort within the tolerance.
+        if not choice or abs(choice["seconds"] / evaluator.target - 1) > TIME_TOLERANCE / 2:
+            choice = yield from _choose(evaluator, strategy, methods, before)
+            if choice["fitted"]:
                 journal.note(key, choice)
-        chosen = method
-        if choice["effort"] is not None:
-            holder, before = choice["trial"], choice
-            chosen = candidates[holder].replace(**{str(method.effort): choice["effort"]})
-        tuned = list(changes[choice["trial"]])
-        entries.append(Entry(bench.label, chosen, "timed", bench.target, tuned, *choice["spent"]))
+        chosen = origin
+        if choice["fitted"]:
+            method, before = methods[choice["trial"]].replace(**choice["fitted"]), choice
+            chosen = Candidate(method, origin.label, origin.identity)
+        tuned, cost = list(changes[choice["trial"]]), Cost(*choice["cost"])
+        entries.append(Entry(chosen, "timed", target.seconds, strategy.names, tuned, cost))
         done()
     return entries
 
 
-def tune_once(method: Method, bench: Bench, trials: int) -> Procedure[Entry]:
+def tune_once(evaluator: Evaluator, trials: int) -> Procedure[Entry]:
     """The entry of a method that has no effort. It gets the same trials as any other."""
-    changes, candidates = _candidates(method, bench, trials)
-    if len(candidates) == 1:
-        return Entry(bench.label, method, "fixed")
-    trial, spent = yield from _metered(tuning.tune_fixed(bench, candidates))
-    return Entry(bench.label, candidates[trial], "fixed", None, list(changes[trial]), *spent)
+    origin, (changes, methods) = evaluator.origin, _trials(evaluator, trials)
+    if len(methods) == 1:
+        return Entry(origin, "fixed")
+    trial, cost = yield from _metered(tuning.tune_fixed(evaluator, methods))
+    chosen = Candidate(methods[trial], origin.label, origin.identity)
+    # No time was fitted, so a busy machine has changed nothing here.
+    return Entry(chosen, "fixed", tuned=list(changes[trial]), cost=cost._replace(disturbance=0.0))
 
 
-def _candidates(
-    method: Method, bench: Bench, trials: int
-) -> tuple[list[dict[str, Any]], list[Method]]:
-    changes = tuning.trial_settings(method, bench.problem, trials)
+def _trials(evaluator: Evaluator, count: int) -> tuple[list[dict[str, Any]], list[Method]]:
+    method = evaluator.origin.method
+    changes = tuning.trial_settings(method, evaluator.problem, count)
     return changes, [method.replace(**change) if change else method for change in changes]
 
 
-def _seeded(
-    candidates: list[Method], holder: int, before: dict[str, Any] | None, bench: Bench
-) -> list[Method]:
-    """The candidates, with the holder's budget scaled up from the time before."""
-    if before is None or candidates[holder].effort == "horizon":
-        return candidates
-    budget = round(before["effort"] * bench.target / before["target"])
-    guess = calibration.with_effort(candidates[holder], budget) or candidates[holder]
-    return [guess if index == holder else other for index, other in enumerate(candidates)]
-
-
-def _choose(bench: Bench, candidates: list[Method], holder: int) -> Procedure[dict[str, Any]]:
-    found, spent = yield from _metered(tuning.tune(bench, candidates, holder))
-    trial, effort = 0, None
+def _choose(
+    evaluator: Evaluator, strategy: Strategy, methods: list[Method], before: _Choice | None
+) -> Procedure[_Choice]:
+    holding, methods = before["trial"] if before else 0, list(methods)
+    if before:
+        guess = strategy.extrapolate(before["fitted"], evaluator.target / before["seconds"])
+        methods[holding] = changed(methods[holding], guess) or methods[holding]
+    found, cost = yield from _metered(tuning.tune(evaluator, strategy, methods, holding))
+    trial, fitted = 0, {}
     if found:
-        trial = found[0]
-        effort = calibration.effort_of((yield from calibration.verify(bench, found[1])))
-    return {"target": bench.target, "trial": trial, "effort": effort, "spent": spent}
+        trial, method = found
+        # Under a deadline the scored episodes are cut short, so their times would tell nothing.
+        if not evaluator.strict:
+            method = yield from strategy.verify(evaluator, method)
+        fitted = fitted_settings(strategy, method)
+    return {"seconds": evaluator.target, "trial": trial, "fitted": fitted, "cost": cost}
 
 
-def _metered(procedure: Procedure[T]) -> Procedure[tuple[T, tuple[float, float]]]:
-    """What `procedure` returns, with its planning time and its longest build."""
-    planning: dict[object, float] = {}
-    building, outcomes = 0.0, None
+def _metered(procedure: Procedure[T]) -> Procedure[tuple[T, Cost]]:
+    """What `procedure` returns, and what it cost."""
+    ran: dict[str, JobResult] = {}
+    results: Any = None
     while True:
         try:
-            jobs = procedure.send(outcomes)  # type: ignore[arg-type]
+            jobs = procedure.send(results)
         except StopIteration as stop:
-            return stop.value, (sum(planning.values()), building)
-        outcomes = yield jobs
-        for job, outcome in zip(jobs, outcomes, strict=True):
-            seconds = float(outcome.episode.seconds.sum()) if outcome.episode else 0.0
-            planning[job.contender.key, job.run] = seconds
-            building = max(building, outcome.build_seconds)
+            planning = sum(result.planning_seconds for result in ran.values())
+            building = max((result.build_seconds for result in ran.values()), default=0.0)
+            return stop.value, Cost(planning, building, disturbed_share(ran.values()))
+        results = yield jobs
+        ran |= {job.key: result for job, result in zip(jobs, results, strict=True)}

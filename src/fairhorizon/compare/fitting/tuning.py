@@ -1,7 +1,10 @@
-"""Equal tuning: the same number of trials for every method, on starts that are not scored."""
+"""Equal tuning: the same number of trials for every method, on starts that are not scored.
 
-import inspect
-import itertools
+Every trial is screened cheaply. The best is then the *challenger*, and races the *incumbent*, which
+is at first the defaults, on fresh starts and at the full time. The best of many noisy screenings is
+likely to have been lucky, so the incumbent stays unless the race shows clearly that it is worse.
+"""
+
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,27 +12,29 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from fairhorizon.compare.execution import content
-from fairhorizon.compare.execution.jobs import Outcome, Procedure, outcomes_of, together
-from fairhorizon.compare.fitting import calibration
-from fairhorizon.compare.fitting.bench import (
-    TOLERANCE,
+from fairhorizon.compare.execution import snapshot
+from fairhorizon.compare.execution.jobs import JobResult, Procedure, results_of, together
+from fairhorizon.compare.fitting.calibration import Strategy, fitted_settings
+from fairhorizon.compare.fitting.evaluation import (
+    LADDER_STARTS,
+    TIME_TOLERANCE,
     TUNING_STARTS,
-    Bench,
-    best,
+    Evaluator,
     returns,
-    soundest,
 )
+from fairhorizon.compare.fitting.settings import changed, untouched
 from fairhorizon.controller import Method, Range
 from fairhorizon.models.problem import Problem
 
 DEFAULT_TRIALS = 8
 _SCREENING = range(6)
-# A screening episode plans for at most this long, whatever the target, so that tuning stays cheap.
-_SCREENING_SECONDS = 0.04
-_DUEL_SECONDS = 3.0
-_SIGNIFICANCE = 0.05
-_NO_DEFAULT = inspect.Parameter.empty
+# So that tuning stays cheap, a screening episode plans for at most this long. But its steps get at
+# least this share of the target: with much less, other settings would be the best.
+_SCREENING_SECONDS, _LEAST_SHARE = 0.04, 1 / 50
+# A race plans for about this long, but has at least the 6 starts from which a one-sided Wilcoxon
+# test can still reach this level with one small loss.
+_RACE_SECONDS, _LEAST_RACE_STARTS, _SIGNIFICANCE = 3.0, 6, 0.05
+_OVER_TIME = 1 + 2 * TIME_TOLERANCE  # Rivals are fitted only roughly, so allow twice the miss.
 
 
 def trial_settings(method: Method, problem: Problem, count: int) -> list[dict[str, Any]]:
@@ -38,92 +43,99 @@ def trial_settings(method: Method, problem: Problem, count: int) -> list[dict[st
     Settings that the user has changed from their defaults are left alone.
     """
     declared = method.tunable(problem) if count > 1 else {}
-    space = {n: v for n, v in declared.items() if n != method.effort and _untouched(method, n)}
+    if unknown := [name for name in declared if name not in method.settings]:
+        raise ValueError(
+            f"{method.label}.tunable names {unknown[0]!r}, but its settings are "
+            f"{list(method.settings)}"
+        )
+    fitted = method.effort, method.spare
+    space = {n: v for n, v in declared.items() if n not in fitted and untouched(method, n)}
     if not space:
         return [{}]
-    seen = {content.fingerprint({name: method.settings[name] for name in space})}
+    seen = {snapshot.take({name: method.settings[name] for name in space}).digest}
     trials: list[dict[str, Any]] = [{}]
     # Points repeat where the choices are few, so draw more than are needed.
     for point in stats.qmc.Halton(len(space), rng=0).random(4 * count).tolist():
         changes = {name: _pick(space[name], at) for name, at in zip(space, point, strict=True)}
-        if (key := content.fingerprint(changes)) not in seen and _accepts(method, changes):
+        if (key := snapshot.take(changes).digest) not in seen and changed(method, changes):
             seen.add(key)
             trials.append(changes)
     return trials[:count]
 
 
 def tune(
-    bench: Bench, trials: Sequence[Method], holder: int
+    evaluator: Evaluator, strategy: Strategy, trials: Sequence[Method], holding: int
 ) -> Procedure[tuple[int, Method] | None]:
     """The number of the trial to use and its calibrated method; None if no episode finishes.
 
-    The best of a cheap screening replaces the `holder` only if, once both are calibrated to the
-    time, it is clearly better on further starts.
+    Args:
+        holding: the number of the trial that is the incumbent.
     """
-    if (held := (yield from calibration.calibrate(bench, trials[holder]))) is None:
+    if (incumbent := (yield from strategy.calibrate(evaluator, trials[holding]))) is None:
         return None
-    winner = (yield from _screen(bench, trials, held)) if len(trials) > 1 else None
-    if winner is None or winner == holder:
-        return holder, held
-    start = calibration.with_effort(trials[winner], calibration.effort_of(held)) or trials[winner]
-    if (challenger := (yield from calibration.calibrate(bench, start))) is None:
-        return holder, held
-    return (winner, challenger) if (yield from _duel(bench, challenger, held)) else (holder, held)
+    fitted = fitted_settings(strategy, incumbent)
+    winner = (yield from _screen(evaluator, strategy, trials, fitted)) if trials[1:] else None
+    if winner is not None and winner != holding:
+        start = changed(trials[winner], fitted) or trials[winner]
+        challenger = yield from strategy.calibrate(evaluator, start)
+        if challenger and (yield from _race(evaluator, challenger, incumbent)):
+            return winner, challenger
+    return holding, incumbent
 
 
-def tune_fixed(bench: Bench, trials: Sequence[Method]) -> Procedure[int]:
+def tune_fixed(evaluator: Evaluator, trials: Sequence[Method]) -> Procedure[int]:
     """The number of the trial to use, for a method that has no effort to calibrate."""
-    screenings = [bench.trials(trial, _SCREENING, bench.telling_steps) for trial in trials]
-    winner = best(dict(enumerate((yield from together([*map(outcomes_of, screenings)])))))
-    return winner if winner and (yield from _duel(bench, trials[winner], trials[0])) else 0
+    screenings = [evaluator.jobs(trial, _SCREENING, evaluator.telling_steps) for trial in trials]
+    results = yield from together([*map(results_of, screenings)])
+    winner = evaluator.best(dict(enumerate(results)))
+    return winner if winner and (yield from _race(evaluator, trials[winner], trials[0])) else 0
 
 
-def _duel(bench: Bench, challenger: Method, held: Method) -> Procedure[bool]:
+def _screen(
+    evaluator: Evaluator, strategy: Strategy, trials: Sequence[Method], fitted: dict[str, int]
+) -> Procedure[int | None]:
+    """The number of the best trial on a few starts, each at about the same time."""
+    steps, target = evaluator.telling_steps, evaluator.target
+    seconds = min(target, max(_SCREENING_SECONDS / steps, _LEAST_SHARE * target))
+
+    def screened(preparation: Procedure[Method | None]) -> Procedure[list[JobResult]]:
+        ready = yield from preparation
+        return (yield evaluator.jobs(ready, _SCREENING, steps)) if ready else []
+
+    forms = {
+        (number, form): screened(preparation)
+        for number, trial in enumerate(trials)
+        for form, preparation in enumerate(strategy.screenings(evaluator, trial, fitted, seconds))
+    }
+    ran = dict(zip(forms, (yield from together([*forms.values()])), strict=True))
+    times = {form: evaluator.time(results) for form, results in ran.items()}
+    if not (times := {form: time for form, time in times.items() if not math.isnan(time)}):
+        return None
+    # A trial that cannot get down to the time would win by the time that it takes.
+    limit = _OVER_TIME * max(target, min(times.values()))
+    return evaluator.best({form: ran[form] for form, time in times.items() if time <= limit})[0]
+
+
+def _race(evaluator: Evaluator, challenger: Method, incumbent: Method) -> Procedure[bool]:
     """Whether `challenger` is clearly better on fresh starts. One that is behind half way stops."""
-    steps = bench.telling_steps
-    count = max(6, round(_DUEL_SECONDS / (2 * bench.target * steps)))
-    fresh = range(calibration.LADDER_STARTS.stop, TUNING_STARTS)[:count]
+    steps = evaluator.telling_steps
+    count = max(_LEAST_RACE_STARTS, round(_RACE_SECONDS / (2 * evaluator.target * steps)))
+    fresh = range(LADDER_STARTS.stop, TUNING_STARTS)[:count]
     for which, level in ((fresh[: len(fresh) // 2], math.inf), (fresh, _SIGNIFICANCE)):
-        jobs = [bench.trials(rival, which, steps, late=True) for rival in (challenger, held)]
-        new, old = yield from together([*map(outcomes_of, jobs)])
-        if not _better(bench, new, old, level):
+        jobs = [evaluator.jobs(rival, which, steps, late=True) for rival in (challenger, incumbent)]
+        new, old = yield from together([*map(results_of, jobs)])
+        if not _better(evaluator, new, old, level):
             return False
     return True
 
 
-def _screen(bench: Bench, trials: Sequence[Method], held: Method) -> Procedure[int | None]:
-    """The number of the best trial on a few starts, each at about the same time."""
-    steps, effort = bench.telling_steps, calibration.effort_of(held)
-    aim = min(bench.target, max(_SCREENING_SECONDS / steps, bench.target / 50))
-    efforts = [effort]
-    if held.effort != "horizon":
-        efforts = [max(1, round(effort * aim / bench.target))]
-    elif effort < calibration.effort_of(trials[0]):
-        # Time may be what holds the horizon down, and a faster setting may buy a longer one.
-        efforts += [rung for rung in calibration.HORIZONS if rung > effort][:1]
-
-    def screened(trial: Method, effort: int) -> Procedure[list[Outcome]]:
-        ready = calibration.with_effort(trial, effort)
-        if trial.effort != "horizon":
-            ready = yield from calibration.scale_roughly(bench, ready or trial, aim)
-        return (yield bench.trials(ready, _SCREENING, steps)) if ready else []
-
-    cases = list(itertools.product(range(len(trials)), efforts))
-    outcomes = yield from together([screened(trials[index], at) for index, at in cases])
-    times = {case: bench.time(ran) for case, ran in zip(cases, outcomes, strict=True)}
-    if not (times := {case: time for case, time in times.items() if not math.isnan(time)}):
-        return None
-    # A trial that cannot get down to the time would win by the time that it takes.
-    limit = (1 + 2 * TOLERANCE) * max(bench.target, min(times.values()))
-    ran = dict(zip(cases, outcomes, strict=True))
-    return best({case: ran[case] for case, time in times.items() if time <= limit})[0]
-
-
-def _better(bench: Bench, new: Sequence[Outcome], old: Sequence[Outcome], level: float) -> bool:
-    limit = (1 + 2 * TOLERANCE) * bench.target
-    if (new_fits := bench.time(new) <= limit) != (bench.time(old) <= limit):
+def _better(
+    evaluator: Evaluator, new: Sequence[JobResult], old: Sequence[JobResult], level: float
+) -> bool:
+    limit = _OVER_TIME * evaluator.target
+    if (new_fits := evaluator.time(new) <= limit) != (evaluator.time(old) <= limit):
         return new_fits
-    if len(sound := soundest({"new": new, "old": old})) == 1:
+    if len(sound := evaluator.soundest({"new": new, "old": old})) == 1:
         return sound == ["new"]
     with np.errstate(invalid="ignore"):
         gains = returns(new) - returns(old)
@@ -139,30 +151,3 @@ def _pick(values: Range | Sequence[Any], at: float) -> Any:
     value = low * (high / low) ** at if values.log else low + (high - low) * at
     # Three digits, so that a recorded setting can be typed in again.
     return math.floor(value) if whole else min(max(float(f"{value:.3g}"), low), high)
-
-
-def _accepts(method: Method, changes: dict[str, Any]) -> bool:
-    try:
-        method.replace(**changes)
-    except ValueError:
-        return False
-    return True
-
-
-def _untouched(method: Method, name: str) -> bool:
-    if name not in method.settings:
-        raise ValueError(
-            f"{method.label}.tunable names {name!r}, but its settings are {list(method.settings)}"
-        )
-    default, value = _default(method, name), method.settings[name]
-    return default is _NO_DEFAULT or bool(np.array_equal(default, value))
-
-
-def _default(owner: object, name: str) -> Any:
-    """A setting's default, looking inside a method that wraps another."""
-    if name in (arguments := inspect.signature(type(owner)).parameters):
-        return arguments[name].default
-    for inner in getattr(owner, "__dict__", {}).values():
-        if hasattr(inner, "build"):
-            return _default(inner, name)
-    return getattr(type(owner), name, _NO_DEFAULT)

@@ -4,7 +4,6 @@ import itertools
 import json
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,15 +12,22 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from fairhorizon.checks import Array
 from fairhorizon.compare.results import store
+from fairhorizon.compare.results.dataset import Dataset, EpisodeKey
+from fairhorizon.compare.results.manifest import Manifest
 from fairhorizon.compare.results.standings import SCORES, Score, Standings
-from fairhorizon.compare.results.verdict import verdict
+from fairhorizon.compare.results.statistics import Estimate
+from fairhorizon.compare.results.verdict import BUSY, busy_share, remarks, verdict
 from fairhorizon.controller import Status
 from fairhorizon.loop.episode import Episode
 
+_CONSTRAINT_COLUMNS = (
+    *("method", "target_seconds", "constraint", "worst_excess", "share_broken"),
+    *("tolerance", "soft"),
+)
 
-class Results:
+
+class Results(Dataset):
     """The results of a `Study`. An entry is one method at one time: a row of the summary.
 
     Attributes:
@@ -30,13 +36,9 @@ class Results:
         trajectories: the `Episode` of each of those rows; None if it was lost.
     """
 
-    def __init__(
-        self,
-        manifest: dict[str, Any],
-        episodes: pd.DataFrame,
-        trajectories: Sequence[Episode | None],
-    ) -> None:
-        self.manifest, self.episodes, self.trajectories = manifest, episodes, trajectories
+    def __init__(self, manifest: Manifest, outcomes: Sequence[Episode | str]) -> None:
+        super().__init__(manifest, outcomes)
+        self._standings: dict[Score, Standings] = {}
         self._summaries: dict[Score, pd.DataFrame] = {}
 
     @classmethod
@@ -46,29 +48,25 @@ class Results:
 
     def save(self, out: str | PathLike[str]) -> None:
         """Write to the folder `out`, as `Study.run(out=)` does."""
-        store.save(Path(out), self)
+        with store.claim(Path(out), self.manifest["problem"]["fingerprint"]) as (folder, _):
+            store.write(folder, self, self.summary())
 
     def __repr__(self) -> str:
         name, entries = self.manifest["problem"]["name"], len(self.manifest["entries"])
         return f"Results(problem={name!r}, entries={entries}, episodes={len(self.episodes)})"
 
-    @property
-    def targets(self) -> list[float]:
-        """The target times, in order."""
-        return sorted({entry["target_seconds"] for entry in self.manifest["entries"]} - {None})
-
     def summary(
         self, score: Score = "discounted", *, best_known: ArrayLike | None = None
     ) -> pd.DataFrame:
-        """A row for each method and time. Regret and gap are those of `score`.
+        """A row for each method and time. Regret and the gaps are those of `score`.
 
         Args:
             best_known: for each start, the best return known from elsewhere, or NaN.
         """
         if best_known is not None:
-            return self._summarise(score, best_known)
+            return self._summarise(Standings(self, score, best_known))
         if score not in self._summaries:
-            self._summaries[score] = self._summarise(score, None)
+            self._summaries[score] = self._summarise(self._by(score))
         return self._summaries[score].copy()
 
     def differences(
@@ -78,25 +76,46 @@ class Results:
 
         Args:
             margin: the difference in return that counts as none. By default 1% of the distance
-                from doing nothing to the best, or of the best return if that is less.
+                from doing nothing to the best, or of what the best episodes cost if that is less.
         """
-        standings, entries = Standings(self, score, None), self.manifest["entries"]
+        standings, entries = self._by(score), self.manifest["entries"]
         rows = [
             {
                 "target_seconds": target or math.nan,
                 "method": entries[entry]["method"],
                 "versus": entries[other]["method"],
-                **standings.difference(entry, other, margin),
+                **standings.difference(entry, other, target, margin),
             }
-            for target in self.targets or [None]  # type: ignore[list-item]
+            for target in self._occasions
             for entry, other in itertools.combinations(standings.group(target), 2)
         ]
         return pd.DataFrame(rows)
 
+    def constraints(self) -> pd.DataFrame:
+        """A row for each method, time and constraint: its worst excess, and how often it broke.
+
+        The excess and the tolerance are in the constraint's own unit. `share_broken` is the share
+        of the steps with any excess.
+        """
+        rows = []
+        for number, entry in enumerate(self.manifest["entries"]):
+            if not (episodes := self.episodes_of(number)):
+                continue
+            head = entry["method"], entry["target_seconds"] or math.nan
+            excesses = np.vstack([episode.excesses for episode in episodes]).T
+            for record, excess in zip(self.manifest["constraints"], excesses, strict=True):
+                found = record["name"], excess.max(), (excess > 0).mean()
+                rows.append((*head, *found, record["tolerance"], record["soft"]))
+        return pd.DataFrame(rows, columns=_CONSTRAINT_COLUMNS)
+
     def verdict(self, score: Score = "discounted") -> list[str]:
         """What the study shows, in plain words: a few sentences for each time."""
-        standings = Standings(self, score, None)
-        return [verdict(self, standings, t) for t in self.targets or [None]]  # type: ignore[list-item]
+        return [verdict(self._by(score), target) for target in self._occasions]
+
+    @property
+    def busy(self) -> bool:
+        """Whether other work on the machine disturbed the times, as a verdict then says."""
+        return any(busy_share(self._by("discounted"), target) > BUSY for target in self.targets)
 
     def settings(self, method: str, target_seconds: float | None = None) -> dict[str, Any]:
         """The settings with which a method was scored. They repeat its episodes."""
@@ -115,32 +134,21 @@ class Results:
         entry = self._entry(method, target_seconds)
         if reason := self.manifest["entries"][entry]["unavailable"]:
             raise ValueError(f"{method} did not run: {reason}")
-        table = self.episodes.iloc[self._rows[entry]]
-        found = table[(table["start"] == start) & (table["seed"] == seed)]
-        if found.empty:
+        if (found := self._outcomes.get(EpisodeKey(entry, start, seed))) is None:
             raise ValueError(f"{method} has no episode with start {start} and seed {seed}")
-        episode: Episode | None = self.trajectories[found.index[0]]
-        if episode is None:
-            raise ValueError(f"that episode of {method} was lost: {found['lost'].iloc[0]}")
-        return episode
+        if isinstance(found, str):
+            raise ValueError(f"that episode of {method} was lost: {found}")
+        return found
 
-    def episodes_of(self, entry: int) -> list[Episode]:
-        """The episodes that the entry with this number finished."""
-        return [episode for row in self._rows[entry] if (episode := self.trajectories[row])]
+    @property
+    def _occasions(self) -> list[float | None]:
+        """What there is a verdict for: each target, or else the methods as they are set."""
+        return [*self.targets] or [None]
 
-    def seconds(self, entry: int) -> Array:
-        """The time of every step of the entry with this number."""
-        return self._seconds[entry]
-
-    @cached_property
-    def _rows(self) -> list[list[int]]:
-        numbers = self.episodes["entry"].to_numpy()
-        return [np.flatnonzero(numbers == n).tolist() for n in range(len(self.manifest["entries"]))]
-
-    @cached_property
-    def _seconds(self) -> list[Array]:
-        ran = map(self.episodes_of, range(len(self._rows)))
-        return [np.concatenate([[], *(e.seconds for e in episodes)]) for episodes in ran]
+    def _by(self, score: Score) -> Standings:
+        if score not in self._standings:
+            self._standings[score] = Standings(self, score)
+        return self._standings[score]
 
     def _entry(self, method: str, target: float | None) -> int:
         entries = self.manifest["entries"]
@@ -155,44 +163,45 @@ class Results:
             raise ValueError(f"target_seconds for {method} must be one of {list(times.values())}")
         return found[0]
 
-    def _summarise(self, score: Score, best_known: ArrayLike | None) -> pd.DataFrame:
-        standings = Standings(self, score, best_known)
-        both = {name: Standings(self, name, None).returns.mean(axis=1) for name in SCORES}
+    def _summarise(self, standings: Standings) -> pd.DataFrame:
         rows = []
         for number, entry in enumerate(self.manifest["entries"]):
-            table = self.episodes.iloc[self._rows[number]]
-            regret, gap = standings.regret(number), standings.gap(number)
-            times = self._times(number)
+            table = self.episodes[self.episodes["entry"] == number]
+            # An entry with no time of its own is ranked if it is fast enough for any target.
+            target = entry["target_seconds"] or self._occasions[-1]
+            objections = standings.objections(number, target)
             rows.append(
                 {
                     "method": entry["method"],
                     "target_seconds": entry["target_seconds"] or math.nan,
-                    "mean_seconds": times.pop("mean_seconds"),
-                    **{f"{name}_return": both[name][number] for name in SCORES},
-                    **dict(zip(("regret", "regret_low", "regret_high"), regret, strict=True)),
-                    **dict(zip(("gap", "gap_low", "gap_high"), gap, strict=True)),
-                    **times,
+                    "mean_seconds": standings.mean_seconds(number),
+                    **{f"{name}_return": self._by(name).returns[number].mean() for name in SCORES},
+                    **_with_interval("regret", standings.regret(number)),
+                    **_with_interval("gap", standings.gap(number)),
+                    **_with_interval("relative_gap", standings.relative_gap(number)),
+                    **self._slowest(number, None if entry["role"] == "idle" else target),
+                    "disturbance": entry["disturbance"],
                     "build_seconds": entry["build_seconds"],
                     "tuning_seconds": entry["tuning_seconds"],
                     "offline_seconds": entry["build_seconds"] + entry["tuning_seconds"],
                     "role": entry["role"],
-                    "effort": entry["settings"].get(entry["effort"], math.nan),
+                    "effort": entry["settings"].get(entry["effort"] or "", math.nan),
                     "settings": json.dumps(entry["settings"]),
                     **self._statuses(number),
                     "lost_episodes": int((table["lost"] != "").sum()),
                     "violation": table["violation"].max(),
+                    "total_violation": table["total_violation"].mean(),
                     "failures": int(table["failures"].sum()),
-                    "ranked": not standings.objections[number],
-                    "note": "; ".join(standings.objections[number] or standings.remarks(number)),
+                    "ranked": not objections,
+                    "note": "; ".join(objections or remarks(standings, number)),
                 }
             )
         return pd.DataFrame(rows)
 
-    def _times(self, number: int) -> dict[str, float]:
-        seconds, target = self.seconds(number), self.manifest["entries"][number]["target_seconds"]
+    def _slowest(self, number: int, target: float | None) -> dict[str, float]:
+        seconds = self.seconds(number)
         known = seconds if seconds.size else np.array([math.nan])
         return {
-            "mean_seconds": float(known.mean()),
             "p95_seconds": float(np.quantile(known, 0.95)),
             "max_seconds": float(known.max()),
             "overruns": int((seconds > (target or math.inf)).sum()),
@@ -201,3 +210,7 @@ class Results:
     def _statuses(self, number: int) -> dict[str, int]:
         ran = self.episodes_of(number)
         return {s.value: sum(int((e.statuses == s.value).sum()) for e in ran) for s in Status}
+
+
+def _with_interval(name: str, estimate: Estimate) -> dict[str, float]:
+    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}

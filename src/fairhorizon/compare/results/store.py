@@ -1,166 +1,128 @@
-"""A folder of results: what it holds, who may write to it, and how it is read back."""
+"""A study's folder: what it holds, who may write to it, and how it is read back."""
 
 import csv
-import itertools
 import json
-import tempfile
-import zipfile
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fairhorizon.compare.execution.journal import Journal
-from fairhorizon.compare.results import packing
+from fairhorizon.compare.results.dataset import Dataset, EpisodeKey, episode_keys
+from fairhorizon.compare.results.manifest import FORMAT, VERSION, Manifest, completed
+from fairhorizon.compare.storage import packing
+from fairhorizon.compare.storage.folder import OutputFolder
+from fairhorizon.compare.storage.journal import Journal
+from fairhorizon.compare.storage.spreadsheet import read_cells, write_csv
 from fairhorizon.loop.episode import Episode
 
-if TYPE_CHECKING:
-    from fairhorizon.compare.results.results import Results
-
-# Every later release must read this version. Fields may be added, if readers can do without them.
-FORMAT, VERSION = "fairhorizon results", 1
-MANIFEST, EPISODES, STEPS, JOURNAL = "manifest.json", "episodes.csv", "steps.npz", "journal.sqlite"
+MANIFEST, EPISODES, STEPS, SUMMARY = "manifest.json", "episodes.csv", "steps.npz", "summary.csv"
+JOURNAL = "journal.sqlite"
 FILES = (
-    *(MANIFEST, EPISODES, STEPS, "summary.csv", "differences.csv", "summary.tex", "report.html"),
+    *(MANIFEST, EPISODES, STEPS, SUMMARY),
+    *("differences.csv", "constraints.csv", "summary.tex", "report.html"),
     *(f"{name}.{kind}" for name in ("returns", "trajectories") for kind in ("pdf", "png")),
 )
 """All that a study and its report write, besides the journal."""
 
-EPISODE_COLUMNS: dict[str, Any] = {
-    "entry": int,
-    "method": str,
-    "target_seconds": float,
-    "start": int,
-    "seed": int,
-    "discounted_return": float,
-    "undiscounted_return": float,
-    "violation": float,
-    "steps": int,
-    "failures": int,
-    "mean_seconds": float,
-    "lost": str,
-}
-_TEXT = ("method", "versus", "problem", "lost", "note", "settings", "verdict")
+
+@contextmanager
+def claim(path: Path, problem: str) -> Iterator[tuple[OutputFolder, Journal]]:
+    """Lock `path` for results of the problem with this fingerprint, or refuse it untouched."""
+    if manifest := _manifest(path):
+        _require_same_problem(path, manifest["problem"]["fingerprint"], problem)
+    # A journal vouches for the files beside it, where a kill or damage has left no manifest.
+    folder = OutputFolder(path, foreign=() if manifest or (path / JOURNAL).exists() else FILES)
+    with closing(Journal(path / JOURNAL)) as journal:
+        _require_same_problem(path, journal.recall("problem") or problem, problem)
+        with folder:
+            journal.note("problem", problem)
+            yield folder, journal
 
 
-def claim(folder: Path | None, problem: str) -> Journal:
-    """Lock `folder` for results of the problem with this fingerprint, or refuse it untouched."""
-    if folder is None:
-        return Journal(None)
-    if folder.exists() and not folder.is_dir():
-        raise ValueError(f"{folder} is a file: out must be a folder")
-    if (folder / MANIFEST).exists():
-        _same_problem(folder, _manifest(folder)["problem"]["fingerprint"], problem)
-    elif not (folder / JOURNAL).exists() and (found := [n for n in FILES if (folder / n).exists()]):
-        raise ValueError(f"{folder / found[0]} would be overwritten: choose another folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    journal = Journal(folder / JOURNAL)
-    try:
-        _same_problem(folder, journal.recall("problem") or problem, problem)
-    except ValueError:
-        journal.close()
-        raise
-    journal.note("problem", problem)
-    return journal
-
-
-def save(folder: Path, results: "Results") -> None:
-    """Claim `folder` and write `results` to it."""
-    with closing(claim(folder, results.manifest["problem"]["fingerprint"])):
-        write(folder, results)
-
-
-def write(folder: Path, results: "Results") -> None:
+def write(folder: OutputFolder, dataset: Dataset, summary: pd.DataFrame) -> None:
     """Write to a claimed folder. Different results that it holds move to earlier/1, 2, ..."""
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as name:
-        scratch = Path(name)
-        write_csv(results.episodes, scratch / EPISODES)
-        write_csv(results.summary(), scratch / "summary.csv")
-        packing.write_episodes(scratch / STEPS, [e for e in results.trajectories if e])
-        text = json.dumps(results.manifest, indent=1, allow_nan=False)
+    with folder.writing(last=MANIFEST) as scratch:
+        write_csv(dataset.episodes, scratch / EPISODES)
+        write_csv(summary, scratch / SUMMARY)
+        with (scratch / STEPS).open("wb") as file:
+            packing.write_episodes(file, [episode for episode in dataset.trajectories if episode])
+        text = json.dumps(dataset.manifest, indent=1, allow_nan=False)
         (scratch / MANIFEST).write_text(text + "\n", encoding="utf-8")
-        set_aside_if_changed(folder, scratch / EPISODES, FILES)
-        # The manifest goes last: where it is present, the rest is whole.
-        for file in (EPISODES, STEPS, "summary.csv", MANIFEST):
-            (scratch / file).replace(folder / file)
+        damaged = (folder.path / MANIFEST).exists() and not _manifest(folder.path)
+        if damaged or folder.differs(scratch / EPISODES) or folder.differs(scratch / SUMMARY):
+            folder.set_aside(FILES)
 
 
-def set_aside_if_changed(folder: Path, new: Path, files: Iterable[str]) -> None:
-    """Move `files` to earlier/1, 2, ... if `folder` has a different file of the name of `new`."""
-    if not (old := folder / new.name).exists() or old.read_bytes() == new.read_bytes():
-        return
-    places = (folder / "earlier" / str(number) for number in itertools.count(1))
-    place = next(place for place in places if not place.exists())
-    place.mkdir(parents=True)
-    for file in files:
-        if (folder / file).exists():
-            (folder / file).rename(place / file)
+def read(path: Path) -> tuple[Manifest, list[Episode | str]]:
+    """The arguments of a `Dataset`.
 
-
-def read(folder: Path) -> tuple[dict[str, Any], pd.DataFrame, list[Episode | None]]:
-    """The manifest, the table of episodes, and each row's trajectory."""
-    if not (folder / MANIFEST).exists():
-        if (folder / JOURNAL).exists():
-            raise ValueError(f"the study in {folder} did not finish: run it again, and it resumes")
-        raise FileNotFoundError(f"{folder} holds no results: it has no {MANIFEST}")
-    manifest = _manifest(folder)
-    try:
-        table = read_csv(folder / EPISODES).astype(EPISODE_COLUMNS)
-        with (folder / STEPS).open("rb") as file:
-            stored = packing.read_episodes(file)
-        ran = sum(not entry["unavailable"] for entry in manifest["entries"])
-        expected = ran * len(manifest["starts"]) * len(manifest["seeds"])
-        if len(table) != expected or len(stored) != (table["lost"] == "").sum():
-            raise ValueError("episodes are missing")
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise ValueError(
-            f"the results in {folder} are damaged ({error}): run the study again to rewrite them"
-        ) from error
+    A spreadsheet may have sorted episodes.csv and rounded its numbers. So its rows are matched by
+    key, and say only which episodes were lost and why: every number comes from steps.npz.
+    """
+    if not (path / MANIFEST).exists():
+        if (path / JOURNAL).exists():
+            raise ValueError(f"the study in {path} did not finish: run it again, and it resumes")
+        raise FileNotFoundError(f"{path} holds no results: it has no {MANIFEST}")
+    manifest = _manifest(path)
+    with _reporting_damage(path / MANIFEST):
+        if manifest is None:
+            raise ValueError("it is cut short, or is not a study's manifest")
+        keys = episode_keys(manifest)
+    with _reporting_damage(path / STEPS), (path / STEPS).open("rb") as file:
+        stored = packing.read_episodes(file)
+    with _reporting_damage(path / EPISODES):
+        reasons = _reasons(path / EPISODES, keys)
+        if (whole := reasons.count("")) != len(stored):
+            raise ValueError(f"{whole} of its episodes are not lost, but {STEPS} has {len(stored)}")
     episodes = iter(stored)
-    return manifest, table, [None if lost else next(episodes) for lost in table["lost"]]
+    return manifest, [reason or next(episodes) for reason in reasons]
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
-    """Write `table` with an apostrophe before any text that a spreadsheet would evaluate."""
-    text = {name: table[name].map(_guard) for name in _TEXT if name in table}
-    table.assign(**text).to_csv(
-        path, index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"
-    )
+def _reasons(path: Path, keys: list[EpisodeKey]) -> list[str]:
+    """The column `lost`, in the order of `keys`."""
+    cells = read_cells(path)
+    if missing := [name for name in (*EpisodeKey._fields, "lost") if name not in cells]:
+        raise ValueError(f"its first line names no column {missing[0]!r}")
+    columns = (pd.to_numeric(cells[name]).tolist() for name in EpisodeKey._fields)
+    found = dict(zip(zip(*columns, strict=True), cells["lost"].str.strip(), strict=True))
+    if absent := [key for key in keys if key not in found]:
+        raise ValueError("it has no row with entry {}, start {} and seed {}".format(*absent[0]))
+    if len(cells) != len(keys):
+        raise ValueError(f"it has {len(cells)} rows for {len(keys)} episodes")
+    return [found[key] for key in keys]
 
 
-def read_csv(path: str | Path) -> pd.DataFrame:
-    """A table that `write_csv` wrote. Labels such as "NA", "1" and "=x" come back as they were."""
-    table, cells = pd.read_csv(path), pd.read_csv(path, dtype=str, keep_default_na=False)
-    for name in table.columns:
-        if name in _TEXT:
-            table[name] = cells[name].str.removeprefix("'")
-        elif table[name].dtype == float:  # By default, pandas need not read the last bit right.
-            table[name] = [float(cell or "nan") for cell in cells[name]]
-    return table
-
-
-def _guard(cell: str) -> str:
-    return f"'{cell}" if cell[:1].isspace() or cell.startswith(tuple("=+-@'")) else cell
-
-
-def _manifest(folder: Path) -> dict[str, Any]:
+@contextmanager
+def _reporting_damage(path: Path) -> Iterator[None]:
     try:
-        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
-    except ValueError:
-        manifest = None
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        raise ValueError(f"{folder / MANIFEST} is not a study's manifest: choose another folder")
-    if manifest.get("version") != VERSION:
+        yield
+    except (*packing.DAMAGE, csv.Error) as error:
         raise ValueError(
-            f"{folder} holds results of format version {manifest.get('version')}, and this "
+            f"{path} is damaged ({error}): run the study again to rewrite it"
+        ) from error
+
+
+def _manifest(folder: Path) -> Manifest | None:
+    """The folder's manifest; None if it has none that can be read."""
+    try:
+        stored = json.loads((folder / MANIFEST).read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+        raise ValueError(f"{folder / MANIFEST} is not a study's manifest: choose another folder")
+    if stored.get("version") != VERSION:
+        raise ValueError(
+            f"{folder} holds results of format version {stored.get('version')}, and this "
             f"release reads version {VERSION}: upgrade fairhorizon"
         )
-    return manifest
+    try:
+        return completed(stored)
+    except KeyError:
+        return None
 
 
-def _same_problem(folder: Path, held: str, problem: str) -> None:
+def _require_same_problem(folder: Path, held: str, problem: str) -> None:
     if held != problem:
         raise ValueError(
             f"{folder} holds results of another problem, or of this one before it was changed: "

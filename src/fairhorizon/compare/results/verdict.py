@@ -1,42 +1,157 @@
-"""What a study shows at one time, in plain words."""
+"""What a study shows, in plain words: the verdict at each time, and each entry's note."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
-from fairhorizon.compare.results.standings import Standings
+from fairhorizon.compare.results.standings import TOO_SLOW, Standings
 from fairhorizon.compare.results.statistics import MIN_STARTS
 
-if TYPE_CHECKING:
-    from fairhorizon.compare.results.results import Results
+BUSY = 0.15
+"""The machine was busy if it took this share of a method's time: as much as calibration may miss
+by. On a quiet machine of two cores, a study's own bookkeeping takes 1 to 6%."""
 
+_SHORT_HORIZON = 3
 _CLAIMS = {
     "better": "It is better than {}.",
     "tie": "It ties with {}.",
     "cannot tell": "These starts cannot tell it from {}.",
 }
+_NO_REGRET = (
+    "so it gives no scale for regret: tables give the gap to the best, and that gap as a share of "
+    "what the best episodes cost."
+)
 
 
-def verdict(results: "Results", standings: Standings, target: float | None) -> str:
-    """Who leads at `target`, over whom that lead is clear, and who is not ranked."""
-    labels = [entry["method"] for entry in results.manifest["entries"]]
+def verdict(standings: Standings, target: float | None) -> str:
+    """Who leads at `target` and over whom, who is not ranked, and all that qualifies it."""
+    entries = standings.dataset.manifest["entries"]
     members = standings.group(target)
-    ranked = [number for number in members if not standings.objections[number]]
-    when = f"At {1e3 * target:.3g} ms a step" if target else "With each method as it is set"
+    objections = {number: standings.objections(number, target) for number in members}
+    ranked = [number for number in members if not objections[number]]
+    sentences = _ranking(standings, ranked, target)
+    if ranked:
+        sentences += _about_the_leader(standings, ranked[0])
+    if barred := members[len(ranked) :]:
+        reasons = [f"{entries[n]['method']} ({'; '.join(objections[n])})" for n in barred]
+        sentences.append(f"Not ranked: {_listed(reasons)}.")
+    if ranked:
+        sentences += _about_the_scale(standings)
+    if (share := busy_share(standings, target)) > BUSY:
+        sentences.append(
+            f"The machine was busy: other work took up to {share:.0%} of a method's time. Efforts "
+            "allow for that, but the times in the tables and any late steps do not. Run the study "
+            "again on a quiet machine, into a new folder."
+        )
+    return " ".join(sentences)
+
+
+def remarks(standings: Standings, number: int) -> list[str]:
+    """What a reader should know of an entry that is ranked."""
+    dataset = standings.dataset
+    found = [standings.breaches(number), _early_ends(standings, number)]
+    if dataset.manifest["entries"][number]["role"] == "timed":
+        found += _about_the_fit(standings, number)
+    elif dataset.manifest["entries"][number]["role"] == "fixed":
+        missed = [t for t in dataset.targets if standings.slowness(number, t) > TOO_SLOW]
+        found += [f"too slow at {_milliseconds(target)}" for target in missed[-1:]]
+    return [text for text in found if text]
+
+
+def busy_share(standings: Standings, target: float | None) -> float:
+    """The largest share that the machine took of the time of any method at `target`."""
+    if target is None:
+        return 0.0
+    shares = [0.0]
+    for number in set(standings.group(target)) - {standings.idle}:
+        entry, used = standings.dataset.manifest["entries"][number], standings.mean_seconds(number)
+        # A method that needs a sliver of the target loses nothing by being held up.
+        scored = entry["disturbance"] * (used / target if used < target else 1)
+        shares += [scored, entry["tuning_disturbance"]]
+    return max(shares)
+
+
+def _ranking(standings: Standings, ranked: list[int], target: float | None) -> list[str]:
+    manifest = standings.dataset.manifest
+    labels = [entry["method"] for entry in manifest["entries"]]
+    when = f"At {_milliseconds(target)} a step" if target else "With each method as it is set"
     if not ranked:
-        sentences = [f"{when}, no method can be ranked."]
-    elif len(ranked) == 1:
-        sentences = [f"{when}, only {labels[ranked[0]]} can be ranked."]
-    else:
-        leader, *others = ranked
-        found = defaultdict(list)
-        for other in others:
-            found[standings.difference(leader, other)["verdict"]].append(labels[other])
-        sentences = [f"{when}, {labels[leader]} has the best mean return."]
-        sentences += [claim.format(_listed(found[k])) for k, claim in _CLAIMS.items() if found[k]]
-        if found["cannot tell"] and len(standings.best) < MIN_STARTS:
-            sentences.append(f"An interval needs at least {MIN_STARTS} starts.")
-    barred = [f"{labels[n]} ({'; '.join(standings.objections[n])})" for n in members[len(ranked) :]]
-    return " ".join([*sentences, *([f"Not ranked: {_listed(barred)}."] if barred else [])])
+        return [f"{when}, no method can be ranked."]
+    leader, *others = ranked
+    claim = "{} has the best mean return" if others else "only {} can be ranked"
+    found = defaultdict(list)
+    for other in others:
+        found[standings.difference(leader, other, target)["verdict"]].append(labels[other])
+    sentences = [f"{when}, {claim.format(labels[leader])}."]
+    sentences += [
+        text.format(_listed(found[kind])) for kind, text in _CLAIMS.items() if found[kind]
+    ]
+    if len(manifest["starts"]) == 1:
+        sentences.append("There is only one start, and another may give another order.")
+    if found["cannot tell"] and len(manifest["starts"]) < MIN_STARTS:
+        sentences.append(f"An interval needs at least {MIN_STARTS} starts.")
+    return sentences
+
+
+def _about_the_leader(standings: Standings, leader: int) -> list[str]:
+    label, sentences = standings.dataset.manifest["entries"][leader]["method"], []
+    if breaches := standings.breaches(leader):
+        sentences.append(
+            f"{label} {breaches}; it is ranked because that is within the tolerance, or no method "
+            "does much better."
+        )
+    if ends := _early_ends(standings, leader):
+        ended = [episode for episode in standings.dataset.episodes_of(leader) if episode.terminated]
+        spared = any(episode.rewards[-1] < 0 and not episode.failed for episode in ended)
+        advice = (
+            ", which spares it their cost: if such an end is a bad one, declare it with failed="
+        )
+        sentences.append(f"{label} {ends}. The steps left count as 0{advice * spared}.")
+    return sentences
+
+
+def _about_the_scale(standings: Standings) -> list[str]:
+    if not (flaw := standings.scale.idle_flaw):
+        return []
+    if flaw == "diverges":
+        return [f"Doing nothing diverges, {_NO_REGRET}"]
+    if not standings.safe[standings.idle]:
+        return [f"Doing nothing earns the most by breaking constraints, {_NO_REGRET}"]
+    entries = standings.dataset.manifest["entries"]
+    rivals = [n for n, e in enumerate(entries) if e["role"] != "idle" and not e["unavailable"]]
+    if rivals and not standings.safe[rivals].any():
+        return [
+            f"Only doing nothing keeps the constraints, {_NO_REGRET} To rank the others, widen "
+            "the study's tolerance, or let them plan on a tightened problem."
+        ]
+    return [f"No method beats doing nothing, {_NO_REGRET}"]
+
+
+def _about_the_fit(standings: Standings, number: int) -> list[str]:
+    """Time that an entry left unused, a horizon that time cut short, or harm that time did."""
+    manifest, found = standings.dataset.manifest, []
+    ours = manifest["entries"][number]
+    target = ours["target_seconds"] or 0.0
+    share = standings.mean_seconds(number) / target
+    fills_the_time = ours["spare"] or ours["effort"] not in (None, "horizon")
+    if fills_the_time and not manifest["deadline"] and share < 1 / TOO_SLOW:
+        found.append(f"uses only {share:.0%} of the time")
+    if ours["effort"] == "horizon" and ours["settings"]["horizon"] <= _SHORT_HORIZON:
+        found.append(f"its horizon is only {ours['settings']['horizon']}")
+    for other, theirs in enumerate(manifest["entries"]):
+        time = theirs["target_seconds"] or target
+        sooner = theirs["method"] == ours["method"] and time < target
+        if sooner and standings.difference(number, other, None)["verdict"] == "worse":
+            return [*found, f"worse than with {_milliseconds(time)}"]
+    return found
+
+
+def _early_ends(standings: Standings, number: int) -> str:
+    steps, episodes = standings.dataset.manifest["steps"], standings.dataset.episodes_of(number)
+    count = sum(episode.terminated and len(episode.rewards) < steps for episode in episodes)
+    return f"ends {count} of {len(episodes)} episodes early" if count else ""
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{1e3 * seconds:.3g} ms"
 
 
 def _listed(names: list[str]) -> str:

@@ -12,9 +12,9 @@ from types import ModuleType
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock, Timeout
 
 from fairhorizon.compare.execution.worker import machine
+from fairhorizon.compare.storage.folder import OutputFolder
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import claims
 
@@ -47,26 +47,18 @@ def run(
     if unknown := [name for name in wanted if name not in FIGURES]:
         raise ValueError(f"there is no figure {unknown[0]!r}. Give one of: {', '.join(FIGURES)}")
     folder, names = Path(out), [name for name in FIGURES if name in (wanted or FIGURES)]
-    if folder.exists() and not folder.is_dir():
-        raise ValueError(f"{folder} is a file: out must be a folder")
     if redraw:
         jobs = _stored(folder, names, quick, every=bool(wanted))
     else:
         jobs = [(name, quick) for name in names]
-    _protect(folder, jobs)
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".paper.lock").acquire(timeout=0)
-    except Timeout:
-        raise ValueError(f"another run is writing to {folder}: wait, or choose another") from None
-    with lock:
+    with OutputFolder(folder, _unaccounted(folder, jobs)) as output:
         for name, rough in jobs:
             began = time.perf_counter()
             print(f"{folder / _stem(name, rough)}.pdf", end="  ", flush=True)
             if not redraw:
-                _measure(folder, name, rough)
-            _draw(folder, name, rough)
-            _write_claims(folder, rough)  # Now, so that an interrupted run leaves none stale.
+                _measure(output, name, rough)
+            _draw(output, name, rough)
+            _write_claims(output, rough)  # Now, so that an interrupted run leaves none stale.
             print(f"({time.perf_counter() - began:.1f} s)", flush=True)
     for rough in dict.fromkeys(rough for _, rough in jobs):
         print(f"{folder / _stem('claims', rough)}.md")
@@ -111,17 +103,16 @@ def _stored(folder: Path, names: list[str], quick: bool, every: bool) -> list[tu
     return jobs
 
 
-def _protect(folder: Path, jobs: list[tuple[str, bool]]) -> None:
+def _unaccounted(folder: Path, jobs: list[tuple[str, bool]]) -> list[str]:
+    """The files that `jobs` may write, and that no earlier run in `folder` has written."""
     runs = _runs(folder)
     ours = {*runs, *(_stem("claims", record["quick"]) for record in runs.values())}
     stems = {_stem(name, quick) for figure, quick in jobs for name in (figure, "claims")}
-    for stem in sorted(stems - ours):
-        for kind in ("csv", "pdf", "png", "gif", "md"):
-            if (path := folder / f"{stem}.{kind}").exists():
-                raise ValueError(f"{path} would be overwritten: choose another folder")
+    kinds = "csv", "pdf", "png", "gif", "md"
+    return [f"{stem}.{kind}" for stem in sorted(stems - ours) for kind in kinds]
 
 
-def _measure(folder: Path, name: str, quick: bool) -> None:
+def _measure(output: OutputFolder, name: str, quick: bool) -> None:
     began = time.perf_counter()
     table = _module(name).measure(quick)
     record = {
@@ -130,16 +121,15 @@ def _measure(folder: Path, name: str, quick: bool) -> None:
         "seconds": round(time.perf_counter() - began, 1),
         "machine": machine(),
     }
-    scratch = folder / ".paper.writing"
-    runs = {**_runs(folder), _stem(name, quick): record}
-    scratch.write_text(json.dumps(runs, indent=1) + "\n", encoding="utf-8")
-    scratch.replace(folder / RECORD)
-    table.to_csv(scratch, index=False)
-    scratch.replace(_table(folder, name, quick))
+    runs = {**_runs(output.path), _stem(name, quick): record}
+    # The record goes first: a table that it does not name would pass for someone else's.
+    with output.writing(last=_table(output.path, name, quick).name) as scratch:
+        (scratch / RECORD).write_text(json.dumps(runs, indent=1) + "\n", encoding="utf-8")
+        table.to_csv(_table(scratch, name, quick), index=False)
 
 
-def _draw(folder: Path, name: str, quick: bool) -> None:
-    module, path = _module(name), _table(folder, name, quick)
+def _draw(output: OutputFolder, name: str, quick: bool) -> None:
+    module, path = _module(name), _table(output.path, name, quick)
     try:
         table = pd.read_csv(path)
         figure = module.plot(table)
@@ -147,12 +137,14 @@ def _draw(folder: Path, name: str, quick: bool) -> None:
         raise ValueError(f"{path} cannot be drawn ({error!r}): run without redraw") from error
     if quick:
         figure.suptitle(_QUICK, color="#B2182B", fontsize="medium")
-    style.save(figure, folder / _stem(name, quick))
-    if hasattr(module, "animate"):
-        module.animate(table, path.with_suffix(".gif"))
+    with output.writing() as scratch:
+        style.save(figure, scratch / path.stem)
+        if hasattr(module, "animate"):
+            module.animate(table, scratch / f"{path.stem}.gif")
 
 
-def _write_claims(folder: Path, quick: bool) -> None:
+def _write_claims(output: OutputFolder, quick: bool) -> None:
+    folder = output.path
     judging = [name for name in FIGURES if hasattr(_module(name), "claims")]
     held: dict[str, list[claims.Claim]] = {}
     for name in judging:
@@ -168,6 +160,6 @@ def _write_claims(folder: Path, quick: bool) -> None:
     notes += [f"Measured on {where}." for where in machines]
     if absent := [name for name in judging if name not in held]:
         notes.append(f"No usable table, so their claims are missing: {', '.join(absent)}.")
-    table.to_csv(_table(folder, "claims", quick), index=False)
-    page = folder / f"{_stem('claims', quick)}.md"
-    page.write_text(claims.markdown(table, notes), encoding="utf-8")
+    with output.writing() as scratch:
+        table.to_csv(path := _table(scratch, "claims", quick), index=False)
+        path.with_suffix(".md").write_text(claims.markdown(table, notes), encoding="utf-8")

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from fairhorizon.compare.execution.jobs import Job
 
 
-class Backlog:
+class JobQueue:
     """Jobs that wait for a worker. Workers share a method only when there is no other work."""
 
     def __init__(self) -> None:
@@ -15,7 +15,7 @@ class Backlog:
         self._freed: list[str] = []  # What each worker that has become free has built.
 
     def add(self, job: Job) -> None:
-        self._queues.setdefault(job.contender.key, deque()).append(job)
+        self._queues.setdefault(job.candidate.key, deque()).append(job)
 
     def next(self) -> Job | None:
         """The job that should start now, if any waits."""
@@ -24,14 +24,14 @@ class Backlog:
                 return queue[0]
 
         def crowding(job: Job) -> tuple[int, int]:
-            contender = job.contender
-            return self._running_keys[contender.key], self._running_kinds[type(contender.method)]
+            candidate = job.candidate
+            return self._running_keys[candidate.key], self._running_kinds[type(candidate.method)]
 
         return min((queue[0] for queue in self._queues.values()), key=crowding, default=None)
 
     def start(self, job: Job) -> None:
         """Take out the job that `next` gave."""
-        key = job.contender.key
+        key = job.candidate.key
         self._queues[key].popleft()
         if not self._queues[key]:
             del self._queues[key]
@@ -40,9 +40,9 @@ class Backlog:
         self._count(job, 1)
 
     def end(self, job: Job) -> None:
-        self._freed.append(job.contender.key)
+        self._freed.append(job.candidate.key)
         self._count(job, -1)
 
     def _count(self, job: Job, change: int) -> None:
-        self._running_keys[job.contender.key] += change
-        self._running_kinds[type(job.contender.method)] += change
+        self._running_keys[job.candidate.key] += change
+        self._running_kinds[type(job.candidate.method)] += change

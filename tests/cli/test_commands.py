@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -6,7 +7,7 @@ import pytest
 import fairhorizon as fh
 from fairhorizon.cli import commands as cli
 from fairhorizon.cli import lookup
-from fairhorizon.compare.results import store
+from fairhorizon.compare.storage.spreadsheet import read_cells
 from study_tools import line_return, row, use_formula_pool
 
 USER_FILE = """
@@ -71,7 +72,7 @@ def test_the_default_methods_have_mpc_with_both_objectives():
 
 
 def test_compare_runs_built_in_methods_on_a_built_in_problem(run, tmp_path):
-    options = "-m sopc --match NMPC(horizon=10) --starts 1 --trials 0 --out out"
+    options = "-m sopc --match NMPC(horizon=20,restarts=20) --starts 1 --trials 0 --out out"
     code, output = run(f"compare rotary-pendulum {options}")
     assert code == 0, output
     results = fh.Results.load(tmp_path / "out")
@@ -93,12 +94,23 @@ def test_compare_takes_the_problem_and_a_method_from_a_file(run, tmp_path, monke
     assert "Own has the best mean return" in output
 
 
+def test_compare_takes_a_tolerance_and_shows_each_broken_constraint(run, tmp_path, monkeypatch):
+    use_formula_pool(monkeypatch)
+    (tmp_path / "w.py").write_text(
+        "from study_tools import *\nproblem, law = wall(), aims_at(1.01)"
+    )
+    code, output = run("compare w.py -m w.py:law -t 0.001 --starts 2 --tolerance 0.1")
+    assert code == 0, output
+    assert "policy has the best" in output
+    assert re.search(r"policy +\S +x +0\.01 +97\.5 ", output)
+
+
 def test_suite_sums_up_several_problems_and_resumes(run, tmp_path, monkeypatch):
     ran = use_formula_pool(monkeypatch)
     command = "suite -p own.py -p own.py:unstable -m own.py:Own -t 0.001 -t 0.01 --starts 2 --out s"
     code, output = run(command)
     assert code == 0, output
-    table = store.read_csv(tmp_path / "s" / "suite.csv")
+    table = read_cells(tmp_path / "s" / "suite.csv")
     assert table["problem"].tolist() == ["bold-my-plant"] * 3 + ["unstable"] * 3
     assert "| unstable \\* | 10 | 0.0 |" in (tmp_path / "s" / "suite.md").read_text("utf-8")
     assert (tmp_path / "s" / "suite.png").exists()
@@ -107,7 +119,7 @@ def test_suite_sums_up_several_problems_and_resumes(run, tmp_path, monkeypatch):
     assert (run(command)[0], ran) == (0, [])
     assert not (tmp_path / "s" / "earlier").exists()
     run(command.replace("-p own.py:unstable", ""))
-    assert len(store.read_csv(tmp_path / "s" / "earlier" / "1" / "suite.csv")) == 6
+    assert len(read_cells(tmp_path / "s" / "earlier" / "1" / "suite.csv")) == 6
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,10 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
 import pytest
 
 import fairhorizon as fh
-from study_tools import Budgeted, Gain, line, row, use_formula_pool
+from study_tools import Budgeted, line, row, use_formula_pool
 
 TIMES = [5e-4, 5e-3, 5e-2]
 
@@ -35,20 +34,6 @@ class Shaped(Budgeted):
             "bounded": 1e-6 * n,
             "hangs": 1e-6 * n if n < 2000 else 1e9,
         }[self.shape]
-
-
-@dataclass(frozen=True)
-class Ladder(Gain):
-    """Best at horizon 8, and worse on both sides of it. A step takes 0.1 ms for each stage."""
-
-    horizon: int = 20
-    effort = "horizon"
-
-    def law(self, now, random):
-        return -(0.44 - 0.1 * abs(math.log(self.horizon / 8))) * now.state
-
-    def seconds(self):
-        return 1e-4 * self.horizon
 
 
 @pytest.mark.parametrize("shape", ["linear", "overhead", "quadratic", "root", "stairs"])
@@ -101,40 +86,6 @@ def test_time_that_depends_on_the_start_is_corrected_on_the_scored_episodes(ran)
     assert row(results, "Uneven").mean_seconds == pytest.approx(1e-3, rel=0.1)
 
 
-def test_the_ladder_takes_the_best_horizon_that_fits_and_not_the_longest(ran):
-    results = fh.Study(line(), [Ladder()], seconds_per_step=[5e-5, 5.5e-4, 1e-3, 1e-1]).run()
-    rows = results.summary().query("method == 'Ladder'")
-    assert rows["effort"].tolist() == [1, 5, 8, 8]
-    assert rows["ranked"].tolist() == [False, True, True, True]
-    assert max(job.contender.method.settings.get("horizon", 0) for job in ran) <= 30
-
-
-def test_the_ladder_steps_down_if_the_scored_starts_take_longer(ran):
-    @dataclass(frozen=True)
-    class Uneven(Ladder):
-        def seconds(self):
-            return lambda start: 1e-4 * self.horizon * (3 if start == (1,) else 1)
-
-    assert row(fh.Study(line(), [Uneven()], seconds_per_step=1e-3).run(), "Uneven").effort == 3
-
-
-def test_match_gives_the_others_the_time_of_each_reference(ran):
-    references = [Ladder(horizon=5), Ladder(horizon=30)]
-    results = fh.Study(line(), [Budgeted(), Ladder(horizon=5)], match=references).run()
-    table = results.summary().set_index("method")
-    assert table.loc["Ladder", "effort"].tolist() == [5, 30]
-    assert results.targets == pytest.approx([5e-4, 3e-3])
-    assert table.loc["Budgeted", "mean_seconds"].tolist() == pytest.approx([5e-4, 3e-3], rel=0.1)
-    tried = {job.contender.method.settings.get("horizon") for job in ran}
-    assert tried == {None, 5, 30}
-
-
-def test_a_method_without_an_effort_runs_once_and_competes_where_it_is_fast_enough(ran):
-    results = fh.Study(line(), [Gain(), Budgeted(gain=0.1)], seconds_per_step=[1e-6, 1e-3]).run()
-    assert np.isnan(row(results, "Gain").target_seconds)
-    assert ["Gain" in text for text in results.verdict()] == [False, True]
-
-
 def test_a_deadline_leaves_room_unless_the_method_stops_by_the_clock(ran):
     @dataclass(frozen=True)
     class Anytime(Budgeted):
@@ -143,5 +94,7 @@ def test_a_deadline_leaves_room_unless_the_method_stops_by_the_clock(ran):
     results = fh.Study(line(), [Budgeted(), Anytime()], seconds_per_step=1e-3, deadline=True).run()
     assert row(results, "Budgeted").effort < 850
     assert row(results, "Anytime").effort > 1000
-    scored = {job.contender.label: job.run.deadline for job in ran if job.run.start == (1,)}
+    scored = {
+        job.candidate.label: job.scenario.deadline for job in ran if job.scenario.start == (1,)
+    }
     assert scored == {"Budgeted": 1e-3, "Anytime": 1e-3, "Idle": None}

@@ -1,0 +1,29 @@
+"""What a study is to run, once its arguments have been checked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from fairhorizon.checks import Array
+from fairhorizon.compare.results.manifest import ConstraintRecord
+from fairhorizon.controller import Method
+from fairhorizon.loop.plant import Plant
+from fairhorizon.models.problem import Problem
+
+
+@dataclass(frozen=True)
+class Design:
+    """The arguments of a `Study`, with its tuning starts drawn and its tolerances settled."""
+
+    problem: Problem
+    plant: Plant | None
+    methods: Mapping[str, Method]
+    match: Sequence[tuple[str, Method]]
+    seconds_per_step: Sequence[float]
+    starts: Array
+    tuning_starts: Array
+    seeds: Sequence[int]
+    steps: int
+    constraints: list[ConstraintRecord]
+    deadline: bool
+    timeout: float | None
+    trials: int

@@ -1,0 +1,178 @@
+"""Scale a budget until a step takes the time.
+
+This finds a root of time(n) = aim over whole numbers n, where each value of `time` costs some
+episodes and is noisy by a few percent. Little can be assumed of its shape: a fixed overhead and a
+cost for each unit is usual, but sorting makes it steeper, batches make it a staircase, a solver
+that converges makes it flat, and a method may refuse a budget or hang on it. So the search is a
+secant method, guarded by bisection, that ends at whichever budget came nearest.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from fairhorizon.compare.execution.jobs import Job, Procedure
+from fairhorizon.compare.fitting.evaluation import TIME_TOLERANCE, Evaluator
+from fairhorizon.compare.fitting.settings import changed
+from fairhorizon.controller import Method
+
+# Three passes, each a (relative error at which it stops, most budgets that it times). The rough one
+# runs a few steps, so that a first guess which is out by a factor of thousands costs little. The
+# fine one aims at about the noise of the clock. The last lets twice that pass, since each
+# correction there throws scored episodes away.
+_ROUGH, _FINE, _VERIFYING = (0.2, 8), (0.05, 5), (0.1, 4)
+_ROUGH_STEPS = 4
+# A fine probe's episodes plan for at most the first each, and for at least the second together:
+# long enough to average over the first, cold steps and the ticks of the system's scheduler.
+_EPISODE_SECONDS, _PROBE_SECONDS = 0.5, 0.15
+
+# Under a deadline the 95th percentile is fitted. The clock stops an anytime method, so its budget
+# should not run out first. Any other needs room for its slowest steps.
+_ANYTIME_SHARE, _OTHER_SHARE = 1.3, 0.8
+
+_STRIDE = 30  # the largest factor between two probes, so that none overshoots into a timeout
+_APART = 0.3  # in log(n). Between budgets that are closer, the slope would be mostly noise.
+# A budget is not being used if two whole strides of it, near enough, add under 30% to the time.
+_FLAT_SPAN, _FLAT_GROWTH = 800, 1.3
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The `Strategy` for the setting `name`, whose values start at `least`."""
+
+    name: str
+    least: int = 1
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    def calibrate(self, evaluator: Evaluator, method: Method) -> Procedure[Method | None]:
+        return self.fit(evaluator, method, aim_for(evaluator, method))
+
+    def verify(self, evaluator: Evaluator, method: Method) -> Procedure[Method]:
+        aim, probe = evaluator.target, evaluator.pilot
+        return (yield from self._search(evaluator, method, aim, probe, *_VERIFYING)) or method
+
+    def extrapolate(self, fitted: Mapping[str, int], ratio: float) -> dict[str, int]:
+        return {self.name: max(self.least, round(fitted[self.name] * ratio))}
+
+    def screenings(
+        self, evaluator: Evaluator, trial: Method, fitted: Mapping[str, int], seconds: float
+    ) -> list[Procedure[Method | None]]:
+        guess = changed(trial, self.extrapolate(fitted, seconds / evaluator.target))
+        return [self.fit_roughly(evaluator, guess or trial, seconds)]
+
+    def fit(self, evaluator: Evaluator, method: Method, aim: float) -> Procedure[Method | None]:
+        """`method` with the budget whose step takes `aim` seconds."""
+        if (rough := (yield from self.fit_roughly(evaluator, method, aim))) is None:
+            return None
+        steps = min(evaluator.steps, max(_ROUGH_STEPS + 1, round(_EPISODE_SECONDS / aim)))
+        count = max(2, evaluator.width, min(8, math.ceil(_PROBE_SECONDS / (aim * steps))))
+
+        def probe(scaled: Method) -> list[Job]:
+            return evaluator.jobs(scaled, range(count), steps)
+
+        return (yield from self._search(evaluator, rough, aim, probe, *_FINE)) or rough
+
+    def fit_roughly(
+        self, evaluator: Evaluator, method: Method, aim: float
+    ) -> Procedure[Method | None]:
+        """The same to within about a fifth, from a few steps."""
+
+        def probe(scaled: Method) -> list[Job]:
+            return evaluator.jobs(scaled, range(2), min(_ROUGH_STEPS, evaluator.steps))
+
+        return self._search(evaluator, method, aim, probe, *_ROUGH)
+
+    def _search(
+        self,
+        evaluator: Evaluator,
+        method: Method,
+        aim: float,
+        probe: Callable[[Method], list[Job]],
+        tolerance: float,
+        rounds: int,
+    ) -> Procedure[Method | None]:
+        # The search works with ratios, so it counts from 1: 0 restarts are one solve.
+        offset = 1 - self.least
+        times: dict[int, float] = {}
+        refused: list[int] = []
+        n, lost = max(1, int(method.settings[self.name]) + offset), 0
+        for _ in range(4 * rounds):  # Refusals cost nothing, so they do not count as rounds.
+            scaled = changed(method, {self.name: n - offset})
+            results = (yield probe(scaled)) if scaled else []
+            if math.isnan(seconds := evaluator.time(results)):
+                refused.append(n)
+                lost += any(result.built for result in results)
+            else:
+                times[n] = seconds
+            hopeless = lost == 2 or not (times or lost) or _flat(times)
+            if abs(seconds / aim - 1) <= tolerance or len(times) == rounds or hopeless:
+                break
+            n = _next_budget(times, refused, aim)
+            if n in times or n in refused:
+                break
+        return changed(method, {self.name: _nearest(times, aim) - offset}) if times else None
+
+
+def aim_for(evaluator: Evaluator, method: Method) -> float:
+    """The `Evaluator.time` to which a budget is fitted."""
+    if not evaluator.strict:
+        return evaluator.target
+    return evaluator.target * (_ANYTIME_SHARE if method.anytime else _OTHER_SHARE)
+
+
+def _next_budget(times: dict[int, float], refused: list[int], aim: float) -> int:
+    """The budget to try after those in `times`, which are in the order in which they were timed.
+
+    With the latest (n, t) and one earlier point, let p = d log t / d log n between them.
+
+    - With no earlier point, take time to be proportional: n aim / t.
+    - If p > 1, follow the power law: n (aim / t)^(1/p).
+    - If 0 < p <= 1, which is what an overhead gives, follow the straight line through both.
+    - If p <= 0, the slope says nothing: go a whole stride towards the aim.
+
+    A guess that would reach a barrier is replaced by the geometric mean of n and that barrier.
+    Refused budgets are barriers. Where p < 1/2 the secant is a poor guide, as on a staircase, so
+    budgets known to lie on the other side of the aim are barriers too.
+    """
+    if not times:
+        return max(1, min(refused) // _STRIDE)
+    n, seconds = next(reversed(times.items()))
+    guess, barriers = n * aim / seconds, list(refused)
+    if other := next((m for m in reversed(times) if abs(math.log(m / n)) > _APART), None):
+        power = math.log(seconds / times[other]) / math.log(n / other)
+        if power > 1:
+            guess = n * (aim / seconds) ** (1 / power)
+        elif power > 0:
+            guess = n + (aim - seconds) * (n - other) / (seconds - times[other])
+        else:
+            guess = math.inf if seconds < aim else 0
+        if power < 0.5:
+            barriers += [m for m, time in times.items() if (time < aim) != (seconds < aim)]
+    guess = min(max(guess, n / _STRIDE), n * _STRIDE)
+    if round(guess) == n:
+        guess += math.copysign(1, aim - seconds)
+    for barrier in sorted(barriers, key=lambda barrier: abs(barrier - n)):
+        if min(n, guess) - 0.5 <= barrier <= max(n, guess) + 0.5:
+            return round(math.sqrt(barrier * n))
+    return max(1, round(guess))
+
+
+def _flat(times: dict[int, float]) -> bool:
+    """Whether the latest and largest budget is not being used, as by a solver that converges."""
+    if not times or (top := max(times)) != next(reversed(times)):
+        return False
+    return any(_FLAT_SPAN * n <= top and times[top] < _FLAT_GROWTH * times[n] for n in times)
+
+
+def _nearest(times: dict[int, float], aim: float) -> int:
+    """The budget nearest to `aim` that is not too slow; if all are, the fastest."""
+    fitting = {n: seconds for n, seconds in times.items() if seconds <= (1 + TIME_TOLERANCE) * aim}
+    if not fitting:
+        return min(times, key=times.__getitem__)
+    if (longest := max(fitting.values())) < aim / 2:
+        # The method cannot fill the time. A huge budget would only risk a slow step somewhere.
+        return min(n for n, seconds in fitting.items() if _FLAT_GROWTH * seconds >= longest)
+    return min(fitting, key=lambda n: abs(fitting[n] - aim))

@@ -1,0 +1,112 @@
+"""What a study measured, before anything is made of it."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fairhorizon.checks import Array
+from fairhorizon.compare.results.manifest import Manifest
+from fairhorizon.loop.episode import Episode
+
+_COLUMNS: dict[str, Any] = {
+    "entry": int,
+    "method": str,
+    "target_seconds": float,
+    "start": int,
+    "seed": int,
+    "discounted_return": float,
+    "undiscounted_return": float,
+    "violation": float,
+    "steps": int,
+    "failures": int,
+    "mean_seconds": float,
+    "lost": str,
+    "total_violation": float,
+    "failed": bool,
+}
+
+
+class EpisodeKey(NamedTuple):
+    """Which episode: positions in the manifest's entries and starts, and the seed itself."""
+
+    entry: int
+    start: int
+    seed: int
+
+
+def episode_keys(manifest: Manifest) -> list[EpisodeKey]:
+    """Every episode of a study, in the order of its table and of steps.npz."""
+    return [
+        EpisodeKey(number, start, seed)
+        for number, entry in enumerate(manifest["entries"])
+        if not entry["unavailable"]
+        for seed in manifest["seeds"]
+        for start in range(len(manifest["starts"]))
+    ]
+
+
+class Dataset:
+    """A study's manifest and episodes. An entry is one method at one time.
+
+    Args:
+        outcomes: for each of `episode_keys`, the episode, or else why it was lost.
+
+    Attributes:
+        manifest: the problem, the starts and seeds, each entry's settings, and the machine.
+        episodes: a table with a row for each entry, start and seed.
+        trajectories: the `Episode` of each of those rows; None if it was lost.
+    """
+
+    def __init__(self, manifest: Manifest, outcomes: Sequence[Episode | str]) -> None:
+        self.manifest = manifest
+        self.trajectories = [None if isinstance(found, str) else found for found in outcomes]
+        keyed = dict(zip(episode_keys(manifest), outcomes, strict=True))
+        self._outcomes = keyed
+        rows = [self._row(key, found) for key, found in keyed.items()]
+        self.episodes = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+
+    @property
+    def targets(self) -> list[float]:
+        """The target times, in order."""
+        return list(self.manifest["targets"])
+
+    @cached_property
+    def grid(self) -> list[list[Episode | None]]:
+        """For each entry, an episode or None for each start and seed. Seeds vary faster."""
+        manifest = self.manifest
+        places = [(n, seed) for n in range(len(manifest["starts"])) for seed in manifest["seeds"]]
+        found = {key: e for key, e in self._outcomes.items() if isinstance(e, Episode)}
+        return [
+            [found.get(EpisodeKey(entry, *place)) for place in places]
+            for entry in range(len(manifest["entries"]))
+        ]
+
+    def episodes_of(self, entry: int) -> list[Episode]:
+        """The episodes that the entry with this number finished."""
+        return [episode for episode in self.grid[entry] if episode]
+
+    def seconds(self, entry: int) -> Array:
+        """The time of every step of the entry with this number."""
+        return np.concatenate([[], *(episode.seconds for episode in self.episodes_of(entry))])
+
+    def _row(self, key: EpisodeKey, outcome: Episode | str) -> dict[str, Any]:
+        entry = self.manifest["entries"][key.entry]
+        row: dict[str, Any] = {
+            **key._asdict(),
+            "method": entry["method"],
+            "target_seconds": entry["target_seconds"] or math.nan,
+        }
+        if isinstance(outcome, str):
+            steps = self.manifest["steps"]
+            return row | {"steps": 0, "failures": steps, "lost": outcome, "failed": False}
+        copied = "discounted_return", "undiscounted_return", "violation", "total_violation"
+        row |= {name: getattr(outcome, name) for name in (*copied, "failures", "failed")}
+        return row | {
+            "steps": len(outcome.rewards),
+            "mean_seconds": outcome.seconds.mean(),
+            "lost": "",
+        }

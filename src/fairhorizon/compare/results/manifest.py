@@ -1,0 +1,106 @@
+"""The records of manifest.json. docs/results.md describes the format for other readers."""
+
+from typing import Any, Literal, TypeAlias, TypedDict, cast
+
+# Every later release must read this version. Fields may be added, if readers can do without them.
+FORMAT, VERSION = "fairhorizon results", 1
+
+Role: TypeAlias = Literal["timed", "match", "fixed", "idle"]
+"""An entry is fitted to its target time, sets that time, runs as it is set, or does nothing."""
+
+
+class VariableRecord(TypedDict):
+    name: str
+    unit: str
+
+
+class ProblemRecord(TypedDict):
+    name: str
+    fingerprint: str
+    discount: float
+    dt: float | None
+    states: list[VariableRecord]
+    inputs: list[VariableRecord]
+
+
+class ConstraintRecord(TypedDict):
+    """A constraint of the true plant: a column of `Episode.excesses`.
+
+    Attributes:
+        size: by how much it typically varies, in its own unit.
+        tolerance: the excess at a step that costs no rank, in the same unit.
+        soft: whether its excess is a cost, and so no violation.
+    """
+
+    name: str
+    size: float
+    tolerance: float
+    soft: bool
+
+
+class EntryRecord(TypedDict):
+    """One method at one time: a row of the summary.
+
+    Attributes:
+        method, kind: its label, and the label that it would have by default.
+        effort, spare: the names of the settings that were fitted to the time.
+        tuned: the names of those that tuning changed.
+        unavailable: why it could not be built, or empty.
+        disturbance: the share of its scored steps' time for which the machine held it up.
+        tuning_disturbance: the same, while it was calibrated and tuned.
+    """
+
+    method: str
+    kind: str
+    role: Role
+    target_seconds: float | None
+    effort: str | None
+    spare: str | None
+    settings: dict[str, Any]
+    tuned: list[str]
+    build_seconds: float
+    tuning_seconds: float
+    unavailable: str
+    disturbance: float
+    tuning_disturbance: float
+
+
+class Manifest(TypedDict):
+    """How a study was run.
+
+    Attributes:
+        plant: the true plant's fingerprint, if there is one.
+        targets: the target times, in order.
+        warnings: pairs of a category and a message.
+    """
+
+    format: str
+    version: int
+    created: str
+    problem: ProblemRecord
+    plant: str | None
+    constraints: list[ConstraintRecord]
+    targets: list[float]
+    starts: list[list[float]]
+    seeds: list[int]
+    steps: int
+    deadline: bool
+    timeout: float | None
+    trials: int
+    machine: dict[str, Any]
+    analysis: dict[str, str]
+    entries: list[EntryRecord]
+    warnings: list[list[str]]
+
+
+def completed(stored: dict[str, Any]) -> Manifest:
+    """A stored manifest, with the fields that were added to the format after it was written."""
+    for entry in stored["entries"]:
+        entry.setdefault("spare", None)
+        entry.setdefault("disturbance", 0.0)
+        entry.setdefault("tuning_disturbance", 0.0)
+    stored.setdefault("constraints", [])
+    stored.setdefault("targets", sorted({e["target_seconds"] for e in stored["entries"]} - {None}))
+    if missing := Manifest.__required_keys__ - stored.keys():
+        raise KeyError(min(missing))
+    return cast(Manifest, stored)

@@ -1,0 +1,58 @@
+"""Who keeps the constraints well enough to be ranked. Tuning and the verdict share this rule.
+
+An episode's violation is `Episode.total_violation`: the largest scaled excess of each step, summed
+over the steps. Some starts leave no way to keep a limit, and noise pushes any method that rides one
+over it. So a method answers only for its *avoidable* violation in each episode,
+
+    max(0, its violation beyond the tolerances - SLACK * the least violation of any method there).
+
+This is taken episode by episode, so that a hopeless start excuses nothing at the others.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairhorizon.checks import Array
+from fairhorizon.compare.results.manifest import ConstraintRecord
+from fairhorizon.loop.episode import Episode
+
+SLACK = 1.05
+"""Violations within this factor count as equal: no two methods recover in quite the same way."""
+
+
+def avoidable(
+    episodes: Sequence[Sequence[Episode | None]], constraints: Sequence[ConstraintRecord]
+) -> Array:
+    """The avoidable violation of each of `episodes`, which has a row for each method.
+
+    The episodes of a column have the same start and seed. One that was lost gets 0.
+    """
+    total = np.array([[e.total_violation if e else np.inf for e in row] for row in episodes])
+    beyond = np.array([[_beyond(e, constraints) if e else 0.0 for e in row] for row in episodes])
+    needed = SLACK * total.min(axis=0)
+    found: Array = np.subtract(beyond, needed, out=np.zeros_like(beyond), where=beyond > needed)
+    return found
+
+
+def safest(amounts: Array) -> NDArray[np.bool_]:
+    """Which amounts, down each column, are as good as the least: usually, which are 0."""
+    found: NDArray[np.bool_] = amounts <= SLACK * amounts.min(axis=0, initial=np.inf)
+    return found
+
+
+def broken(episodes: Sequence[Episode], constraints: Sequence[ConstraintRecord]) -> list[str]:
+    """The names of the hard constraints that are broken in any of `episodes`."""
+    hit = np.any([episode.excesses.any(axis=0) for episode in episodes], axis=0)
+    return [c["name"] for column, c in enumerate(constraints) if hit[column] and not c["soft"]]
+
+
+def _beyond(episode: Episode, constraints: Sequence[ConstraintRecord]) -> float:
+    """The part of an episode's violation that is left once each step is forgiven the tolerances."""
+    if not (constraints and 0 < episode.total_violation < np.inf):
+        return episode.total_violation
+    weights = np.array([0 if c["soft"] else 1 / c["size"] for c in constraints])
+    left = np.maximum(episode.excesses - [c["tolerance"] for c in constraints], 0)
+    before, after = ((table * weights).max(axis=1).sum() for table in (episode.excesses, left))
+    return float(episode.total_violation * (after / before if before else 1))

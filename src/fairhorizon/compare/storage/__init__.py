@@ -1,0 +1,1 @@
+"""Files: output folders, the journal, and episodes and tables on disk."""

@@ -1,0 +1,114 @@
+"""Turn the results of a study's jobs into its manifest and tables."""
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+from fairhorizon.compare.design import Design
+from fairhorizon.compare.execution.jobs import JobResult, disturbed_share
+from fairhorizon.compare.fitting.matching import Entry
+from fairhorizon.compare.results.manifest import (
+    FORMAT,
+    VERSION,
+    EntryRecord,
+    Manifest,
+    ProblemRecord,
+)
+from fairhorizon.compare.results.results import Results
+from fairhorizon.models.problem import Problem
+
+
+def results(
+    design: Design,
+    targets: list[float],
+    entries: Sequence[Entry],
+    scored: Sequence[Sequence[JobResult]],
+    machine: Mapping[str, object],
+    warnings: Sequence[tuple[str, str]],
+) -> Results:
+    """`scored` has a list for each entry, in which starts vary faster than seeds."""
+    pairs = list(zip(entries, scored, strict=True))
+    troubles = (_trouble(entry.candidate.label, ran) for entry, ran in pairs)
+    warnings = [*warnings, *(("RuntimeWarning", message) for message in troubles if message)]
+    manifest = Manifest(
+        format=FORMAT,
+        version=VERSION,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        problem=_problem(design.problem),
+        plant=design.plant.fingerprint if design.plant else None,
+        constraints=design.constraints,
+        targets=targets,
+        starts=design.starts.tolist(),
+        seeds=list(design.seeds),
+        steps=design.steps,
+        deadline=design.deadline,
+        timeout=design.timeout,
+        trials=design.trials,
+        machine=dict(machine),
+        analysis={name: metadata.version(name) for name in ("pandas", "scipy")},
+        entries=[_entry(entry, ran) for entry, ran in pairs],
+        warnings=[list(warning) for warning in dict.fromkeys(warnings)],
+    )
+    built = [ran for ran in scored if any(result.built for result in ran)]
+    return Results(manifest, [r.episode or _one_line(r.reason) for ran in built for r in ran])
+
+
+def _entry(entry: Entry, ran: Sequence[JobResult]) -> EntryRecord:
+    method, built = entry.candidate.method, any(result.built for result in ran)
+    return EntryRecord(
+        method=entry.candidate.label,
+        kind=method.label,
+        role=entry.role,
+        target_seconds=entry.target,
+        effort=method.effort,
+        spare=method.spare if method.spare in entry.fitted else None,
+        settings={name: _plain(value) for name, value in method.settings.items()},
+        tuned=list(entry.tuned),
+        build_seconds=max(entry.cost.build_seconds, *(result.build_seconds for result in ran)),
+        tuning_seconds=entry.cost.planning_seconds,
+        unavailable="" if built else _one_line(ran[0].reason),
+        disturbance=disturbed_share(ran),
+        tuning_disturbance=entry.cost.disturbance,
+    )
+
+
+def _trouble(label: str, ran: Sequence[JobResult]) -> str:
+    """What the user should hear of at once. A method that is unsupported is no surprise."""
+    if not (lost := [result for result in ran if result.fault not in ("", "unsupported")]):
+        return ""
+    if not any(result.built for result in ran):
+        return f"{label} could not be built: {lost[0].reason}"
+    return f"{label} lost {len(lost)} of {len(ran)} episodes: {lost[0].reason}"
+
+
+def _problem(problem: Problem) -> ProblemRecord:
+    return {
+        "name": problem.name,
+        "fingerprint": problem.fingerprint,
+        "discount": problem.discount,
+        "dt": problem.dt,
+        "states": [{"name": state.name, "unit": state.unit} for state in problem.states],
+        "inputs": [{"name": channel.name, "unit": channel.unit} for channel in problem.inputs],
+    }
+
+
+def _plain(value: Any) -> Any:
+    """A setting as JSON can hold it."""
+    if isinstance(value, np.generic | np.ndarray) and value.size <= 1000:
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {str(name): _plain(item) for name, item in value.items()}
+    if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return getattr(value, "__qualname__", None) or repr(value)[:200]
+
+
+def _one_line(reason: str) -> str:
+    printable = "".join(char if char.isprintable() else " " for char in reason[:1000])
+    return " ".join(printable.split()) or "no reason was given"

@@ -1,0 +1,150 @@
+"""By how much a step may break each constraint at no cost to a method's rank.
+
+On an exact plant, a method can keep every limit that it knows of, so the default allows only for a
+solver's accuracy. On any other, the best controllers ride their limits and are pushed over them by
+whatever they could not foresee. That is measured, before any method runs and in the same way for
+all: the plant and the model are given the same inputs, and their constraints' values are compared.
+"""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import casadi as ca
+import numpy as np
+
+from fairhorizon import checks
+from fairhorizon.checks import Array
+from fairhorizon.compare.results.manifest import ConstraintRecord
+from fairhorizon.controller import Controller, Plan, Situation
+from fairhorizon.loop.episode import run_episode
+from fairhorizon.loop.plant import Plant, as_plant
+from fairhorizon.models.constraints import FAILED
+from fairhorizon.models.problem import Problem
+
+Tolerance: TypeAlias = float | dict[str, float] | None
+
+# Shares of a constraint's size. The first is ten times NMPC's default accuracy. The other two are
+# floors, for what a short trial cannot show, such as a disturbance that comes late in an episode.
+_EXACT, _NOISY, _MISMATCHED = 1e-4, 0.01, 0.05
+# Normal noise passes five deviations once in three million steps; the rest covers their estimate.
+_DEVIATIONS = 5.5
+# Mismatch is allowed this many times its 90th percentile, up to this share of the size. However
+# poor the model, a method that goes further than that is not keeping the limit in any sense.
+_MISMATCH_FACTOR, _MOST_MISMATCH = 1.5, 0.5
+_SEEDS, _STEPS = 8, 2
+
+
+def checked(given: object, plant: Problem) -> Tolerance:
+    """The argument `tolerance` of a study that is scored on `plant`."""
+    if given is None:
+        return None
+    if not isinstance(given, Mapping):
+        return checks.number("tolerance", given, 0)
+    known = [name for name in plant.stage.names if name not in (FAILED, *plant.stage.soft)]
+    if unknown := [name for name in given if name not in known]:
+        raise ValueError(
+            f"tolerance has {unknown[0]!r}, which is no hard limit or constraint: there are {known}"
+        )
+    return {name: checks.number(f"the tolerance of {name!r}", given[name], 0) for name in given}
+
+
+def constraint_records(
+    problem: Problem, plant: Plant | None, given: Tolerance, starts: Array
+) -> list[ConstraintRecord]:
+    """The true plant's constraints, each with its tolerance. Defaults are tried from `starts`."""
+    true = as_plant(plant or problem)
+    stage = true.problem.stage
+    if not stage.names:
+        return []
+    sizes = true.problem.scales.constraints
+    hard = {name: sizes[name] for name in stage.names if name not in (FAILED, *stage.soft)}
+    if isinstance(given, float):
+        amounts = {name: given * size for name, size in hard.items()}
+    else:
+        amounts = _defaults(problem, true, hard, starts) | (given or {})
+    return [
+        ConstraintRecord(
+            name=name, size=sizes[name], tolerance=amounts.get(name, 0.0), soft=name in stage.soft
+        )
+        for name in stage.names
+    ]
+
+
+def _defaults(
+    problem: Problem, plant: Plant, sizes: dict[str, float], starts: Array
+) -> dict[str, float]:
+    unforeseen = any(not signal.preview for signal in problem.parameters.signals.values())
+    if plant.fingerprint == as_plant(problem).fingerprint and not unforeseen:
+        return {name: _EXACT * size for name, size in sizes.items()}
+    mismatched = plant.problem.fingerprint != problem.fingerprint or plant.delay or unforeseen
+    floors = {name: (_MISMATCHED if mismatched else _NOISY) * size for name, size in sizes.items()}
+    if not problem.stage.rows:
+        return floors
+    errors = _prediction_errors(problem, plant, starts)
+    # Noise is what varies with the seed, and mismatch is what does not.
+    noise = _at_first_sight(np.median(errors.std(axis=1, ddof=1), axis=0))
+    mismatch = _at_first_sight(np.quantile(np.abs(errors.mean(axis=1)), 0.9, axis=0))
+    found = dict(floors)
+    for row, deviation, bias in zip(problem.stage.rows, noise, mismatch, strict=True):
+        if (name := row.name) in sizes:
+            steady = min(_MISMATCH_FACTOR * bias, _MOST_MISMATCH * sizes[name]) if mismatched else 0
+            found[name] = max(found[name], float(floors[name] + _DEVIATIONS * deviation + steady))
+    return found
+
+
+def _at_first_sight(errors: Array) -> Array:
+    """Of errors after one step and after two, those that a controller has no time to correct.
+
+    An error that acts on a limited state directly at most doubles in the second step, and is
+    corrected after the first. One that acts through another state, as a force does on a position,
+    grows faster, and the input is as slow to act on it.
+    """
+    first, second = errors
+    found: Array = np.where(second > 2.2 * first, second, first)
+    return found
+
+
+def _prediction_errors(problem: Problem, plant: Plant, starts: Array) -> Array:
+    """Each row's g on the plant less what the model foresaw: (starts, seeds, steps, rows)."""
+    values, random = _row_values(problem), np.random.default_rng(0)
+    p = problem.parameters.trajectory(_STEPS + 1)
+    errors = np.zeros((len(starts), _SEEDS, _STEPS, len(problem.stage.rows)))
+    for start, table in zip(starts, errors, strict=True):
+        controller = _OpenLoop(problem, np.asarray(random.uniform(*problem.scales.inputs)))
+        for seed, rows in enumerate(table):
+            episode = run_episode(
+                problem, controller, start=start, steps=_STEPS, seed=seed, plant=plant
+            )
+            x = controller.first_measurement
+            for k, u in enumerate(episode.inputs):
+                following, _ = problem.transition(x, u, step=k)
+                true = values(episode.states[k], u, episode.states[k + 1], p[k], p[k + 1])
+                rows[k] = (true - values(x, u, following, p[k], p[k + 1])).full().reshape(-1)
+                if not np.isfinite(x := following).all():
+                    break
+    return np.where(np.isfinite(errors), errors, 0.0)
+
+
+def _row_values(problem: Problem) -> ca.Function:
+    """(x, u, following state, p, next p) -> g for each of the stage's rows."""
+    states, size = len(problem.states), problem.parameters.size
+    symbols = [ca.SX.sym("v", n) for n in (states, len(problem.inputs), states, size, size)]
+    x, u, following, p, next_p = symbols
+    unweighted = ca.DM.ones(problem.stage.weight_count)
+    step = problem.stage.judge(x, u, u, p, following, next_p, unweighted)
+    return ca.Function("rows", symbols, [step.margins])
+
+
+class _OpenLoop(Controller):
+    """Holds one input, and notes what it was told of the first state."""
+
+    first_measurement: Array
+
+    def __init__(self, problem: Problem, held: Array) -> None:
+        super().__init__(problem)
+        self._held = held
+
+    def solve(self, now: Situation) -> Plan:
+        if now.step == 0:
+            self.first_measurement = now.state.copy()
+        return Plan(self._held[None])

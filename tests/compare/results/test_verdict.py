@@ -1,0 +1,131 @@
+"""The sentences of a verdict, and how far it can be trusted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import fairhorizon as fh
+from fairhorizon.compare.results.suite import suite_table
+from study_tools import (
+    Gain,
+    line,
+    row,
+    use_formula_pool,
+    wall,
+)
+
+STARTS = np.array([-1.8, -0.9, -0.4, 0.3, 0.7, 1.1, 1.5, 1.9])
+
+
+@pytest.fixture(autouse=True)
+def ran(monkeypatch):
+    return use_formula_pool(monkeypatch)
+
+
+def test_a_target_binds_a_method_that_has_no_effort():
+    @dataclass(frozen=True)
+    class Slow(Gain):
+        def seconds(self):
+            return 5e-3
+
+    methods = {"slow": Slow(0.44), "fast": Gain(0.1)}
+    results = fh.Study(line(), methods, seconds_per_step=[1e-3, 1e-2], starts=8).run()
+    short, long = results.verdict()
+    assert "fast has the best" in short
+    assert "Not ranked: slow (too slow: takes 5.0 times the target)" in short
+    assert "slow has the best" in long
+    assert row(results, "slow").note == "too slow at 1 ms"
+    assert suite_table({"line": results}).query("method == 'slow'")["ranked"].tolist() == [0, 1]
+    found = row(fh.Study(line(), methods, seconds_per_step=1e-3).run(), "slow")
+    assert (found.ranked, found.overruns) == (False, 8)
+
+
+def test_it_says_when_the_leader_breaks_limits():
+    problem = wall(step=lambda x, u: x + u + 1.2)
+    (text,) = fh.Study(problem, {"brakes": lambda x: -1.0}, starts=6).run().verdict()
+    assert "brakes breaks constraints in 6 of 6 episodes, on x" in text
+
+
+@pytest.mark.parametrize(("sign", "advised"), [(1, True), (-1, False)])
+def test_it_says_when_the_leader_ends_episodes_early(sign, advised):
+    problem = line(
+        cost=lambda x, u: sign - 100 * (sign < 0) * (x > 3), terminated=lambda x, u: x > 3
+    )
+    (text,) = fh.Study(problem, {"leaves": lambda x: 1.0}, starts=[1, 2]).run().verdict()
+    assert "leaves ends 2 of 2 episodes early" in text
+    assert ("failed=" in text) == advised
+
+
+def test_it_says_when_there_is_only_one_start():
+    assert "only one start" in fh.Study(line(), [Gain(0)]).run().verdict()[0]
+    assert "only one start" not in fh.Study(line(), [Gain()], starts=2).run().verdict()[0]
+
+
+@dataclass(frozen=True)
+class Biased(Gain):
+    bias: float = 0.0
+
+    def law(self, now, random):
+        return super().law(now, random) + self.bias
+
+
+@pytest.mark.parametrize("source", ["starts", "process_noise", "measurement_noise", "own"])
+def test_mirror_images_seldom_get_a_winner(source):
+    """The plant is odd and its cost even, so opposite biases are equal in expectation."""
+    random, claims, count = np.random.default_rng(0), 0, 100
+    problem = line(steps=4)
+    plant = fh.Plant(problem, **{source: 0.2}) if "noise" in source else None
+    methods = {f"{b:+}": Biased(noise=0.2 * (source == "own"), bias=b) for b in (0.1, -0.1)}
+    for seed in range(count):
+        starts = random.uniform(-1, 1, 8) * (1 if source == "starts" else 1e-3)
+        results = fh.Study(problem, methods, starts=starts, seeds=[seed], plant=plant).run()
+        pair = results.differences().query("method != 'Idle' and versus != 'Idle'")
+        claims += pair["verdict"].item() in ("better", "worse")
+    assert claims <= 10  # At a true rate of 5%, more would happen once in 90 times.
+
+
+def disguised(case, unit=1.0, origin=0.0, worth=1.0, offset=0.0):
+    """A random problem and laws. The state is origin + unit x, and the cost worth c + offset."""
+    random = np.random.default_rng(case)
+    growth, goal = random.choice([0.5, 0.9, 1.3]), random.choice([0.0, 0.8])
+    limit, noise = random.choice([0.6, 100]), random.choice([0, 0.01])
+
+    def plain(x):
+        return (x - origin) / unit
+
+    span, limits = (origin - unit / 2, origin + unit / 2), (None, origin + unit * limit)
+    problem = line(
+        states=[fh.State("x", span=span, limits=limits)],
+        step=lambda x, u: origin + unit * (growth * plain(x) + u),
+        cost=lambda x, u: worth * ((plain(x) - goal) ** 2 + 0.1 * u**2) + offset,
+        start=[origin],
+        steps=25,
+    )
+    gain = growth * random.uniform(0.5, 1)
+    laws = [
+        lambda x, k=k, push=push: push - k * plain(x)
+        for k, push in [(gain, 0), (1.002 * gain, 0), (growth, 0.6), (growth, 0.8), (-0.1, 0)]
+        if random.random() < 0.8
+    ]
+    return problem, laws, fh.Plant(problem, process_noise=noise * unit)
+
+
+@pytest.mark.parametrize("case", range(16))
+def test_units_offsets_labels_and_order_change_no_verdict(case):
+    problem, laws, plant = disguised(case)
+    plain = fh.Study(problem, dict(zip("ABCDE", laws, strict=False)), starts=8, plant=plant).run()
+    random = np.random.default_rng([case, 1])
+    unit, worth = 10 ** random.uniform(-6, 6, 2)
+    origin, offset = random.uniform(-300, 300) * unit, random.choice([-1e4, 30, 1e6]) * worth
+    problem, laws, plant = disguised(case, unit, origin, worth, offset)
+    methods = {f"<{'VWXYZ'[::-1][n]}>": laws[n] for n in random.permutation(len(laws))}
+    other = fh.Study(problem, methods, starts=8, plant=plant).run()
+    names = {f"<{new}>": old for old, new in zip("ABCDE", "ZYXWV", strict=True)}
+    (text,) = other.verdict()
+    for new, old in names.items():
+        text = text.replace(new, old)
+    assert [text] == plain.verdict()
+    ours, theirs = (r.summary().replace(names).sort_values("method") for r in (plain, other))
+    for column in ("regret", "relative_gap", "total_violation"):
+        np.testing.assert_allclose(theirs[column], ours[column], rtol=1e-4, atol=1e-6)
