@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[np.float64]
 Interval: TypeAlias = tuple[float, float]
 
+_FLOAT = np.dtype(np.float64)
+
 MAX_BYTES = 4 * 2**30
 """The most memory that one controller may ask for."""
 
@@ -65,14 +67,17 @@ def numbers(name: str, value: object) -> Array:
         result = np.array(value, dtype=np.float64, order="C")
     except (TypeError, ValueError):
         raise TypeError(f"{name} must hold numbers, not {value!r}") from None
-    # `all` takes a microsecond longer, and every `plan` call comes this way.
-    if np.count_nonzero(np.isfinite(result)) < result.size:
+    if not np.isfinite(result).all():
         raise ValueError(f"{name} must hold finite numbers, without NaN or infinity: {value!r}")
     return result
 
 
 def vector(name: str, value: object, size: int, each: str) -> Array:
     """Return `value` as `size` finite floats, one for `each` (such as "state")."""
+    # Every `plan` call comes this way, and on a few numbers Python's own sum is the quickest test.
+    if type(value) is np.ndarray and value.dtype is _FLOAT and value.shape == (size,):  # noqa: SIM102
+        if math.isfinite(sum(value.tolist())):
+            return value.copy()
     result = numbers(name, value).reshape(-1)
     if result.size != size:
         raise ValueError(f"{name} has {result.size} values but needs {size}, one for each {each}")

@@ -305,7 +305,7 @@ class Problem:
         """A checked state, with any angle that is outside its period brought into it."""
         state = checks.vector("x", x, len(self.states), "state")
         for index, low, high in self._periods:
-            if not low <= state[index] <= high:
+            if not low <= state.item(index) <= high:
                 state[index] = low + (state[index] - low) % (high - low)
         return state
 

@@ -165,7 +165,9 @@ class _Probe:
 
     def state_ranges(self, inputs: Array) -> Array:
         """Rows low and high, for random inputs between the rows of `inputs`."""
-        levels = self._random.uniform(inputs[0], inputs[1], (self._steps, _ROLLOUTS, len(self.rest)))
+        levels = self._random.uniform(
+            inputs[0], inputs[1], (self._steps, _ROLLOUTS, len(self.rest))
+        )
         held = levels[np.arange(self._steps) // _HOLD].transpose(0, 2, 1)
         visited, ranges = self._simulate(held, kept=True)[0], []
         for index, (state, start) in enumerate(

@@ -15,6 +15,8 @@ from fairhorizon.solvers.sqp.solver import Settings
 BACK_ENDS: dict[str, type[BackEnd]] = {kind.name: kind for kind in (Fatrop, IPOPT)}
 """The solvers besides our own, by name."""
 
+# The real-time iteration tracks an optimum, so each solve of its first plan must get near one.
+_FIRST_ITERATIONS = 3
 _MOST = 10**9  # of any count, which C holds as an int
 
 
@@ -31,7 +33,7 @@ class NMPC(Method):
         tolerance: on the optimality conditions of the scaled problem.
         barrier: the first barrier parameter of Fatrop and IPOPT. Small values trust the warm start.
         guesses: how many first guesses it solves from when it has no earlier plan.
-        real_time: for "sqp", make one iteration for each solve (the real-time iteration).
+        real_time: for "sqp", make one iteration for each plan after the first (the real-time iteration).
         restarts: further guesses that it solves from at every step.
     """
 
@@ -83,9 +85,9 @@ class NMPC(Method):
 
     def build(self, problem: Problem) -> Controller:
         discount = (self.discount or problem.discount) if self.discounted else 1.0
-        most = 1 if self.real_time else self.max_iterations
+        most, first = (1, _FIRST_ITERATIONS) if self.real_time else (self.max_iterations,) * 2
         settings = Settings(
-            self.horizon, discount, most, self.tolerance, self.guesses, self.restarts
+            self.horizon, discount, most, self.tolerance, self.guesses, self.restarts, first
         )
         kind = BACK_ENDS.get(self.solver)
         back_end = kind(self.max_iterations, self.tolerance, self.barrier) if kind else None

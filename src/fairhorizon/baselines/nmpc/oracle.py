@@ -63,7 +63,9 @@ class _Matrix:
         places, varies = np.searchsorted(known, wanted), terms.sources != NONE
         self._places, self._sources = places[varies], terms.sources[varies]
         self._factors = terms.factors[varies]
-        self.constant: Array = np.bincount(places[~varies], terms.factors[~varies], len(known)).astype(float)
+        self.constant: Array = np.bincount(
+            places[~varies], terms.factors[~varies], len(known)
+        ).astype(float)
 
     def __call__(self, memory: Array) -> Array:
         parts = self._factors * memory[self._sources]

@@ -26,8 +26,8 @@ Indices = NDArray[np.int64]
 NONE = -1
 """The number of a variable or row that a program does not have."""
 
-# Interior points converge best when the cost is well above the first barrier.
-_COST_SIZE = 10.0
+# The size of the cost: above the first barrier, yet not so far that Fatrop runs out of digits.
+_COST_SIZE = 3.0
 
 
 class Terms(NamedTuple):

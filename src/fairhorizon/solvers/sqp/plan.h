@@ -17,10 +17,10 @@ static double fh_uniform(fh_solver *s) {
 }
 
 /* Solve from `now`, and keep the result if it is the best so far. */
-static void fh_attempt(fh_solver *s) {
+static void fh_attempt(fh_solver *s, int most) {
     const int first = s->best.score.value == -INFINITY;
     if (s->io.back_end && s->n == s->io.horizon) fh_run_back_end(s);
-    else fh_solve(s, s->io.most_iterations, first || !s->best.converged ? NULL : &s->best.score);
+    else fh_solve(s, most, first || !s->best.converged ? NULL : &s->best.score);
     /* A gain too small to matter would only swap an optimum for its twin, or for a point near it
      * that makes use of the constraints' tolerance. */
     const double margin = 1e-7 + PRICE * fmin(fmax(s->now.score.worst, s->best.score.worst), FH_FEASIBLE);
@@ -81,12 +81,12 @@ static void fh_guess_random(fh_solver *s) {
     }
 }
 
-/* Solve from so many random guesses, for as long as the time allows one like the last. */
-static void fh_restart(fh_solver *s, int count) {
+/* Solve from so many random guesses, while there is time. */
+static void fh_restart(fh_solver *s, int count, int most) {
     FH_EACH(number, count) {
         if (s->best.score.value > -INFINITY && fh_overdue(s)) return;
         fh_guess_random(s);
-        fh_attempt(s);
+        fh_attempt(s, most);
     }
 }
 
@@ -118,13 +118,13 @@ static void fh_guess_shifted(fh_solver *s, int shift, int n) {
 /* With no plan to go on. A long horizon has more poor optima than a short one, so each length
  * starts from the best plan of the one before. Some also have guesses of their own. */
 static void fh_first_plan(fh_solver *s) {
-    const int horizon = s->io.horizon;
+    const int horizon = s->io.horizon, most = s->io.first_iterations;
     for (int n = horizon < FIRST_HORIZON ? horizon : FIRST_HORIZON, had = 0; had < horizon;) {
         const int any = had && s->best.score.value > -INFINITY;
-        if (any) fh_guess_shifted(s, 0, n), fh_attempt(s);
+        if (any) fh_guess_shifted(s, 0, n), fh_attempt(s, most);
         if (!any) fh_use_steps(s, n), s->best.score = FH_UNDEFINED;
-        if (!any || (n == horizon && !fh_overdue(s))) fh_guess_still(s), fh_attempt(s);
-        if (n <= USUAL_HORIZON || n == horizon) fh_restart(s, s->io.guesses - 1);
+        if (!any || (n == horizon && !fh_overdue(s))) fh_guess_still(s), fh_attempt(s, most);
+        if (n <= USUAL_HORIZON || n == horizon) fh_restart(s, s->io.guesses - 1, most);
         had = n, n = fh_overdue(s) ? horizon : n < USUAL_HORIZON ? 2 * n : n + n / 4;
         n = n < horizon ? n : horizon;
     }
@@ -163,13 +163,13 @@ FH_EXPORT int fh_plan(fh_solver *s, int shift) {
     if (s->warm) {
         const int kept_limits = s->best.score.worst <= FH_FEASIBLE;
         fh_guess_shifted(s, shift, s->io.horizon);
-        fh_attempt(s);
+        fh_attempt(s, s->io.most_iterations);
         /* Before the limits are given up, see if it is only this optimum that cannot keep them. */
         const int lost_limits = kept_limits && s->best.score.worst > FH_FEASIBLE;
-        if (lost_limits && s->io.most_iterations > 1) fh_restart(s, s->io.guesses - 1);
+        if (lost_limits && s->io.most_iterations > 1) fh_restart(s, s->io.guesses - 1, s->io.most_iterations);
     }
     if (!s->warm || s->best.score.value == -INFINITY) fh_first_plan(s);
-    fh_restart(s, s->io.restarts);
+    fh_restart(s, s->io.restarts, s->io.most_iterations);
     return fh_answer(s);
 }
 
@@ -183,6 +183,6 @@ FH_EXPORT int fh_finish(fh_solver *s) {
     fh_roll_out(s, NULL, scores);
     fh_guess_rollout(s, 0, scores);
     s->best.score = FH_UNDEFINED;
-    fh_attempt(s);
+    fh_attempt(s, s->io.most_iterations);
     return fh_answer(s);
 }

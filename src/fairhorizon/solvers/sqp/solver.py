@@ -21,7 +21,7 @@ STATUSES = (Status.OK, Status.UNCONVERGED, Status.INFEASIBLE, Status.FAILED)
 
 
 class Settings(NamedTuple):
-    """How to solve; `NMPC` documents each."""
+    """How to solve, as for `NMPC`. A solve of a first plan may have `first_iterations`."""
 
     horizon: int
     discount: float
@@ -29,13 +29,15 @@ class Settings(NamedTuple):
     tolerance: float = 1e-5
     guesses: int = 4
     restarts: int = 0
+    first_iterations: int = 100
 
 
 class Exchange(ctypes.Structure):
     """`fh_io` of workspace.h, which says what each field is."""
 
     _fields_ = (
-        *((n, ctypes.c_int64) for n in ("horizon", "most_iterations", "guesses", "restarts")),
+        *((n, ctypes.c_int64) for n in ("horizon", "most_iterations", "first_iterations")),
+        *((n, ctypes.c_int64) for n in ("guesses", "restarts")),
         *((n, ctypes.c_double) for n in ("discount", "tolerance", "reward_size", "deadline")),
         *((n, ctypes.c_void_p) for n in ("sizes", "weights", "region", "forecast")),
         ("new_forecast", ctypes.c_int64),
@@ -100,7 +102,7 @@ class Solver:
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self.compiled, horizon = compiled(problem), settings.horizon
-        self._library, self._states = self.compiled.library, len(problem.states)
+        self._library = self.compiled.library
         size = self._library.fh_bytes(ctypes.c_int64(min(horizon, 2**30)))
         checks.fits_memory(f"a horizon of {horizon:,}", size, "choose a shorter one")
         self.memory = np.zeros(size // 8 + 1)
@@ -109,6 +111,7 @@ class Solver:
         self.finish_address = ctypes.cast(self._library.fh_finish, ctypes.c_void_p).value or 0
 
         self.origin = np.concatenate([problem.start, problem.rest])
+        self._state, self._previous = np.split(self.origin, [len(problem.states)])
         self.inputs = np.zeros((horizon, len(problem.inputs)))
         self._parameters = problem.parameters
         self._forecast = problem.parameters.forecast(0, horizon + 1)
@@ -130,7 +133,7 @@ class Solver:
 
     def place(self, now: Situation, deadline: float | None) -> None:
         """Say where the next plan starts, and the seconds that it may take."""
-        self.origin[: self._states], self.origin[self._states :] = now.state, now.previous_input
+        self._state[...], self._previous[...] = now.state, now.previous_input
         self.io.deadline = math.inf if deadline is None else deadline
         if now.parameters.signals or now.parameters is not self._parameters:
             self._parameters, self.io.new_forecast = now.parameters, 1

@@ -48,7 +48,7 @@ typedef union { fh_vec v[VECTORS]; double at[VECTORS * FH_LANES]; } fh_row;
 
 /* What the caller sets and reads. solver.py mirrors it. */
 typedef struct {
-    int64_t horizon, most_iterations, guesses, restarts;
+    int64_t horizon, most_iterations, first_iterations, guesses, restarts;
     double discount, tolerance, reward_size;
     double deadline;           /* seconds for a call; infinite if there is none */
     const double *sizes;       /* of each of the VARIABLES */

@@ -1,0 +1,153 @@
+"""The SQP against IPOPT and CasADi's derivatives, and the truth of its statuses."""
+
+import casadi as ca
+import numpy as np
+import pytest
+from random_programs import HORIZON, RandomProgram
+
+import fairhorizon as fh
+from fairhorizon.baselines.nmpc.oracle import Oracle
+from fairhorizon.baselines.nmpc.transcription import Transcription
+from fairhorizon.models.integrators import RungeKutta
+from small_problems import integrator, linear, slide
+
+pytestmark = pytest.mark.timeout(120, method="thread")
+
+
+@pytest.mark.parametrize(
+    ("seed", "solver"),
+    [*((seed, "sqp") for seed in range(8)), *((n, s) for n in (3, 6) for s in ("ipopt", "fatrop"))],
+)
+def test_random_programs_agree_with_ipopt_and_ok_is_true(seed, solver):
+    trials = list(RandomProgram(seed).trials(fh.NMPC(HORIZON, solver), starts=2, steps=2))
+    for status, excess, broken in trials:
+        assert status != "ok" or broken < 1e-5
+        if excess is not None:
+            assert (status, excess < 1e-4) == ("ok", True)
+    assert any(excess is not None for _, excess, _ in trials)
+
+
+class Kutta(RungeKutta):
+    name, a, b = "kutta", ((), (0.5,), (-1, 2)), (1, 4, 1)
+
+
+@pytest.mark.parametrize("method", ["rk4", Kutta()], ids=["rk4", "kutta"])
+def test_the_flow_has_casadis_derivatives(method):
+    problem = slide(
+        states=[fh.State("a", span=(-1, 1)), fh.State("b", span=(-1, 1), saturate=(None, 0.2))],
+        ode=lambda x, u: [x[1] * ca.cos(x[0]), u * x[0] - x[1] ** 3 + ca.exp(u)],
+        integrator=method,
+        substeps=3,
+        dt=0.4,
+    )
+    assert_derivatives(problem)
+
+
+def assert_derivatives(problem, horizon=5):
+    """For a problem whose states and inputs all have the size 1."""
+    controller = fh.NMPC(horizon).build(problem)
+    controller.plan(problem.start)
+    oracle = Oracle(Transcription(controller.solver, soft=False))
+    n, m = len(problem.states), len(problem.inputs)
+    z, weights = ca.MX.sym("z", horizon * (n + m) + n), ca.MX.sym("weights", horizon * n)
+    stages = [z[k * (n + m) :] for k in range(horizon + 1)]
+    step = problem.function
+    gaps = ca.vertcat(
+        *(b[:n] - step(a[:n], a[n : n + m])[0] for a, b in zip(stages, stages[1:], strict=False))
+    )
+    wanted = [gaps, ca.jacobian(gaps, z), ca.hessian(ca.dot(weights, gaps), z)[0]]
+    random = np.random.default_rng(0)
+    at, by = random.uniform(-0.9, 0.9, z.numel()), random.normal(size=weights.numel())
+    found = [
+        *oracle.function("nlp_jac_g", ("g", "jac_g_x"))(at, []),
+        oracle.function("nlp_hess_l", ("hess_gamma_x_x",))(at, [], 0, by),
+    ]
+    for ours, theirs in zip(found, ca.Function("f", [z, weights], wanted)(at, by), strict=True):
+        np.testing.assert_allclose(ours.full(), theirs.full(), rtol=1e-6, atol=1e-8)
+
+
+def test_conflicting_constraints_give_the_least_largest_excess():
+    torn = linear(constraints=lambda x, u: [u + 0.5, 1 - 2 * u])
+    plan = fh.NMPC(5).build(torn).plan([1])
+    assert plan.status == "infeasible"
+    assert plan.inputs == pytest.approx(np.zeros((5, 1)), abs=1e-6)  # Each is then off by a half.
+
+
+def test_a_terminal_set_out_of_reach_does_not_buy_a_broken_limit():
+    problem = slide(
+        states=[fh.State("position", span=(-2, 2)), fh.State("speed", limits=(-0.2, 0.2))],
+        terminal_constraints=lambda x: x[0],
+    )
+    episode = fh.simulate(problem, fh.NMPC(10), steps=10)
+    assert set(episode.statuses) == {"infeasible"}
+    assert episode.states[:, 1].min() == pytest.approx(-0.2, abs=1e-6)
+
+
+@pytest.mark.parametrize("weight", [0.5, 3])
+def test_an_absolute_cost_has_its_soft_threshold(weight):
+    problem = integrator(cost=lambda x, u: weight * ca.fabs(u), terminal_cost=lambda x: 2 * x**2)
+    plan = fh.NMPC(1).build(problem).plan([1])
+    assert plan.status == "ok"
+    assert plan.inputs[0, 0] == pytest.approx(-max(1 - weight / 2, 0), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        integrator(
+            states=[fh.State(f"x{n}") for n in range(8)],
+            step=lambda x, u: [x[0] + x[1], x[2:], u],
+            cost=lambda x, u: x[0] ** 2 + u**2,
+            start=np.eye(8)[0],
+        ),
+        integrator(step=lambda x, u: x - 0.1 * (u > 2), cost=lambda x, u: x**2 + u**2),
+        integrator(cost=lambda x, u: 1 + u**2, terminated=lambda x, u: x < -3),
+    ],
+    ids=["dead time", "switch", "goal"],
+)
+def test_a_plan_that_sees_no_effect_of_its_inputs_is_not_ok(problem):
+    assert set(fh.simulate(problem, fh.NMPC(5)).statuses) == {"unconverged"}
+
+
+def test_a_stop_that_is_never_reached_changes_nothing():
+    def inputs(stop):
+        states = [fh.State("position"), fh.State("speed", saturate=(-stop, stop))]
+        return fh.simulate(slide(states=states, steps=20), fh.NMPC()).inputs
+
+    assert inputs(10)[0] == -1
+    np.testing.assert_array_equal(inputs(1e9), inputs(10))
+
+
+def test_failing_is_avoided_though_it_would_pay():
+    problem = slide(
+        cost=lambda x, u: 1 + (x[0] + 1) ** 2, failed=lambda x, u: x[0] <= 0.5, steps=40
+    )
+    episode = fh.simulate(problem, fh.NMPC())
+    assert not episode.failed
+    assert episode.states[-1, 0] == pytest.approx(0.5, abs=0.01)
+
+
+def test_a_long_first_plan_is_no_worse_than_a_short_horizons_closed_loop():
+    problem = fh.models.rotary_pendulum()
+    rewards = fh.simulate(problem, fh.NMPC(20, discounted=False)).rewards
+    for horizon in (30, 45):
+        plan = fh.NMPC(horizon, discounted=False).build(problem).plan(problem.start)
+        assert plan.value > rewards[:horizon].sum() - 1e-4
+
+
+def test_restarts_leave_a_local_optimum_that_a_warm_start_keeps_to():
+    problem = integrator(
+        inputs=[fh.Input("u", -2, 2)],
+        cost=lambda x, u, p: (u**2 - 1) ** 2 + p["tilt"] * u,
+        parameters={"tilt": fh.Signal([0.3, -0.3], preview=False)},
+    )
+    kept, left = (fh.simulate(problem, fh.NMPC(2, guesses=9, restarts=n)) for n in (0, 8))
+    assert np.sign(kept.inputs.ravel()).tolist() == [-1, -1, -1, -1]
+    assert np.sign(left.inputs.ravel()).tolist() == [-1, 1, 1, 1]
+
+
+def test_the_iterations_are_bounded_where_nothing_converges():
+    problem = slide(ode=lambda x, u: [x[1], u + ca.sin(1e6 * x[0]) - ca.sign(x[1])])
+    controller = fh.NMPC(10, max_iterations=7, guesses=2).build(problem)
+    assert controller.plan([1, 0.1]).status == "unconverged"
+    assert controller.solver.io.iterations <= 14
