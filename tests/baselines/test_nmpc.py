@@ -124,7 +124,7 @@ def test_a_low_discount_gives_the_unstable_optimum():
 @each_solver
 @pytest.mark.parametrize("discounted", [True, False])
 def test_agrees_with_a_plain_transcription(solver, discounted):
-    controller = fh.NMPC(12, solver, discounted, tolerance=1e-6).build(CART)
+    controller = fh.NMPC(12, solver, discounted, tolerance=1e-7).build(CART)
     x, previous, bound = np.array([-0.3, 0.0]), np.array([0.2, -0.1]), False
     for step in range(3):
         plan = controller.plan(x, step=step, previous_input=previous)

@@ -1,5 +1,7 @@
 """The SQP against IPOPT and CasADi's derivatives, and the truth of its statuses."""
 
+from itertools import pairwise
+
 import casadi as ca
 import numpy as np
 import pytest
@@ -49,12 +51,11 @@ def assert_derivatives(problem, horizon=5):
     controller.plan(problem.start)
     oracle = Oracle(Transcription(controller.solver, soft=False))
     n, m = len(problem.states), len(problem.inputs)
-    z, weights = ca.MX.sym("z", horizon * (n + m) + n), ca.MX.sym("weights", horizon * n)
+    z, weights = ca.MX.sym("z", horizon * (n + m) + n), ca.MX.sym("weights", (horizon + 1) * n)
     stages = [z[k * (n + m) :] for k in range(horizon + 1)]
     step = problem.function
-    gaps = ca.vertcat(
-        *(b[:n] - step(a[:n], a[n : n + m])[0] for a, b in zip(stages, stages[1:], strict=False))
-    )
+    gaps = ca.vertcat(*(b[:n] - step(a[:n], a[n : n + m])[0] for a, b in pairwise(stages)))
+    gaps = ca.vertcat(gaps[:n], z[:n], gaps[n:])  # The first node is pinned by rows too.
     wanted = [gaps, ca.jacobian(gaps, z), ca.hessian(ca.dot(weights, gaps), z)[0]]
     random = np.random.default_rng(0)
     at, by = random.uniform(-0.9, 0.9, z.numel()), random.normal(size=weights.numel())

@@ -142,7 +142,8 @@ class _Solve:
             return _ERROR
         self._due, self._last, self._longest = due, time.perf_counter(), 0.0
         self._oracle.forget()
-        self._solve.run()
+        with np.errstate(all="ignore"):  # A trial point may be anywhere.
+            self._solve.run()
         x, on_bounds, on_rows = results["x"], results["lam_x"], results["lam_g"]
         if self._solve.failed() or not np.isfinite(x).all():
             self.forget()

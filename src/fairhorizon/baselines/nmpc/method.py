@@ -33,7 +33,8 @@ class NMPC(Method):
         tolerance: on the optimality conditions of the scaled problem.
         barrier: the first barrier parameter of Fatrop and IPOPT. Small values trust the warm start.
         guesses: how many first guesses it solves from when it has no earlier plan.
-        real_time: for "sqp", make one iteration for each plan after the first (the real-time iteration).
+        real_time: for "sqp", make one iteration for each plan after the first: the real-time
+            iteration.
         restarts: further guesses that it solves from at every step.
     """
 

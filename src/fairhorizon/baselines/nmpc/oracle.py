@@ -5,7 +5,6 @@ from functools import partial
 
 import casadi as ca
 import numpy as np
-from scipy import sparse
 
 from fairhorizon.baselines.nmpc.transcription import NONE, Terms, Transcription, joined
 from fairhorizon.checks import Array
@@ -78,22 +77,22 @@ def _pattern(shape: tuple[int, int], *parts: Terms) -> ca.Sparsity:
 
 
 class Oracle:
-    """Evaluates a program in the compiled code, once for each point and order of derivative."""
+    """Evaluates a program in the compiled code, once for each point."""
 
     def __init__(self, program: Transcription) -> None:
         self._program, self._solver = program, program.solver
         self._shape = rows, size = len(program.bounds["lbg"]), len(program.bounds["lbx"])
-        slacks, nonlinear, hessians = (
-            program.slack_jacobian(),
+        linear, nonlinear, hessians = (
+            program.linear_jacobian(),
             program.jacobian(),
             program.hessians(),
         )
-        self._slacks = sparse.csr_array((slacks.factors, slacks[:2]), self._shape)
+        self._linear = linear
         self._prices = program.prices()
         self._cost = _Matrix(program.cost(), ca.Sparsity.scalar())
         self._gradient = _Matrix(program.gradient(), ca.Sparsity.dense(size))
         self._rows = _Matrix(program.rows(), ca.Sparsity.dense(rows))
-        whole = joined(slacks, nonlinear)
+        whole = joined(linear, nonlinear)
         self._jacobian = _Matrix(whole, _pattern(self._shape, whole))
         square = _pattern((size, size), *hessians) + ca.Sparsity.diag(size)
         self._hessians = [_Matrix(terms, square) for terms in hessians]
@@ -111,7 +110,8 @@ class Oracle:
 
     def forget(self) -> None:
         """Say that the solver's memory has changed."""
-        self._point, self._order = b"", 0
+        self._point = b""
+        self._slopes: Array | None = None
 
     def function(self, name: str, outputs: Sequence[str]) -> ca.Function:
         """The function that CasADi's solvers know by `name`, with outputs by their names."""
@@ -138,28 +138,36 @@ class Oracle:
         for output, result in zip(outputs, results, strict=True):
             if result.size:
                 values = getattr(self, f"_{output}")(x, *multipliers)
-                wild = _HUGE if output in ("f", "g") else 0
-                result[:] = np.where(np.abs(values) < _HUGE, values, wild)
+                if not values @ values < _HUGE**2:
+                    wild = _HUGE if output in ("f", "g") else 0
+                    values = np.where(np.abs(values) < _HUGE, values, wild)
+                result[:] = values
 
-    def _expand(self, x: Array, order: int) -> Array:
-        if (point := x.tobytes()) != self._point or order > self._order:
+    def _expand(self, x: Array) -> Array:
+        """The memory, with values and slopes at `x`. The slopes cost less than a second call."""
+        if (point := x.tobytes()) != self._point:
             self._program.write_path(x)
-            self._solver.expand(order)
-            self._point, self._order = point, order
+            self._solver.expand(1)
+            self._point, self._slopes = point, None
         return self._solver.memory
 
     def _f(self, x: Array) -> Array:
-        return self._cost(self._expand(x, 0)) + self._prices @ x
+        return self._cost(self._expand(x)) + self._prices @ x
 
     def _g(self, x: Array) -> Array:
-        values = self._rows(self._expand(x, 0))
-        return values + self._slacks @ x if self._slacks.nnz else values
+        values = self._rows(self._expand(x))
+        rows, columns, _, factors = self._linear
+        values += np.bincount(rows, factors * x[columns], len(values))
+        return values
 
     def _grad_f_x(self, x: Array) -> Array:
-        return self._gradient(self._expand(x, 0)) + self._prices
+        return self._gradient(self._expand(x)) + self._prices
 
     def _jac_g_x(self, x: Array) -> Array:
-        return self._jacobian(self._expand(x, 1))
+        memory = self._expand(x)
+        if self._slopes is None:
+            self._slopes = self._jacobian(memory)
+        return self._slopes
 
     def _bounded_jac_g_x(self, x: Array) -> Array:
         values = self._jac_g_x(x)
@@ -170,7 +178,7 @@ class Oracle:
         return on_cost * self._grad_f_x(x) + np.bincount(self._jacobian.columns, parts, len(x))
 
     def _hess_gamma_x_x(self, x: Array, on_cost: Array, on_rows: Array) -> Array:
-        memory = self._expand(x, 1)
+        memory = self._expand(x)
         self._program.write_multipliers(on_rows)
         self._solver.expand(2)
         return on_cost * self._hessians[0](memory) + self._hessians[1](memory)
@@ -184,13 +192,12 @@ class Oracle:
         This leaves `x` as the solver's path. They are NaN where the model is undefined.
         """
         bounds = self._program.bounds
-        free = bounds["lbx"] < bounds["ubx"]
         slopes = self._grad_gamma_x(x, np.ones(1), on_rows) + on_bounds + 0 * self._f(x)
-        values, multipliers = np.r_[x[free], self._g(x)], np.r_[on_bounds[free], on_rows]
-        above = values - np.r_[bounds["ubx"][free], bounds["ubg"]]
-        below = np.r_[bounds["lbx"][free], bounds["lbg"]] - values
+        values, multipliers = np.r_[x, self._g(x)], np.r_[on_bounds, on_rows]
+        above = values - np.r_[bounds["ubx"], bounds["ubg"]]
+        below = np.r_[bounds["lbx"], bounds["lbg"]] - values
         distance = np.minimum(np.abs(np.where(multipliers > 0, above, below)), 1)
-        error = np.abs(np.r_[slopes[free], multipliers * distance]).max()
+        error = np.abs(np.r_[slopes, multipliers * distance]).max()
         # As in IPOPT, large multipliers loosen the test.
         looseness = max(1, np.abs(multipliers).mean() / 100)
         return float(np.maximum(above, below).max()), float(error / looseness)

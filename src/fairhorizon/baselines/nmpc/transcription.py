@@ -5,9 +5,10 @@ Both are in the order of the stages, as Fatrop needs them. Stage k has
     variables:  node, [carried slack], input, the slacks of single rows, [shared slack]
     rows:       gap to the next node = 0, [next carried slack - shared slack = 0], g - slack <= 0
 
-A row on the following state belongs to the next stage, which is why the slack that it shares with
-its step is carried there. The parts in brackets are only in the `soft` program, which also has the
-slacks of the terminal constraints. Variables and gaps are divided by their sizes.
+The first stage also has rows that pin its node to the present one. A row on the following state
+belongs to the next stage, which is why the slack that it shares with its step is carried there. The
+parts in brackets are only in the `soft` program, which also has the slacks of the terminal
+constraints. Variables and gaps are divided by their sizes.
 
 Every value and derivative is a sum of numbers that the compiled code leaves in its memory. So each
 is described here by `Terms`, and evaluated by one sparse product.
@@ -27,7 +28,7 @@ NONE = -1
 """The number of a variable or row that a program does not have."""
 
 # The size of the cost: above the first barrier, yet not so far that Fatrop runs out of digits.
-_COST_SIZE = 3.0
+_COST_SIZE = 10.0
 
 
 class Terms(NamedTuple):
@@ -57,6 +58,9 @@ class Transcription:
         self._number(soft)
         self._periods = [(n, *s.periodic) for n, s in enumerate(problem.states) if s.periodic]
         self._path = self._table(self._at.path, self._own, horizon + 1)
+        self._costates = self._in_step(self._at.costate, self._node)
+        self._multipliers = self._table(self._at.multipliers, self._lines.shape[1])
+        self._own_sizes, self._applies = self._sizes[: self._own], self._lines != NONE
 
     def _number(self, soft: bool) -> None:
         """Choose the variables and rows of each stage, from tables with a line for each stage."""
@@ -86,7 +90,8 @@ class Transcription:
         states = np.tile(every, node + carry)
         controls = np.tile(running, own - node), staged(has_slack, ahead[first_single:])
         present = np.hstack([states, *controls, np.tile(running, carry)])
-        used = np.hstack([np.tile(running, node + carry), staged(applies, ahead)])
+        used = np.hstack([np.tile(running, node + carry), staged(applies, ahead), states])
+        used[1:, -states.shape[1] :] = False
         column, line = (np.where(t, t.cumsum().reshape(t.shape) - 1, NONE) for t in (present, used))
         self.later_columns, self.later_rows = _later(column), _later(line)
         self.structure: dict[str, Any] = {
@@ -121,7 +126,7 @@ class Transcription:
         low[inputs], high[inputs] = problem.low / sizes, problem.high / sizes
         own_slacks = self._slacks[:, first_single:]
         low[np.r_[self._shared.ravel(), own_slacks[own_slacks != NONE]]] = 0
-        self._first = column[0, : node + carry]
+        self._first, self._pins = column[0, : node + carry], line[0, node + carry + rows :]
         lower = np.zeros(used.sum())
         lower[self._lines[applies]] = -np.inf
         lower[self._lines[:, [] if soft else pairs[::2]]] = 0
@@ -144,24 +149,22 @@ class Transcription:
     def begin_at(self, path: Array) -> Array:
         """The variables for `path`, whose first node they must keep."""
         x, has = np.zeros(len(self.bounds["lbx"])), self._variables != NONE
-        x[self._variables[has]] = (path / self._sizes[: self._own])[has]
-        self.bounds["lbx"][self._first] = self.bounds["ubx"][self._first] = x[self._first]
+        x[self._variables[has]] = (path / self._own_sizes)[has]
+        self.bounds["lbg"][self._pins] = self.bounds["ubg"][self._pins] = x[self._first]
         return x
 
     def write_path(self, x: Array) -> None:
         """Make the variables `x` the solver's path. Angles are wrapped there, and not here."""
-        path = x[self._variables] * self._sizes[: self._own]
+        path = x[self._variables] * self._own_sizes
         for index, low, high in self._periods:
-            path[:, index] = low + (path[:, index] - low) % (high - low)
+            angles = path[:, index]
+            angles -= (angles - low) // (high - low) * (high - low)
         self.solver.memory[self._path] = path
 
     def write_multipliers(self, on_rows: Array) -> None:
         """Give the compiled code the weights of the second derivatives."""
-        memory, rows = self.solver.memory, self._lines.shape[1]
-        costates = -on_rows[self._gaps] / self._sizes[: self._node]
-        memory[self._in_step(self._at.costate, self._node)] = costates
-        multipliers = np.where(self._lines != NONE, on_rows[self._lines], 0)
-        memory[self._table(self._at.multipliers, rows)] = multipliers
+        self.solver.memory[self._costates] = on_rows[self._gaps] / -self._sizes[: self._node]
+        self.solver.memory[self._multipliers] = on_rows[self._lines] * self._applies
 
     def cost(self) -> Terms:
         """The cost, apart from that of the slacks."""
@@ -181,16 +184,17 @@ class Transcription:
         return joined((self._columns, 0, sources, _COST_SIZE * self._sizes))
 
     def rows(self) -> Terms:
-        """The rows, apart from the slacks in them. A gap is the next node less the step's end."""
+        """The rows, apart from `linear_jacobian`. A gap is the next node less the step's end."""
         gaps = self._in_step(self._at.gap, self._node)
         return joined(
             (self._gaps, 0, gaps, -1 / self._sizes[: self._node]),
             (self._lines, 0, self._table(self._at.rows, self._lines.shape[1]), 1),
         )
 
-    def slack_jacobian(self) -> Terms:
-        """The rows' slopes by the slacks."""
+    def linear_jacobian(self) -> Terms:
+        """The rest of the rows, which is linear: their slacks, and the first node."""
         return joined(
+            (self._pins, self._first, NONE, 1),
             (self._lines, self._slacks, NONE, -1),
             (self._carrying, self._carried, NONE, 1),
             (self._carrying, self._shared, NONE, -1),

@@ -42,11 +42,11 @@ static void fh_run_back_end(fh_solver *s) {
     if (outcome == BACK_END_ERROR || fh_better(&s->kept.score, &ended.score, 0)) fh_copy(s, &s->now, &s->kept);
 }
 
-/* The program's values at the path of `now`, and its derivatives up to `order`. The second are
+/* The program's values and slopes at the path of `now`; or for `order` 2, its curvature there,
  * weighed by the costates and multipliers. */
 FH_EXPORT void fh_expand_path(fh_solver *s, int order) {
     fh_pad(s);
-    if (order < 2) fh_linearise(s, order ? GAPS | SLOPES : GAPS);
+    if (order < 2) fh_linearise(s, GAPS | SLOPES);
     else s->flow_curved = 1, fh_add_curvature(s);
 }
 
