@@ -38,8 +38,8 @@ def example(name):
 PLANTS = {
     "stirred-tank": (fh.models.stirred_tank, 20),
     "rotary-pendulum": (fh.models.rotary_pendulum, 20),
-    "quadrotor": (lambda: example("quadrotor.py")["problem"], 20),
-    "chain": (lambda: example("chain.py")["chain"](masses=5), 40),
+    "quadrotor": (fh.models.quadrotor, 20),
+    "chain": (fh.models.chain, 40),
 }
 SQUARE_ROOT = {"qp_solver_ric_alg": 1, "qp_solver_cond_ric_alg": 1}
 # HPIPM's absolute mode is too coarse for SQP to converge, but it serves a single iteration.

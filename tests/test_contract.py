@@ -39,8 +39,9 @@ def test_the_contract(name, method):
     except fh.Unsupported as reason:
         unbounded = method.label in ("OPC", "LP", "OPD") and not problem.reward_bounds
         drifting = (method.label, name) == ("ValueIteration", "path-vehicle")
+        large = method.label == "ValueIteration" and len(problem.states) > 6
         flat = method.label == "LQR" and name in ("deadzone-pendulum", "mountain-car")
-        assert unbounded or drifting or flat, reason  # noqa: PT017
+        assert unbounded or drifting or large or flat, reason  # noqa: PT017
         return
     start = problem.start.copy()
     controller.reset(3)

@@ -14,36 +14,11 @@ def load(name):
     return runpy.run_path(str(EXAMPLES / name))
 
 
-def test_the_quadrotor_hovers_at_rest_and_a_planner_brings_it_closer():
-    problem = load("quadrotor.py")["problem"]
-    assert (len(problem.states), len(problem.inputs)) == (12, 4)
-    assert np.allclose(fh.simulate(problem, fh.Idle()).states, problem.start)
-    episode = fh.simulate(problem, fh.SOPC(budget=20_000), steps=30)
-    assert np.linalg.norm(episode.states[-1, :3]) < np.linalg.norm(problem.start) / 3
-
-
 def test_the_two_tanks_follow_their_reference():
     episode = fh.simulate(load("two_tanks.py")["problem"], fh.SOPC(budget=5000))
     assert episode.states[[30, -1], 1] == pytest.approx([1.5, 0.8], abs=0.1)
     assert episode.violation == 0
     assert np.abs(np.diff(episode.inputs[:, 1])).max() <= 0.05 + 1e-12
-
-
-@pytest.mark.parametrize("masses", [3, 5])
-def test_the_chain_hangs_still_where_it_has_no_cost(masses):
-    example = load("chain.py")
-    problem = example["chain"](masses)
-    assert len(problem.states) == 6 * masses - 9
-    at_rest = example["hanging"](masses - 2, np.array([0.198 * (masses - 1), 0, 0]))
-    state, reward = problem.transition(at_rest, np.zeros(3))
-    assert [*state, reward] == pytest.approx([*at_rest, 0], abs=1e-9)
-    # The two end springs share the inner masses' weight, which fixes how far the first one sags.
-    first = at_rest[:3]
-    assert (1 - 0.033 / np.linalg.norm(first)) * first[2] == pytest.approx(
-        -(masses - 2) * 0.033 * 9.81 / 2
-    )
-    end = slice(3 * masses - 6, 3 * masses - 3)
-    assert problem.start[end] - at_rest[end] == pytest.approx([-1, 1, 1])
 
 
 @pytest.mark.timeout(200, method="thread")
@@ -81,11 +56,3 @@ def test_do_mpc_reaches_the_set_point_within_the_limits():
     episode = fh.simulate(fh.models.stirred_tank(), method, steps=20)
     assert episode.states[-1, 1] == pytest.approx(1.1, abs=0.03)
     assert (episode.failures, episode.violation < 1e-6) == (0, True)
-
-
-def test_the_quadrotor_runs_with_nmpc_and_value_iteration_names_its_size():
-    problem = load("quadrotor.py")["problem"]
-    episode = fh.simulate(problem, fh.NMPC(), steps=30)
-    assert np.linalg.norm(episode.states[-1, :3]) < np.linalg.norm(problem.start) / 3
-    with pytest.raises(fh.Unsupported, match=r"[\d,]{13,} cells"):
-        fh.ValueIteration().build(problem)

@@ -89,3 +89,12 @@ def test_a_model_that_does_not_fit_is_refused():
         fh.OnModel(Echo(), slide(dt=1)).build(slide())
     with pytest.raises(TypeError, match="model must be"):
         fh.OnModel(PROBLEM, Echo())
+
+
+def test_steps_are_compared_across_units_of_time():
+    problem = integrator(dt=120)
+    fh.OnModel(fh.Idle(), integrator(dt=2, time_unit="min")).build(problem)
+    in_minutes = integrator(dt=120, time_unit="min")
+    assert in_minutes.fingerprint != problem.fingerprint
+    with pytest.raises(ValueError, match="has dt 120 s and the model 120 min"):
+        fh.OnModel(fh.Idle(), in_minutes).build(problem)

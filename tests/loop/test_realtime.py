@@ -166,3 +166,17 @@ def test_mistakes_are_explained():
         fh.run_realtime(integrator(), fh.Idle(), Recording(PROBLEM))
     with pytest.raises(TypeError, match=r"read\(\) and write\(u\)"):
         fh.run_realtime(PROBLEM, fh.Idle(), PROBLEM)
+
+
+@pytest.mark.parametrize(("unit", "seconds"), [("ms", 1e-3), ("min", 60), ("h", 3600)])
+def test_another_unit_of_time_is_converted(clock, unit, seconds):
+    dt = PERIOD / seconds
+    problem = slide(ode=lambda x, u: [x[1] / dt, u[0] / dt], dt=dt, time_unit=unit, steps=3)
+    run = fh.run_realtime(problem, lambda x: 1, fh.SimulatedRig(problem))
+    assert clock.now == pytest.approx(4 * PERIOD)
+    assert_allclose(run.states, [[1 + k**2 / 2, k] for k in range(4)], atol=1e-9)
+
+
+def test_a_unit_that_only_labels_figures_is_refused():
+    with pytest.raises(ValueError, match="'generation' cannot be converted"):
+        fh.SimulatedRig(slide(time_unit="generation"))

@@ -66,7 +66,7 @@ MISTAKES = [
     ({"cost": lambda x, u, p: p["mass"]}, r"it reads p\['mass'\]"),
     ({"cost": lambda x, u, p: p.mass, "parameters": {"mass": 1}}, "read by name"),
     ({"parameters": [1, 2]}, "parameters must be a dict"),
-    ({"parameters": {"gain": np.eye(2)}}, "parameter 'gain' has shape"),
+    ({"parameters": {"gain": np.ones((2, 2, 2))}}, "parameter 'gain' has shape"),
     ({"parameters": {"gain": math.inf}}, "parameter 'gain' must hold finite"),
 ]
 

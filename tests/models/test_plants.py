@@ -5,7 +5,9 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 import fairhorizon as fh
+from fairhorizon.compare.starts import draw_starts
 from fairhorizon.models.accuracy import enough_substeps
+from fairhorizon.models.plants.chain import hanging
 
 PLANTS = {name: make() for name, make in fh.models.CATALOGUE.items()}
 
@@ -128,3 +130,51 @@ def test_nonsmooth_helpers():
     assert fh.models.deadzone(u, 1).nonzeros() == [-2, 0, 0, 0, 2]
     assert fh.models.asymmetric_gain(u, 2, 4).nonzeros() == [-6, -1, 0, 2, 12]
     assert fh.models.coulomb_friction(u, 2).nonzeros() == [2, 2, 0, -2, -2]
+
+
+def test_the_quadrotor_hovers_at_rest_and_a_planner_brings_it_closer():
+    problem = PLANTS["quadrotor"]
+    assert (len(problem.states), len(problem.inputs)) == (12, 4)
+    assert np.allclose(fh.simulate(problem, fh.Idle()).states, problem.start)
+    episode = fh.simulate(problem, fh.SOPC(budget=20_000), steps=30)
+    assert np.linalg.norm(episode.states[-1, :3]) < np.linalg.norm(problem.start) / 3
+
+
+@pytest.mark.parametrize("masses", [3, 5])
+def test_the_chain_hangs_still_where_it_has_no_cost(masses):
+    problem = fh.models.chain(masses)
+    assert len(problem.states) == 6 * masses - 9
+    at_rest = hanging(masses - 2, np.array([0.198 * (masses - 1), 0, 0]))
+    state, reward = problem.transition(at_rest, np.zeros(3))
+    assert [*state, reward] == pytest.approx([*at_rest, 0], abs=1e-9)
+    # The two end springs share the inner masses' weight, which fixes how far the first one sags.
+    first = at_rest[:3]
+    assert (1 - 0.033 / np.linalg.norm(first)) * first[2] == pytest.approx(
+        -(masses - 2) * 0.033 * 9.81 / 2
+    )
+    end = slice(3 * masses - 6, 3 * masses - 3)
+    assert problem.start[end] - at_rest[end] == pytest.approx([-1, 1, 1])
+
+
+def test_the_quadrotor_runs_with_nmpc_and_value_iteration_names_its_size():
+    problem = PLANTS["quadrotor"]
+    episode = fh.simulate(problem, fh.NMPC(), steps=30)
+    assert np.linalg.norm(episode.states[-1, :3]) < np.linalg.norm(problem.start) / 3
+    with pytest.raises(fh.Unsupported, match=r"[\d,]{13,} cells"):
+        fh.ValueIteration().build(problem)
+
+
+@pytest.mark.timeout(200, method="thread")
+@pytest.mark.parametrize("name", ["chain", "quadrotor"])
+def test_the_limits_can_be_kept_from_random_starts(name):
+    episodes = [fh.simulate(PLANTS[name], fh.NMPC(), start=x) for x in draw_starts(PLANTS[name], 4)]
+    assert [(e.violation, e.failures) for e in episodes] == [(0, 0)] * 4
+
+
+def test_the_backlash_servo_leaves_its_load_alone_until_the_play_is_taken_up():
+    # A free motor under 0.1 N m turns by 5 t - 2.5 (1 - exp(-2 t)), which is 0.15 at t = 0.184.
+    states = fh.simulate(PLANTS["backlash-servo"], lambda x: 0.1, start=[0] * 4, steps=6).states
+    t = 0.04 * np.arange(5)
+    assert_allclose(states[:5, 2], 5 * t - 2.5 * (1 - np.exp(-2 * t)), atol=1e-8)
+    assert (states[:5, :2] == 0).all()
+    assert (states[5:, 1] > 0).all()

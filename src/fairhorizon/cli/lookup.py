@@ -18,10 +18,15 @@ from fairhorizon.models.problem import Problem
 
 
 def problem(text: str) -> Problem:
-    """A built-in name, or file.py[:name] where the name is a `Problem` or a function giving one."""
+    """A built-in name, with any options as in "chain(masses=7)", or file.py[:name].
+
+    The name in a file is that of a `Problem`, or of a function giving one.
+    """
     path, name = _split(text)
     if path is None:
-        return CATALOGUE[_known("problem", text, CATALOGUE, "file.py")]()
+        name, bracket, rest = text.partition("(")
+        make = CATALOGUE[_known("problem", name, CATALOGUE, "file.py")]
+        return make(**_settings(text, bracket + rest, inspect.signature(make).parameters))
     found = _member(path, name or _only_problem(path))
     if callable(found):
         found = _users(path, found)
@@ -41,10 +46,7 @@ def method(text: str) -> object:
     name, bracket, rest = text.partition("(")
     kinds = method_classes()
     kind = kinds[_known("method", name, kinds, "file.py:name")]
-    given, known = _settings(text, bracket + rest), kind().settings
-    if unknown := [setting for setting in given if setting not in known]:
-        raise ValueError(f"{name} has no setting {unknown[0]!r}. It has: {', '.join(known)}")
-    return kind(**given)
+    return kind(**_settings(text, bracket + rest, kind().settings))
 
 
 def method_classes() -> dict[str, type[Method]]:
@@ -90,17 +92,21 @@ def _known(kind: str, text: str, names: Iterable[str], otherwise: str) -> str:
     )
 
 
-def _settings(text: str, brackets: str) -> dict[str, Any]:
+def _settings(text: str, brackets: str, known: Iterable[str]) -> dict[str, Any]:
     try:
         call = ast.parse(f"method{brackets or '()'}", mode="eval").body
         if not isinstance(call, ast.Call) or call.args:
             raise ValueError
-        return {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
+        given = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
     except (SyntaxError, ValueError):
         raise ValueError(
             f"the settings in {text!r} must be names with plain values, "
             "as in \"NMPC(horizon=10, solver='ipopt')\""
         ) from None
+    if unknown := [setting for setting in given if setting not in known]:
+        name, names = text.partition("(")[0], ", ".join(known) or "none"
+        raise ValueError(f"{name} has no setting {unknown[0]!r}. It has: {names}")
+    return given
 
 
 def _only_problem(path: Path) -> str:

@@ -179,8 +179,12 @@ def require_same_steps(problem: Problem, model: Problem, role: str) -> None:
             f"the {role} has the inputs {ours} and the model {theirs}: "
             "they must have as many, in the same order"
         )
-    if problem.dt and model.dt and not np.isclose(problem.dt, model.dt, rtol=1e-9, atol=0):
+    first, second = problem.dt, model.dt
+    if problem.dt_seconds and model.dt_seconds:
+        first, second = problem.dt_seconds, model.dt_seconds
+    if first and second and not np.isclose(first, second, rtol=1e-9, atol=0):
+        steps = [f"{each.dt:g} {each.time_unit}" for each in (problem, model)]
         raise ValueError(
-            f"the {role} has dt {problem.dt:g} and the model {model.dt:g}: they must step "
+            f"the {role} has dt {steps[0]} and the model {steps[1]}: they must step "
             "together. To integrate more finely, raise substeps"
         )

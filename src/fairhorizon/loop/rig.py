@@ -10,7 +10,7 @@ from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.loop.chance import chance
 from fairhorizon.loop.plant import deviations
-from fairhorizon.models.problem import Problem
+from fairhorizon.models.problem import SECONDS, Problem
 
 
 class SimulatedRig:
@@ -89,11 +89,11 @@ class SimulatedRig:
         """The state at the time `until`, in ticks, which is within the present substep."""
         if self._problem.ode is None or until <= self._state_time:
             return self._state
-        return self._moved((until - self._state_time) * self._tick_seconds)
+        return self._moved((until - self._state_time) / self._ticks_per_period)
 
-    def _moved(self, seconds: float) -> Array:
+    def _moved(self, periods: float) -> Array:
         p = self._problem.parameters.at(self._ticks // self._ticks_per_period)
-        moved: Array = self._move(self._state, self._input, p, seconds).full().reshape(-1)
+        moved: Array = self._move(self._state, self._input, p, periods).full().reshape(-1)
         return moved
 
     def _settled(self, state: Array) -> Array:
@@ -102,21 +102,26 @@ class SimulatedRig:
 
 
 def period_of(problem: Problem) -> float:
-    """The problem's `dt`, which real time cannot do without."""
+    """The problem's `dt` in seconds, which real time cannot do without."""
     if problem.dt is None:
-        raise ValueError("running in real time needs the problem's dt, the period in seconds")
-    return problem.dt
+        raise ValueError("running in real time needs the problem's dt, the period")
+    if problem.dt_seconds is None:
+        raise ValueError(
+            f"running in real time needs the period in seconds, but {problem.time_unit!r} cannot "
+            f"be converted: give a time_unit of {list(SECONDS)}"
+        )
+    return problem.dt_seconds
 
 
 def _functions(problem: Problem) -> tuple[ca.Function, ca.Function]:
-    """(x, u, p, seconds) -> x after a substep so long, or after a discrete step; and `settle`."""
+    """(x, u, p, periods) -> x after a substep so long, or after a discrete step; and `settle`."""
     equations, rate = problem.equations, problem.equations.rate
-    (x, u, p), seconds = equations.advance.sx_in(), ca.SX.sym("seconds")
+    (x, u, p), periods = equations.advance.sx_in(), ca.SX.sym("periods")
     if rate is None:
         moved = equations.advance(x, u, p)
     else:
-        moved = problem.integrator.substep(lambda at: rate(at, u, p), x, seconds)
+        moved = problem.integrator.substep(lambda at: rate(at, u, p), x, periods * problem.dt)
     return (
-        ca.Function("move", [x, u, p, seconds], [moved]),
+        ca.Function("move", [x, u, p, periods], [moved]),
         ca.Function("settle", [x], [problem.stage.settle(x)]),
     )

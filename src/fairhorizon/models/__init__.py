@@ -9,7 +9,7 @@ from fairhorizon.models.plants import *  # noqa: F403
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.variables import Input, State
 
-CATALOGUE: dict[str, Callable[[], Problem]] = {
+CATALOGUE: dict[str, Callable[..., Problem]] = {
     name.replace("_", "-"): getattr(plants, name) for name in plants.__all__
 }
 """The built-in plants, by the names that the command line takes."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,10 +11,13 @@ from numpy.typing import ArrayLike
 from fairhorizon import checks
 from fairhorizon.checks import Array
 
+Shape: TypeAlias = tuple[int, int]
+"""Rows and columns, as an equation reads a parameter. A vector is a column."""
+
 
 @dataclass(frozen=True, eq=False, init=False)
 class Signal:
-    """A parameter with a number, or a row of numbers, for each step. The last one holds on.
+    """A parameter with a number, a vector or a matrix for each step. The last one holds on.
 
     With `preview=True` methods see the future (a reference); with `False`, only the present
     value (a measured disturbance).
@@ -24,25 +28,34 @@ class Signal:
 
     def __init__(self, values: ArrayLike, preview: bool = True) -> None:
         table = checks.numbers("the values of a Signal", values)
-        if table.ndim not in (1, 2) or table.size == 0:
+        if table.ndim not in (1, 2, 3) or table.size == 0:
             raise ValueError(
-                "the values of a Signal must be a number, or a row of numbers, for each step; "
+                "the values of a Signal must be a number, a vector or a matrix for each step; "
                 f"these have shape {table.shape}"
             )
         table.flags.writeable = False
         checks.settle(self, values=table, preview=bool(preview))
 
+    @cached_property
+    def stacked(self) -> Array:
+        """The values as an array (steps, size), with each matrix column after column."""
+        return self.values.reshape(len(self.values), -1, order="F")
+
     def seen(self, step: int, rows: int) -> Array:
         """What a method knows at `step` of that step and the later ones: an array (rows, size)."""
         steps = step + np.arange(rows) * self.preview
-        return self.values[np.minimum(steps, len(self.values) - 1)].reshape(rows, -1)
+        return self.stacked[np.minimum(steps, len(self.values) - 1)]
 
 
 ParameterValues: TypeAlias = Mapping[str, ArrayLike | Signal]
 
 
 class Parameters(Mapping[str, Any]):
-    """Read-only values by name. Compiled code takes them stacked into one vector, in order."""
+    """Read-only values by name.
+
+    Compiled code takes them stacked into one vector, in order. A matrix goes in column after
+    column, as `casadi.vec` puts it.
+    """
 
     def __init__(self, values: ParameterValues) -> None:
         if not isinstance(values, Mapping):
@@ -51,7 +64,8 @@ class Parameters(Mapping[str, Any]):
             checks.text("the name of a parameter", name): _checked(name, value)
             for name, value in values.items()
         }
-        self.sizes = {name: _seen(value, 0, 1).size for name, value in self.items()}
+        self.shapes = {name: _shape(value) for name, value in self.items()}
+        self.sizes = {name: rows * columns for name, (rows, columns) in self.shapes.items()}
         self.size = sum(self.sizes.values())
         self.signals = {name: value for name, value in self.items() if isinstance(value, Signal)}
 
@@ -68,15 +82,17 @@ class Parameters(Mapping[str, Any]):
         return repr(self._values)
 
     def updated(self, changes: ParameterValues | None) -> "Parameters":
-        """These parameters with some new values, of the same names and sizes."""
+        """These parameters with some new values, of the same names and shapes."""
         if not changes:
             return self
         new = Parameters(changes)
-        for name, size in new.sizes.items():
+        for name, shape in new.shapes.items():
             if name not in self:
                 raise ValueError(f"parameters has {name!r}, but the problem has only {list(self)}")
-            if size != self.sizes[name]:
-                raise ValueError(f"parameter {name!r} needs {self.sizes[name]} values, not {size}")
+            if not stack_alike(shape, self.shapes[name]):
+                raise ValueError(
+                    f"parameter {name!r} needs {describe(self.shapes[name])}, not {describe(shape)}"
+                )
         return Parameters({**self, **new})
 
     def forecast(self, step: int, rows: int) -> Array:
@@ -102,21 +118,37 @@ class Parameters(Mapping[str, Any]):
         return self.forecast(step, 1).reshape(-1)
 
 
+def stack_alike(first: Shape, second: Shape) -> bool:
+    """Whether a value of one shape can stand in for the other. A row can for a column."""
+    return first == second or (1 in first and first == second[::-1])
+
+
+def describe(shape: Shape) -> str:
+    """A shape in words, for a message."""
+    return f"{max(shape)} values" if 1 in shape else f"a matrix of {shape[0]} by {shape[1]}"
+
+
 def _checked(name: str, value: ArrayLike | Signal) -> float | Array | Signal:
     if isinstance(value, Signal):
         return value
     array = checks.numbers(f"parameter {name!r}", value)
     if array.ndim == 0:
         return float(array)
-    if array.size == 0 or array.size != max(array.shape):
+    if array.size == 0 or array.ndim > 2:
         raise ValueError(
-            f"parameter {name!r} has shape {array.shape}: give a number, a vector or an fh.Signal"
+            f"parameter {name!r} has shape {array.shape}: give a number, a vector or a matrix, "
+            "or an fh.Signal with one of those for each step"
         )
     array.flags.writeable = False
-    return array.reshape(-1)
+    return array.reshape(-1) if array.shape[1:] == (1,) else array
+
+
+def _shape(value: float | Array | Signal) -> Shape:
+    rows, columns, *_ = *np.shape(value.values[0] if isinstance(value, Signal) else value), 1, 1
+    return rows, columns
 
 
 def _seen(value: float | Array | Signal, step: int, rows: int) -> Array:
     if isinstance(value, Signal):
         return value.seen(step, rows)
-    return np.full((rows, np.size(value)), value, dtype=np.float64)
+    return np.full((rows, np.size(value)), np.ravel(value, order="F"), dtype=np.float64)

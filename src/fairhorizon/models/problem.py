@@ -22,6 +22,9 @@ from fairhorizon.models.stage import Stage
 from fairhorizon.models.tracing import Equation, Traced, operations, trace
 from fairhorizon.models.variables import Input, State
 
+SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+"""The units of time that can be converted. Any other only labels figures."""
+
 _EQUATIONS: tuple[str, ...]
 _EQUATIONS = ("ode", "step", "cost", "reward", "constraints", "terminated", "terminal_cost")
 _EQUATIONS += ("equalities", "terminal_constraints", "failed")
@@ -45,13 +48,14 @@ class Problem:
         ode: dx/dt, integrated over `dt` in `substeps` equal steps with the input held.
         integrator: a name, "rk4" by default, or an `Integrator`.
         step: or the next state itself; `dt` then only labels time.
+        time_unit: of `dt` and the ode, for figures and real time; by default "s".
         cost: evaluated at the state before the step. The reward is minus the cost.
         reward: or the reward itself.
         cost_range: bounds on the cost, for the methods that need them. Or `reward_range`.
         discount: gamma, in (0, 1]. It defines the score.
         start: the first state of the default episode; by default all zeros.
         steps: its length. Methods do not plan for its end.
-        parameters: name -> a number, a vector or a `Signal`. New values compile nothing.
+        parameters: name -> a number, a vector, a matrix or a `Signal`. New values compile nothing.
         constraints: returns g, with g <= 0 wanted: a list, or a dict by name.
         equalities: likewise h, with h = 0 wanted.
         penalties: name -> weight. That limit or constraint is soft: weight x excess is a cost.
@@ -85,6 +89,7 @@ class Problem:
     failed: Traced | None
     penalties: Mapping[str, float]
     integrator: Integrator
+    time_unit: str
 
     def __init__(
         self,
@@ -112,11 +117,12 @@ class Problem:
         failed: Equation | None = None,
         penalties: Mapping[str, float] | None = None,
         integrator: str | Integrator | None = None,
+        time_unit: str | None = None,
     ) -> None:
         _exactly_one(ode=ode, step=step)
         _exactly_one(cost=cost, reward=reward)
         if ode is not None and dt is None:
-            raise ValueError("ode needs dt, the seconds for which each input is held")
+            raise ValueError("ode needs dt, the time for which each input is held")
         if cost is None and cost_range is not None:
             raise ValueError("cost_range goes with cost: with reward, give reward_range")
         if reward is None and reward_range is not None:
@@ -140,6 +146,7 @@ class Problem:
             steps=100 if steps is None else checks.count("steps", steps),
             parameters=Parameters({} if parameters is None else parameters),
             integrator=_integrator(integrator),
+            time_unit="s" if time_unit is None else checks.text("time_unit", time_unit),
         )
         given = (ode, step, cost, reward, constraints, terminated, terminal_cost)
         more = (equalities, terminal_constraints, failed)
@@ -174,7 +181,7 @@ class Problem:
         arguments = {"x": len(self.states), "u": len(self.inputs)}
         if field.startswith("terminal_"):
             del arguments["u"]
-        traced = trace(field, equation, arguments, self.parameters.sizes)
+        traced = trace(field, equation, arguments, self.parameters.shapes)
         size = traced.function.numel_out(0)
         if traced.names and field not in _ROWS:
             raise ValueError(f"{field} returns a dict, which only constraints may: return a list")
@@ -326,6 +333,12 @@ class Problem:
         )
         return np.minimum(np.maximum(reachable, self.low), self.high)
 
+    @property
+    def dt_seconds(self) -> float | None:
+        """`dt` in seconds; None if there is none, or `time_unit` is not one of `SECONDS`."""
+        unit = SECONDS.get(self.time_unit)
+        return self.dt * unit if self.dt and unit else None
+
     @cached_property
     def low(self) -> Array:
         """Each input's lower bound."""
@@ -374,12 +387,15 @@ class Problem:
             getattr(self, field.name)
             for field in fields(self)
             if field.name not in (*_EQUATIONS, "start", "parameters", "penalties", "integrator")
+            if field.name != "time_unit" or self.time_unit != "s"
         ]
         content += [(name, t.reads, t.function.serialize()) for name, t in self.traced.items()]
         content.append(self.start.tolist())
         for name, value in self.parameters.items():
-            values = np.asarray(getattr(value, "values", value)).tolist()
-            content.append((name, values, getattr(value, "preview", None)))
+            values = np.asarray(getattr(value, "values", value))
+            if values is value and len(values) == 1:  # A row is stacked as a vector is.
+                values = values.reshape(-1)
+            content.append((name, values.tolist(), getattr(value, "preview", None)))
         # These count only where they are used, so that a folder of results stays its problem's.
         content += [(c.name, c.span) for c in self.inputs if c.span]
         content += [traced.names for traced in self.traced.values() if traced.names]

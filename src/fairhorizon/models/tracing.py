@@ -5,11 +5,13 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import casadi as ca
 import numpy as np
+
+from fairhorizon.models.parameters import Shape, describe, stack_alike
 
 Expression: TypeAlias = Any
 """A CasADi value: SX, MX or DM."""
@@ -52,18 +54,21 @@ class Traced:
     """A traced callable. It pickles, and is called like the one it came from.
 
     Attributes:
-        function: an SX function of the arguments, then of each parameter that it reads.
+        function: an SX function of the arguments, then of each parameter that it reads, stacked.
         reads: the names of those parameters.
         names: where it returned a dict, the key of each of its values.
+        shapes: the shape in which it read each parameter, by name.
     """
 
     function: ca.Function
     reads: tuple[str, ...]
     names: tuple[str, ...] = ()
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
 
     def __call__(self, *arguments: Any) -> Expression:
         fixed = self.function.n_in() - len(self.reads)
-        return self.function(*arguments[:fixed], *(arguments[fixed][name] for name in self.reads))
+        read = (ca.vec(arguments[fixed][name]) for name in self.reads)
+        return self.function(*arguments[:fixed], *read)
 
 
 class _Symbols(dict[str, Expression]):
@@ -74,21 +79,28 @@ class _Symbols(dict[str, Expression]):
 
 
 def trace(
-    name: str, equation: Equation, arguments: Mapping[str, int], parameters: Mapping[str, int]
+    name: str, equation: Equation, arguments: Mapping[str, int], parameters: Mapping[str, Shape]
 ) -> Traced:
-    """Trace `equation` with a symbol for each of `arguments`; both mappings give sizes by name.
+    """Trace `equation` with a symbol of the given size or shape for each argument and parameter.
 
     The result is always an SX graph. What CasADi cannot expand stays in it as a call.
     """
+    sizes = {read: math.prod(shape) for read, shape in parameters.items()}
     if isinstance(equation, Traced):
-        sizes = [*arguments.values(), *(parameters.get(read) for read in equation.reads)]
-        if _input_sizes(equation.function) != sizes:
+        wanted = [*arguments.values(), *map(sizes.get, equation.reads)]
+        if _input_sizes(equation.function) != wanted:
             raise ValueError(
                 f"{name} was written for other states, inputs or parameters: give {name} again. "
                 "For a parameter with a value for each step, write fh.Signal(values)"
             )
+        for read, shape in equation.shapes.items():
+            if not stack_alike(shape, parameters[read]):
+                raise ValueError(
+                    f"{name} reads {read!r} as {describe(shape)}, not "
+                    f"{describe(parameters[read])}: keep that shape, or give {name} again"
+                )
         return equation
-    call = _with_parameters(name, equation, arguments, parameters)
+    call = _with_parameters(name, equation, arguments, sizes)
     try:
         traced = _record(ca.SX, call, arguments, parameters)
     except Exception as error:
@@ -129,7 +141,7 @@ def _with_parameters(
                 f"{[*plain, sum(parameters.values())]}, and have one output"
             )
         return lambda *given: equation(
-            *[*given[:-1], ca.vertcat(*given[-1].values())][: len(sizes)]
+            *[*given[:-1], ca.vertcat(*map(ca.vec, given[-1].values()))][: len(sizes)]
         )
     if isinstance(equation, ca.SX | ca.MX) or (
         isinstance(equation, list | tuple) and any(isinstance(v, ca.SX | ca.MX) for v in equation)
@@ -158,13 +170,14 @@ def _with_parameters(
 
 
 def _record(
-    kind: Any, call: Equation, arguments: Mapping[str, int], parameters: Mapping[str, int]
+    kind: Any, call: Equation, arguments: Mapping[str, int], parameters: Mapping[str, Shape]
 ) -> Traced:
     symbols = [kind.sym(argument, size) for argument, size in arguments.items()]
-    named = _Symbols({name: kind.sym("p", size) for name, size in parameters.items()})
+    named = {name: kind.sym("p", math.prod(shape)) for name, shape in parameters.items()}
+    shaped = _Symbols({name: ca.reshape(kind(named[name]), parameters[name]) for name in named})
     with _refusing_floats(kind):
         # Copies, because a callable may assign to x[0].
-        returned = call(*map(kind, symbols), _Symbols({n: kind(s) for n, s in named.items()}))
+        returned = call(*map(kind, symbols), shaped)
     names: tuple[str, ...] = ()
     if isinstance(returned, Mapping):
         names = tuple(key for key, part in returned.items() for _ in range(_column(part).numel()))
@@ -177,7 +190,8 @@ def _record(
         [kind.zeros(s.shape) for n, s in named.items() if n not in reads],
     )[0]
     function = ca.Function("traced", [*symbols, *(named[name] for name in reads)], [value])
-    return Traced(function if kind is ca.SX else _as_sx(function), reads, names)
+    shapes = {name: parameters[name] for name in reads}
+    return Traced(function if kind is ca.SX else _as_sx(function), reads, names, shapes)
 
 
 @contextmanager

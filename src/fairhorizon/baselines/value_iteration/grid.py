@@ -196,7 +196,7 @@ def _axes(problem: Problem, parameters: Parameters, points: int, levels: int) ->
     first = len(problem.states) + len(problem.inputs)
     for name, size in parameters.sizes.items():
         if name in parameters.signals and not parameters[name].preview:
-            for row, column in enumerate(parameters[name].values.reshape(-1, size).T, first):
+            for row, column in enumerate(parameters[name].stacked.T, first):
                 if len(seen := np.unique(column)) > 1:
                     axes.append(_Axis(row, 2 if len(seen) == 2 else points, seen[0], seen[-1]))
         first += size

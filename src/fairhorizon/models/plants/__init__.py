@@ -1,20 +1,25 @@
 """The catalogue. Each name in `__all__` is a function that returns a `Problem`."""
 
 from fairhorizon.models.plants.acrobot import acrobot
+from fairhorizon.models.plants.backlash_servo import backlash_servo
 from fairhorizon.models.plants.cart_pole import cart_pole
+from fairhorizon.models.plants.chain import chain
 from fairhorizon.models.plants.dc_motor import dc_motor
 from fairhorizon.models.plants.friction_servo import friction_servo
 from fairhorizon.models.plants.gym_pendulum import gym_pendulum
 from fairhorizon.models.plants.inverted_pendulum import inverted_pendulum
 from fairhorizon.models.plants.mountain_car import mountain_car
 from fairhorizon.models.plants.path_vehicle import path_vehicle
+from fairhorizon.models.plants.quadrotor import quadrotor
 from fairhorizon.models.plants.rotary_pendulum import deadzone_pendulum, rotary_pendulum
 from fairhorizon.models.plants.stirred_tank import stirred_tank
 from fairhorizon.models.plants.two_link_arm import two_link_arm
 
 __all__ = [
     "acrobot",
+    "backlash_servo",
     "cart_pole",
+    "chain",
     "dc_motor",
     "deadzone_pendulum",
     "friction_servo",
@@ -22,6 +27,7 @@ __all__ = [
     "inverted_pendulum",
     "mountain_car",
     "path_vehicle",
+    "quadrotor",
     "rotary_pendulum",
     "stirred_tank",
     "two_link_arm",
