@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from fairhorizon.models import plants
+from fairhorizon.models.importers.do_mpc import from_do_mpc
 from fairhorizon.models.nonsmooth import asymmetric_gain, coulomb_friction, deadzone
 from fairhorizon.models.parameters import Signal
 from fairhorizon.models.plants import *  # noqa: F403
@@ -23,5 +24,6 @@ __all__ = [
     "asymmetric_gain",
     "coulomb_friction",
     "deadzone",
+    "from_do_mpc",
 ]
 __all__ += plants.__all__

@@ -1,0 +1,1 @@
+"""Problems from the descriptions that other libraries keep."""
