@@ -33,7 +33,9 @@ def bounded(span, worst, **changes):
 @pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 @pytest.mark.parametrize("name", fh.models.CATALOGUE)
 def test_the_contract(name, method):
-    problem, method = fh.models.CATALOGUE[name](), pickle.loads(pickle.dumps(cheap(method)))
+    options = {"masses": 3} if name == "chain" else {}  # A longer one only compiles for longer.
+    problem = fh.models.CATALOGUE[name](**options)
+    method = pickle.loads(pickle.dumps(cheap(method)))
     try:
         controller = method.build(problem)
     except fh.Unsupported as reason:

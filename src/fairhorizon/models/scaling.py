@@ -155,8 +155,9 @@ class _Probe:
             if losses[-1] <= stake and move <= 1:
                 break
         waste = np.fmax(np.array(losses) / stake if stake else 0, moves)
-        useful = np.flatnonzero(waste <= _USELESS)
-        if not useful.size or (first := useful[0]) == 0:
+        # The least useless amplitude counts: a larger one may overflow, and so show no waste.
+        useless = np.flatnonzero(waste > _USELESS)
+        if not useless.size or (first := useless[-1] + 1) == len(waste):
             return low, high
         # Between the amplitudes on either side, as a power law. So the bound itself drops out.
         share = np.log(_USELESS / waste[first]) / np.log(waste[first - 1] / waste[first])

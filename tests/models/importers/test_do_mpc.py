@@ -14,7 +14,10 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # It names the optional packages that it lacks.
     do_mpc = pytest.importorskip("do_mpc")
 
-pytestmark = pytest.mark.timeout(120, method="thread")
+pytestmark = [
+    pytest.mark.timeout(120, method="thread"),
+    pytest.mark.filterwarnings("ignore::FutureWarning"),  # do-mpc calls numpy on CasADi values.
+]
 HORIZON, DT, STEPS = 8, 0.25, 14
 
 
@@ -23,7 +26,8 @@ def controller(model):
     mpc = do_mpc.controller.MPC(model)
     mpc.set_param(n_horizon=HORIZON, t_step=DT, collocation_deg=4, use_terminal_bounds=True)
     mpc.set_param(cons_check_colloc_points=False)
-    mpc.settings.supress_ipopt_output()
+    if not model.integer:
+        mpc.settings.supress_ipopt_output()
     mpc.set_rterm()
     return mpc
 
@@ -58,8 +62,8 @@ def limited(mpc):
 
 
 def ending(mpc):
-    mpc.terminal_bounds["lower", "x"] = np.array([0.3, 0])
-    mpc.terminal_bounds["upper", "x"] = np.array([0.5, 0])
+    mpc.terminal_bounds["lower", "x"] = np.array([0.6, 0])
+    mpc.terminal_bounds["upper", "x"] = np.array([0.7, 0])
 
 
 def hard(mpc):
