@@ -75,7 +75,9 @@ def from_do_mpc(mpc: Any, discount: float = 1, *, steps: int | None = None) -> P
 
     rows = [*_nonlinear_rows(mpc, names), *(_algebraic_rows(mpc, names) if solve_for_z else ())]
     ends = _terminal_bounds(mpc, states, names)
-    given: dict[str, Any] = {"step" if model.model_type == "discrete" else "ode": of_point(dynamics)}
+    given: dict[str, Any] = {
+        "step" if model.model_type == "discrete" else "ode": of_point(dynamics)
+    }
     if rows:
         given["constraints"] = of_point(lambda *at: {row.name: row.g(*at) for row in rows})
     if ends:
