@@ -164,7 +164,7 @@ class Session:
 
 def _unsent_warning(origin: Candidate) -> str:
     return (
-        f"{origin.label}: {', '.join(origin.snapshot.unsent)} cannot be pickled, so workers import "
-        "their own. They miss any change made to it at run time, and a resumed study runs this "
-        "method again. Create such things in build(problem)"
+        f"{origin.label}: {', '.join(origin.snapshot.unsent)} cannot be pickled whole, so workers "
+        "import it. They may miss a change made to it at run time, and a resumed study runs this "
+        "method again. Create files and handles in build(problem)"
     )

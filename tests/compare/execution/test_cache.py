@@ -83,6 +83,22 @@ def test_a_global_that_cannot_be_sent_is_imported_and_never_trusted(write, tmp_p
         assert found.discounted_return == pytest.approx(line_return(float(gain), 1))
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import ctypes\nLIBRARY = ctypes.pythonapi\ndef law(x): return -GAIN * x * bool(LIBRARY)",
+        "import functools\n@functools.singledispatch\ndef law(x): return -GAIN * x",
+    ],
+)
+def test_values_set_at_run_time_arrive_beside_what_cannot_be_pickled(write, source):
+    write({"laws.py": f"GAIN = 0.0\n{source}"})
+    laws = importlib.import_module("laws")
+    laws.GAIN = 0.3
+    with pytest.warns(UserWarning, match="cannot be pickled"):
+        found = row(fh.Study(line(), [laws.law]).run(), "law")
+    assert found.discounted_return == pytest.approx(line_return(0.3, 1))
+
+
 def test_a_resumed_study_sees_edits_to_the_modules_and_data_that_workers_read(write, tmp_path):
     data = tmp_path / "offset.txt"
 

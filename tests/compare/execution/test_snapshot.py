@@ -102,9 +102,9 @@ def test_the_hash_ignores_layout_and_process_and_code_travels_with_the_method(
         "import sys, own_method; from fairhorizon.compare.execution.snapshot import *; "
         "print(take(own_method.method).digest, restore(sys.stdin.buffer.read()).build(None))"
     )
-    environment = {**os.environ, "PYTHONHASHSEED": "5", "PYTHONPATH": str(tmp_path)}
+    environment = {**os.environ, "PYTHONHASHSEED": "5"}
     command = [sys.executable, "-c", script]
-    output = subprocess.check_output(command, input=taken.data, env=environment)
+    output = subprocess.check_output(command, input=taken.data, env=environment, cwd=tmp_path)
     assert output.decode().split() == [taken.digest, "-88.0"]
 
 

@@ -50,7 +50,7 @@ class WorkerProcess:
         self._process: Any = None
         self.connection: Any = None
         self.key = ""
-        self._begin("starting", _START_TIMEOUT, {})
+        self._began = self._polled = 0.0
 
     def start(self, request: Request) -> None:
         """Begin `request`. `poll` gives its result."""
@@ -109,8 +109,7 @@ class WorkerProcess:
 
     def _begin(self, stage: str, seconds: float, files: dict[str, str]) -> None:
         self._stage, self._allowed, self._files, self._waited = stage, seconds, files, 0.0
-        self._began: float = time.monotonic()
-        self._polled: float = self._began
+        self._began = self._polled = time.monotonic()
 
     def _lose(self, fault: Fault, what: str) -> JobResult:
         self.close()

@@ -5,10 +5,15 @@ classes and modules go *by value*, with the globals that they use: a worker that
 miss every value set at run time, and would see edits that this process has not loaded. Installed
 libraries go by name.
 
+Not everything can be pickled, so there are two fallbacks. A module's global such as a solver's
+handle is left for the worker to import. Failing that, the worker imports the user's modules, and
+sets every global that can be pickled to its value here. Either way `Snapshot.unsent` says so.
+
 This is the only file that relies on cloudpickle's inner workings: `globals_ref`, and the layout of
 what it reduces a function and a class to.
 """
 
+import ctypes
 import dis
 import functools
 import hashlib
@@ -112,8 +117,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         for name in self._imported:  # It grows as modules are written.
             if name not in sys.modules:
                 self._note_imports(*_unloaded_code(name))
-            elif is_users_module(name):
+            elif self._goes_by_value(name):
                 self.dump(sys.modules[name])
+            elif name in self.unsent:
+                members = _members(sys.modules[name]).items()
+                self.dump(_Call(_import_with, name, {k: v for k, v in members if _can_be_set(v)}))
         self.dump(None)
 
     def persistent_id(self, value: object) -> Any:
@@ -124,13 +132,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, ca.Function):
             _require_no_callback(value)
+        elif isinstance(value, ctypes.CDLL):  # It would be written, but could not be read.
+            raise pickle.PicklingError("it has a shared library open")
         elif isinstance(value, functools.cached_property):  # It has a lock before Python 3.12.
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
         elif isinstance(value, _CACHED_FUNCTION) and self._goes_by_value(value.__module__):
             return _cached, (value.__wrapped__, value.cache_parameters())
         elif isinstance(value, ModuleType) and self._goes_by_value(value.__name__):
-            members = {k: v for k, v in vars(value).items() if k not in _IMPORT_SYSTEM}
-            return _same, (self._copy(value),), members, None, None, _install
+            return _same, (self._copy(value),), _members(value), None, None, _install
         elif isinstance(value, type | FunctionType) and self._goes_by_value(value.__module__):
             return self._by_value(value)
         return super().reducer_override(value)
@@ -143,6 +152,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return False
         if self._modules_by_name and _importable(name):
             self.unsent.add(name)
+            self._imported += [name] * (name not in self._imported)
             return False
         return True
 
@@ -273,6 +283,15 @@ def _finds(name: str, file: str | None) -> bool:
     return found is not None and found.origin == file
 
 
+def _members(module: ModuleType) -> dict[str, Any]:
+    return {name: value for name, value in vars(module).items() if name not in _IMPORT_SYSTEM}
+
+
+def _can_be_set(value: object) -> bool:
+    """Whether a copy serves as well. A bare object is a sentinel, which is known by identity."""
+    return type(value) is not object and _can_be_pickled(value)
+
+
 def _can_be_pickled(value: object) -> bool:
     try:
         _Pickler(io.BytesIO(), modules_by_name=True).dump(value)
@@ -302,6 +321,12 @@ def _cached(function: FunctionType, parameters: dict[str, Any]) -> Any:
 def _empty_module(name: str, file: str | None, folders: list[str] | None) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, file, submodule_search_locations=folders)
     return importlib.util.module_from_spec(spec) if spec else ModuleType(name)
+
+
+def _import_with(name: str, members: dict[str, Any]) -> ModuleType:
+    module = importlib.import_module(name)
+    vars(module).update(members)
+    return module
 
 
 def _install(module: ModuleType, members: dict[str, Any]) -> None:

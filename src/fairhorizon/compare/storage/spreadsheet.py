@@ -21,11 +21,13 @@ def read_cells(path: Path) -> pd.DataFrame:
         path,
         sep=None,
         engine="python",
+        skipinitialspace=True,
         dtype=str,
         keep_default_na=False,
         encoding="utf-8-sig",
         encoding_errors="replace",
     ).fillna("")
+    cells.columns = cells.columns.str.strip().str.lower()
     return cells[(cells != "").any(axis=1)].map(lambda cell: cell.removeprefix("'"))
 
 
