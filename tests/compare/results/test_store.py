@@ -12,7 +12,18 @@ import pytest
 import fairhorizon as fh
 from fairhorizon.compare.results import store
 from fairhorizon.compare.storage.spreadsheet import read_cells
-from study_tools import Budgeted, Faulty, Gain, contents, line, line_return, row, use_formula_pool
+from study_tools import (
+    Budgeted,
+    Faulty,
+    Gain,
+    aims_at,
+    contents,
+    line,
+    line_return,
+    row,
+    use_formula_pool,
+    wall,
+)
 
 STORED = Path(__file__).with_name("stored_v1")
 
@@ -79,6 +90,14 @@ def test_earlier_results_are_set_aside_whole(tmp_path):
     assert [path.name for path in (tmp_path / "earlier").iterdir()] == ["1"]
     assert fh.Results.load(tmp_path / "earlier" / "1").settings("Gain")["gain"] == 0.1
     assert fh.Results.load(tmp_path).settings("Gain")["gain"] == 0.2
+
+
+def test_another_tolerance_runs_nothing_and_keeps_the_earlier_verdict(tmp_path, ran):
+    for tolerance in (0, 1):
+        fh.Study(wall(), {"leans": aims_at(1.1)}, tolerance=tolerance).run(tmp_path)
+    assert len(ran) == 2
+    assert not row(fh.Results.load(tmp_path / "earlier" / "1"), "leans").ranked
+    assert row(fh.Results.load(tmp_path), "leans").ranked
 
 
 @pytest.mark.parametrize("finished", [True, False])

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 _SCHEDULER_STATISTICS = Path("/proc/thread-self/schedstat")
-# A thread that wakes is counted as waiting until an idle core has roused itself. That took up to
-# 50 microseconds on a virtual machine.
+# A thread that wakes is counted as waiting until an idle core has roused itself. This allows for
+# that with room to spare, and is still far below the milliseconds of another program's turn.
 _WAKING_SECONDS = 1e-4
 # The host of a virtual machine takes a little time from it always, which no rerun would avoid.
 # Only a stall longer than this counts.

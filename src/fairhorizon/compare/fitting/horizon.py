@@ -38,7 +38,7 @@ _CORRECTIONS = 3
 # the target would allow more: further restarts gain ever less, so they seldom change the order. But
 # the time of a step stays at least this many times that of the slowest rung alone.
 _MOST_RUNGS, _RUNG_SECONDS, _LEAST_ROOM = 6, 2.0, 4
-_PLENTY = 6  # times the time of a rung alone. One of NMPC's restarts costs about five warm solves.
+_PLENTY = 6  # times the time of a rung alone. One of NMPC's restarts costs 3 to 5 warm solves.
 _TIE = 0.002  # of the range of the ladder's returns, so about 0.2% of regret
 
 

@@ -49,8 +49,7 @@ def write(folder: OutputFolder, dataset: Dataset, summary: pd.DataFrame) -> None
             packing.write_episodes(file, [episode for episode in dataset.trajectories if episode])
         text = json.dumps(dataset.manifest, indent=1, allow_nan=False)
         (scratch / MANIFEST).write_text(text + "\n", encoding="utf-8")
-        damaged = (folder.path / MANIFEST).exists() and not _manifest(folder.path)
-        if damaged or folder.differs(scratch / EPISODES) or folder.differs(scratch / SUMMARY):
+        if folder.differs(scratch / EPISODES) or _judged_otherwise(folder.path, dataset.manifest):
             folder.set_aside(FILES)
 
 
@@ -77,6 +76,13 @@ def read(path: Path) -> tuple[Manifest, list[Episode | str]]:
             raise ValueError(f"{whole} of its episodes are not lost, but {STEPS} has {len(stored)}")
     episodes = iter(stored)
     return manifest, [reason or next(episodes) for reason in reasons]
+
+
+def _judged_otherwise(folder: Path, new: Manifest) -> bool:
+    """Whether the folder's manifest could give the same episodes another verdict, or is damaged."""
+    if (old := _manifest(folder)) is None:
+        return (folder / MANIFEST).exists()
+    return (old["constraints"], old["targets"]) != (new["constraints"], new["targets"])
 
 
 def _reasons(path: Path, keys: list[EpisodeKey]) -> list[str]:
