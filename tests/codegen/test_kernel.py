@@ -168,5 +168,5 @@ def test_names_do_not_reach_the_source():
         parameters={"abort()": 1},
         discount=0.9,
     )
-    assert "abort" not in emit.source(Kernel(carrying(problem)).function)
+    assert "abort" not in Kernel(carrying(problem)).unit.source
     assert fh.SOPC(100).build(problem).plan([5]).inputs[0, 0] < -0.6

@@ -127,7 +127,7 @@ def test_the_warning_judges_the_problems_own_integrator(friction):
     with warnings.catch_warnings(action="error"):
         warn_if_coarse(problem)
     with pytest.warns(UserWarning, match="euler does not follow"):
-        warn_if_coarse(problem.replace(integrator=Euler()))
+        warn_if_coarse(problem.replace(integrator=Euler(), substeps=4))
 
 
 def test_fingerprints_cover_every_setting():
@@ -156,7 +156,7 @@ def test_fingerprints_cover_every_setting():
 )
 def test_the_warning_names_substeps_that_would_do(ode):
     with pytest.warns(UserWarning, match="substeps=4 is too coarse") as caught:
-        fh.simulate(slide(), fh.Idle(), plant=slide(ode=ode))
+        fh.simulate(slide(), fh.Idle(), plant=slide(ode=ode, substeps=4))
     assert caught[0].filename == __file__
     mended = slide(
         ode=ode, substeps=int(re.search(r"Set substeps=(\d+)", str(caught[0].message))[1])
@@ -172,14 +172,14 @@ def test_the_warning_names_substeps_that_would_do(ode):
     "ode", [lambda x, u: [x[1], u - 5 * ca.sign(x[1])], lambda x, u: [x[1], u - ca.sqrt(x[1])]]
 )
 def test_no_warning_where_substeps_are_not_the_remedy(ode, capfd):
-    warn_if_coarse(slide(ode=ode))
+    warn_if_coarse(slide(ode=ode, substeps=4))
     assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: fh.Plant(slide(), integrator="euler"), "'rk4' or 'cvodes'"),
+        (lambda: fh.Plant(slide(), integrator="euler"), "'implicit' or 'cvodes'"),
         (lambda: fh.Plant(integrator(), integrator="cvodes"), "needs a problem with an ode"),
         (lambda: fh.Plant(slide(), delay=0.1), "delay must be a whole number"),
         (lambda: fh.Plant(slide(), process_noise=-1), "cannot be negative"),

@@ -6,7 +6,6 @@ from scipy.integrate import solve_ivp
 
 import fairhorizon as fh
 from fairhorizon.compare.starts import draw_starts
-from fairhorizon.models.accuracy import enough_substeps
 from fairhorizon.models.plants.chain import hanging
 
 PLANTS = {name: make() for name, make in fh.models.CATALOGUE.items()}
@@ -53,7 +52,7 @@ def test_the_deadzone_changes_the_voltage_and_the_cost(u, felt):
 def test_each_plant_is_well_formed(name):
     problem = PLANTS[name]
     assert problem.name == name
-    assert enough_substeps(problem) == problem.substeps
+    assert problem.discretisation.enough_substeps == problem.substeps
     idle = fh.simulate(problem, fh.Idle())
     assert (idle.diverged, idle.violation) == (False, 0)
     low, high = problem.reward_bounds or (-np.inf, np.inf)

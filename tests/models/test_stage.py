@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fairhorizon as fh
-from fairhorizon.models.kinks import split_hinges
+from fairhorizon.models.graphs.kinks import split_hinges
 from small_problems import integrator, slide
 
 LIMITED = integrator(

@@ -103,18 +103,6 @@ def scalar_source(functions: Sequence[ca.Function]) -> str | None:
     return None if "#error" in source else source
 
 
-def compiled(functions: Sequence[ca.Function], optimise: str = "-O2") -> list[ca.Function]:
-    """`functions` as CasADi functions that run compiled code; themselves where there is none.
-
-    Their names must start with `fh_`: a name such as `step` would bind to the C library's.
-    """
-    if (source := scalar_source(functions)) is None:
-        return list(functions)
-    exporting = "#define GCC_HASCLASSVISIBILITY\n" + source
-    importer = ca.Importer(str(library(exporting, optimise)), "dll")
-    return [ca.external(function.name(), importer) for function in functions]
-
-
 def _writable_cache() -> Path:
     folder = cache_folder()
     try:

@@ -1,12 +1,14 @@
 """Write a CasADi SX graph as straight-line C over vectors. No user's text reaches the source."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib.resources import files
+from numbers import Integral
+from typing import Any
 
 import casadi as ca
 
-from fairhorizon.codegen.build import scalar_source
+from fairhorizon.models.graphs.rewriting import instructions
 
 # In these templates {0} and {1} are the operands, and @ is the number of the interleaved vector.
 _ARITHMETIC = {
@@ -42,103 +44,84 @@ _COMPARISONS = {ca.OP_LT: "<", ca.OP_LE: "<=", ca.OP_EQ: "==", ca.OP_NE: "!="}
 _LOGIC = {ca.OP_NOT: "~{0}", ca.OP_AND: "{0} & {1}", ca.OP_OR: "{0} | {1}"}
 
 OPERATIONS = frozenset({*_VALUES, *_CIRCULAR, *_COMPARISONS, *_LOGIC, ca.OP_IF_ELSE_ZERO})
-"""The operations that run in lanes. A graph with any other uses CasADi's scalar C."""
-
-# Interleaving multiplies the time to compile, and a large graph has parallel work of its own.
-_MOST_BLOCKS = 3
-_MOST_INTERLEAVED_LINES = 5000
-
-# The scalar code only redoes lanes with huge angles, so it is not worth optimising.
-_UNOPTIMISED = """
-#ifdef __clang__
-#pragma clang optimize off
-#else
-#pragma GCC push_options
-#pragma GCC optimize("O0")
-#endif
-{}
-#ifdef __clang__
-#pragma clang optimize on
-#else
-#pragma GCC pop_options
-#endif
-"""
-
-
-def in_lanes(function: ca.Function) -> bool:
-    """Whether every operation of the SX `function` has a vector form."""
-    used = {function.instruction_id(index) for index in range(function.n_instructions())}
-    return used <= OPERATIONS | {ca.OP_INPUT, ca.OP_OUTPUT, ca.OP_CONST}
-
-
-def source(function: ca.Function) -> str | None:
-    """C that exports `fh_evaluate` for `fh_function`, or None if CasADi can write none."""
-    if (scalar := scalar_source([function])) is None:
-        return None
-    sizes = [function.nnz_in(i) for i in range(function.n_in())]
-    sizes += [function.nnz_out(i) for i in range(function.n_out())]
-    macros = {
-        "CASADI_SYMBOL_EXPORT": "",
-        "FH_INPUTS": function.n_in(),
-        "FH_OUTPUTS": function.n_out(),
-        "FH_SIZES": ", ".join(map(str, sizes)),
-        "FH_ROWS": sum(sizes),
-        "FH_WORK_ARGUMENTS": function.sz_arg(),
-        "FH_WORK_RESULTS": function.sz_res(),
-        "FH_WORK_INTEGERS": function.sz_iw(),
-        "FH_WORK_REALS": function.sz_w(),
-    }
-    head = [f"#define {name} {value}" for name, value in macros.items()]
-    if not in_lanes(function):
-        return "\n".join([*head, scalar, header("scalar.h")])
-    lines = list(statements(function))
-    # A call of an inlined function is some forty lines to the compiler.
-    size = len(lines) + 40 * sum(
-        any(f"fh_{name}(" in line for name in ("sincos", "exp", "log", "tanh", "atan"))
-        for line in lines
-    )
-    blocks = range(1, min(max(_MOST_INTERLEAVED_LINES // size, 1), _MOST_BLOCKS) + 1)
-    return "\n".join(
-        [
-            *head,
-            f"#define FH_BLOCKS {blocks[-1]}",
-            f"#define FH_LINES {size}",
-            header("vector.h"),
-            _UNOPTIMISED.format(scalar),
-            header("scalar.h"),
-            *(_body(lines, len(sizes), count) for count in blocks),
-            header("lanes.h"),
-        ]
-    )
+"""The operations that run in lanes."""
 
 
 def header(name: str) -> str:
     """One of the C files that ship with the package."""
-    return files("fairhorizon.codegen").joinpath(name).read_text(encoding="utf-8")
+    return files("fairhorizon.codegen").joinpath("c", name).read_text(encoding="utf-8")
 
 
-def _body(operations: list[str], tables: int, blocks: int) -> str:
-    lines = ["fh_mask huge@ = {0};", "const int64_t live@ = live - @ * FH_LANES;"]
+def macro(name: str, value: Any) -> str:
+    """A `#define` of a `constant`."""
+    return f"#define {name} {constant(value)}"
+
+
+def constant(value: Any) -> str:
+    """A number, or the initialiser of an array of numbers or of arrays."""
+    if isinstance(value, Iterable):
+        return f"{{{','.join(map(constant, value)) or 0}}}"  # C has no empty initialiser.
+    if isinstance(value, Integral):
+        return str(int(value))
+    if math.isfinite(value):
+        return f"({float(value).hex()})"
+    return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "(-INFINITY)"
+
+
+def size(lines: list[str]) -> int:
+    """How long `statements` are to the compiler, for which an inlined function is forty lines."""
+    inlined = [f"fh_{name}(" for name in ("sincos", "exp", "log", "tanh", "atan", "fetch")]
+    return len(lines) + 40 * sum(any(name in line for name in inlined) for line in lines)
+
+
+def body(name: str, operations: list[str], tables: int, blocks: int) -> str:
+    """An `fh_body` of lanes.h, for so many interleaved vectors."""
+    lines = ["fh_mask huge@ = {0};", "const int64_t live@ = live - @ * FH_LANES; (void)live@;"]
     lines += [*operations, "huge[@] = huge@;"]
     return "\n".join(
         [
-            f"static void fh_body{blocks}"
+            f"FH_UNUSED __attribute__((noinline)) void {name}"
             "(const fh_table *tables, int64_t first, int64_t live, fh_mask *huge) {",
-            *(f"const fh_table t{i} = tables[{i}];" for i in range(tables)),
+            *(f"const fh_table t{i} = tables[{i}]; (void)t{i};" for i in range(tables)),
             *(line.replace("@", str(block)) for line in lines for block in range(blocks)),
             "}",
         ]
     )
 
 
-def statements(function: ca.Function) -> Iterator[str]:
-    """A line of C for each operation. `@` stands for the number of the interleaved vector."""
+def cases(operations: Iterable[int]) -> str:
+    """A `CASE` of tape.h for each operation, of the operands `a` and `b`."""
+    truths = [f"(fh_mask)({name} != 0.0)" for name in "ab"]
+    masks = {code: f"(fh_mask)(a {sign} b)" for code, sign in _COMPARISONS.items()}
+    masks |= {code: template.format(*truths) for code, template in _LOGIC.items()}
+    values = {
+        code: template.format("a", "b").replace("@", "") for code, template in _VALUES.items()
+    }
+    values |= {code: template.format("fh_any_sincos(a)") for code, template in _CIRCULAR.items()}
+    values |= {code: f"fh_keep({mask}, fh_all(1))" for code, mask in masks.items()}
+    values[ca.OP_IF_ELSE_ZERO] = f"fh_keep({truths[0]}, b)"
+    binary = {*_COMPARISONS, ca.OP_IF_ELSE_ZERO}
+    binary |= {code for code, template in (_VALUES | _LOGIC).items() if "{1}" in template}
+    return " ".join(f"CASE({c}, {1 + (c in binary)}, ({values[c]}))" for c in sorted(operations))
+
+
+def statements(function: ca.Function, table: Callable[[ca.Function], str]) -> Iterator[str]:
+    """A line of C for each operation. `@` stands for the number of the interleaved vector.
+
+    The only calls may be fetches from lookup tables, and `table` gives each one's C arguments.
+    """
     names: dict[int, str] = {}  # CasADi's work slot -> the variable that it holds now
     truths: dict[str, str] = {}  # variable -> its mask, if a comparison made it
     angles: set[str] = set()
-    for index in range(function.n_instructions()):
-        operation, name = function.instruction_id(index), f"v{index}_@"
-        reads, writes = function.instruction_input(index), function.instruction_output(index)
+    for index, operation, reads, writes, callee in instructions(function):
+        name = f"v{index}_@"
+        if callee:
+            fetch = f"fh_fetch({names[reads[0]]}, {table(callee)}, {name});"
+            yield f"fh_vec {name}[{len(writes)}]; {fetch}"
+            for row, slot in enumerate(writes):
+                names[slot] = f"v{index}_{row}_@"
+                yield f"fh_vec {names[slot]} = {name}[{row}]; (void){names[slot]};"
+            continue
         if operation == ca.OP_OUTPUT:
             yield f"{_cell(function.n_in() + writes[0], writes[1])} = {names[reads[0]]};"
             continue
@@ -147,7 +130,7 @@ def statements(function: ca.Function) -> Iterator[str]:
         if operation == ca.OP_INPUT:
             value = _cell(*reads)
         elif operation == ca.OP_CONST:
-            value = f"fh_all({_literal(function.instruction_constant(index))})"
+            value = f"fh_all({constant(function.instruction_constant(index))})"
         elif operation == ca.OP_IF_ELSE_ZERO:
             value = f"fh_keep({masks[0]}, {operands[1]})"
         elif operation in _VALUES:
@@ -170,10 +153,4 @@ def statements(function: ca.Function) -> Iterator[str]:
 
 
 def _cell(table: int, row: int) -> str:
-    return f"*(fh_unaligned *)(t{table}.data + {row} * t{table}.stride + first + @ * FH_LANES)"
-
-
-def _literal(value: float) -> str:
-    if math.isfinite(value):
-        return value.hex()
-    return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+    return f"FH_CELL(t{table}, {row}, first + @ * FH_LANES)"

@@ -46,7 +46,10 @@ class Session:
     ) -> None:
         self._design, self._pool, self._journal, self._progress = design, pool, journal, progress
         plant = design.plant and design.plant.fingerprint
-        self._cache = EpisodeCache(journal, digest(design.problem.fingerprint, plant, pool.machine))
+        # A chosen integration depends on the starts, so the fingerprint does not settle it.
+        integration = repr(design.problem.discretisation.integration), design.problem.given_substeps
+        scope = digest(design.problem.fingerprint, integration, plant, pool.machine)
+        self._cache = EpisodeCache(journal, scope)
         self._runner = Runner(pool, self._cache)
         self._origins: list[Candidate] = []
         self._targets = [Target(seconds, seconds, seconds) for seconds in design.seconds_per_step]

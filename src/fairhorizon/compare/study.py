@@ -111,6 +111,7 @@ class Study:
         self._drawn = starts is not None and np.isscalar(starts)
         self.seeds = _seeds(seeds)
         self.starts = self._starts(starts)
+        self.problem = problem.covering(self.starts)
 
     def run(
         self,

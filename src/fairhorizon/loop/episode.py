@@ -93,6 +93,8 @@ def simulate(
     # Mistakes in the arguments should not wait for a build that may take minutes.
     episode_length(problem, steps)
     Simulation(problem, plant, start, checks.count("seed", seed, 0))
+    if start is not None:
+        problem = problem.covering([checks.numbers("start", start).reshape(-1)])
     warn_if_coarse(problem, plant)
     controller = as_method(method).build(problem)
     return run_episode(problem, controller, start=start, steps=steps, seed=seed, plant=plant)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.models.accuracy import enough_substeps
+from fairhorizon.models.integrators import INTEGRATORS
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Equation, Traced, trace
 
@@ -27,8 +27,8 @@ class Plant:
             the model's names; the others are hidden.
         embed: a start in the model's states -> its own. By default states of the same name take
             the start's values, and hidden ones keep those of `problem.start`.
-        integrator: by default the problem's own; "rk4"; or "cvodes", which is adaptive and
-            accurate, for stiff systems.
+        integrator: by default the problem's own; "rk4" or "implicit"; or "cvodes", which is
+            adaptive and accurate to 1e-10. With algebraic states, that means IDAS.
         process_noise: the standard deviation added to each of its states at every step.
         measurement_noise: that added to each of the model's states, as the controller sees them.
         delay: the whole steps that an input takes to arrive. Until the first does, `rest` acts.
@@ -38,7 +38,7 @@ class Plant:
     _: KW_ONLY
     observe: Equation | None = None
     embed: Equation | None = None
-    integrator: Literal["rk4", "cvodes"] | None = None
+    integrator: Literal["rk4", "implicit", "cvodes"] | None = None
     process_noise: ArrayLike = 0.0
     measurement_noise: ArrayLike = 0.0
     delay: int = 0
@@ -46,12 +46,14 @@ class Plant:
     def __post_init__(self) -> None:
         if not isinstance(self.problem, Problem):
             raise TypeError(f"a plant must be an fh.Problem or an fh.Plant, not {self.problem!r}")
-        if self.integrator not in (None, "rk4", "cvodes"):
-            raise ValueError(f"integrator must be 'rk4' or 'cvodes', not {self.integrator!r}")
+        if self.integrator not in (None, "rk4", "implicit", "cvodes"):
+            raise ValueError(
+                f"integrator must be 'rk4', 'implicit' or 'cvodes', not {self.integrator!r}"
+            )
         if self.adaptive and self.problem.ode is None:
             raise ValueError("integrator 'cvodes' needs a problem with an ode, not a step")
-        if self.integrator == "rk4" != self.problem.integrator.name:
-            checks.settle(self, problem=self.problem.replace(integrator="rk4"))
+        if self.integrator in INTEGRATORS and self.integrator != self.problem.integrator.name:
+            checks.settle(self, problem=self.problem.replace(integrator=self.integrator))
         size = len(self.problem.states)
         checks.settle(
             self,
@@ -142,13 +144,12 @@ def warn_if_coarse(problem: Problem, plant: Plant | Problem | None = None) -> No
     """Warn, with the `substeps` that would do, where `problem` or `plant` has too few."""
     true = as_plant(problem if plant is None else plant)
     for each in dict.fromkeys([problem, problem if true.adaptive else true.problem]):
-        if (enough := enough_substeps(each)) != each.substeps:
+        if (enough := each.discretisation.enough_substeps) != each.substeps:
             remedy = f"Set substeps={enough}" if enough else "No practical number would do"
             warnings.warn(
                 f"substeps={each.substeps} is too coarse for {each.name!r}: "
-                f"{each.integrator.name} does not follow its ode. {remedy}. If it is stiff, plan "
-                "on a model without its fast states, and score on "
-                "fh.Plant(full, integrator='cvodes')",
+                f"{each.integrator.name} does not follow its ode. {remedy}. If they are "
+                "left out, they and the integrator are chosen",
                 stacklevel=3,
             )
 

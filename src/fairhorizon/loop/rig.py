@@ -46,7 +46,8 @@ class SimulatedRig:
 
         self._origin: float | None = None
         self._ticks = 0  # those that have been dealt with
-        self._state, self._state_time = problem.state(start), 0.0  # not yet wrapped or stopped
+        self._state = problem.discretisation.consistent(problem.state(start))
+        self._state_time = 0.0  # Within a period, the state is not yet wrapped or stopped.
         self._wanted = self._input = self._previous = problem.rest
 
     def read(self) -> Array:
@@ -115,12 +116,12 @@ def period_of(problem: Problem) -> float:
 
 def _functions(problem: Problem) -> tuple[ca.Function, ca.Function]:
     """(x, u, p, periods) -> x after a substep so long, or after a discrete step; and `settle`."""
-    equations, rate = problem.equations, problem.equations.rate
+    equations = problem.equations
     (x, u, p), periods = equations.advance.sx_in(), ca.SX.sym("periods")
-    if rate is None:
+    if equations.ode is None:
         moved = equations.advance(x, u, p)
     else:
-        moved = problem.integrator.substep(lambda at: rate(at, u, p), x, periods * problem.dt)
+        moved = problem.integrator.substep(equations.ode.held(u, p), x, periods * problem.dt)
     return (
         ca.Function("move", [x, u, p, periods], [moved]),
         ca.Function("settle", [x], [problem.stage.settle(x)]),

@@ -1,5 +1,6 @@
 """A `Plant` as it runs: the problem's `Stage`, with noise, delay and hidden states around it."""
 
+import warnings
 from collections import deque
 from functools import lru_cache
 
@@ -12,11 +13,12 @@ from fairhorizon.codegen.buffered import Buffered
 from fairhorizon.loop.chance import chance
 from fairhorizon.loop.closed_loop import Transition
 from fairhorizon.loop.plant import Plant, as_plant
-from fairhorizon.models.accuracy import accurate_flow, has_jumps
 from fairhorizon.models.constraints import FAILED
+from fairhorizon.models.integrators.accuracy import JUMPS
+from fairhorizon.models.integrators.adaptive import adaptive_step
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.stage import FEASIBLE, Stage
-from fairhorizon.models.tracing import Expression
+from fairhorizon.models.tracing import Expression, operations
 
 
 class Simulation:
@@ -32,8 +34,8 @@ class Simulation:
     ) -> None:
         self._plant = plant = as_plant(model if plant is None else plant)
         self._problem = problem = plant.problem
-        opening, step = _functions(plant, model)
-        first = problem.state(plant.initial(model, start))
+        opening, advance, step = _functions(plant, model)
+        first = problem.discretisation.consistent(problem.state(plant.initial(model, start)))
 
         given = np.ravel(model.start if start is None else start)
         owner = model if given.size == len(model.states) else problem
@@ -54,7 +56,8 @@ class Simulation:
         self._given = {name: np.zeros(step.nnz_in(name)) for name in step.name_in()}
         self._given["x"][:], self._given["previous"][:] = first, problem.rest
         self._given["weights"][:] = problem.weights
-        self._stepper = Buffered(step, **self._given)
+        self._mover = Buffered(advance, **{name: self._given[name] for name in "xup"})
+        self._stepper = Buffered(step, **self._given | {"moved": self._mover.results["moved"]})
 
         results = opening(first, self._parameters[0], problem.weights)
         self._state, excesses, violation = (value.full().reshape(-1) for value in results)
@@ -109,12 +112,17 @@ class Simulation:
     def _run(self) -> None:
         """Evaluate the step. Where it has no solution, every result is NaN."""
         try:
-            self._stepper.run()
-            if not self._stepper.failed():
-                return
+            self._mover.run()
+            if not self._mover.failed():
+                if not self._mover.results["trusted"][0]:
+                    self._refine()
+                self._stepper.run()
+                if not self._stepper.failed():
+                    return
         except RuntimeError:  # CVODES raises where the solution does not exist.
             pass
-        if self._plant.adaptive and has_jumps(self._problem):
+        ode = self._problem.ode
+        if self._plant.adaptive and ode and operations(ode.function) & JUMPS:
             raise ValueError(
                 f"CVODES could not integrate step {self._step}. It stalls where the state sticks "
                 "to a jump in the ode, as in dry friction: use integrator='rk4' with more "
@@ -122,6 +130,19 @@ class Simulation:
             )
         for result in self._stepper.results.values():
             result[:] = np.nan
+
+    def _refine(self) -> None:
+        """Integrate again a step that the chosen substeps did not follow."""
+        problem, moved = self._problem, self._mover.results["moved"]
+        refined = problem.discretisation.refined(*(self._given[name] for name in "xup"))
+        if refined is not None:
+            moved[:] = refined
+        elif np.isfinite(moved).all():
+            warnings.warn(
+                f"no number of substeps follows the ode of {problem.name!r} on some steps, as "
+                "near a singularity: the scored plant is not accurate there",
+                stacklevel=1,
+            )
 
 
 def _divergence(stage: Stage, state: Array, plant_state: Array) -> Transition:
@@ -140,22 +161,26 @@ def _divergence(stage: Stage, state: Array, plant_state: Array) -> Transition:
 
 
 @lru_cache(maxsize=32)
-def _functions(plant: Plant, model: Problem) -> tuple[ca.Function, ca.Function]:
-    """What is known of the first state, and a whole step in one call."""
+def _functions(plant: Plant, model: Problem) -> tuple[ca.Function, ca.Function, ca.Function]:
+    """What is known of the first state; where a step leads; and all else about that step."""
     problem, stage, view = plant.problem, plant.problem.stage, plant.view(model)
     states, inputs, parameters = len(problem.states), len(problem.inputs), problem.parameters.size
     sizes = {"x": states, "u": inputs, "previous": inputs, "p": parameters, "next_p": parameters}
-    sizes |= {"weights": stage.weight_count, "noise": states}
-    kind = ca.MX if plant.adaptive else ca.SX  # Only MX can hold a call to CVODES.
-    symbols = {name: kind.sym(name, size) for name, size in sizes.items()}
-    x, u, previous, p, next_p, weights, noise = symbols.values()
+    sizes |= {"weights": stage.weight_count, "moved": states, "noise": states}
+    symbols = {name: ca.SX.sym(name, size) for name, size in sizes.items()}
+    x, u, previous, p, next_p, weights, moved, noise = symbols.values()
 
     def largest_hard(excesses: Expression) -> Expression:
         hard = (excesses[n] for n, name in enumerate(stage.names) if name not in stage.soft)
         return ca.mmax(ca.vertcat(0, *hard))
 
-    advance = accurate_flow(problem) if plant.adaptive else problem.equations.advance
-    step = stage.step(x, u, previous, p, next_p, weights, moved=advance(x, u, p) + noise)
+    if plant.adaptive and problem.equations.ode and problem.dt:
+        flow = adaptive_step(problem.equations.ode, problem.dt)
+        at = flow.mx_in()
+        advance = ca.Function("advance", at, [flow(*at), 1], [*"xup"], ["moved", "trusted"])
+    else:
+        advance = problem.discretisation.checked
+    step = stage.step(x, u, previous, p, next_p, weights, moved=moved + noise)
     seen = view(step.following)
     # Not `step.defined`: a constraint that is NaN is broken without bound, but the plant goes on.
     finite = ca.mmin(ca.fabs(ca.vertcat(step.following, seen, step.reward)) < ca.inf)
@@ -166,9 +191,10 @@ def _functions(plant: Plant, model: Problem) -> tuple[ca.Function, ca.Function]:
         "excesses": step.excesses,
         "scores": ca.vertcat(finite, step.reward, step.ended, step.failed, *violations),
     }
-    dense = [ca.densify(kind(value)) for value in results.values()]
-    broken = kind(stage.start_excesses(x, p, weights))
+    dense = [ca.densify(ca.SX(value)) for value in results.values()]
+    broken = ca.SX(stage.start_excesses(x, p, weights))
     return (
-        ca.Function("opening", [x, p, weights], [view(x), broken, kind(largest_hard(broken))]),
+        ca.Function("opening", [x, p, weights], [view(x), broken, ca.SX(largest_hard(broken))]),
+        advance,
         ca.Function("step", list(symbols.values()), dense, list(symbols), list(results)),
     )

@@ -6,14 +6,16 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import casadi as ca
+import numpy as np
 
+from fairhorizon.checks import Array
 from fairhorizon.models import constraints
 from fairhorizon.models.constraints import Kind, Row, Rows
-from fairhorizon.models.integrators import Integrator
+from fairhorizon.models.integrators.accuracy import Integration
+from fairhorizon.models.integrators.ode import Ode
+from fairhorizon.models.parameters import Parameters
 from fairhorizon.models.tracing import Expression, Traced
 from fairhorizon.models.variables import Input, State
-
-MOST_SUBSTEPS = 4096
 
 
 class RowGroup(NamedTuple):
@@ -34,7 +36,8 @@ class Equations:
     """SX functions of the state `x`, input `u`, `previous` input and stacked parameters `p`.
 
     Attributes:
-        rate: (x, u, p) -> dx/dt, or None for a discrete plant.
+        rate: (x, u, p) -> dx/dt and the algebraic states' residuals; None for a discrete plant.
+        ode: that function as an `Ode`.
         advance: (x, u, p) -> the next state, before it is wrapped and saturated.
         wrap: x -> x with its periodic states wrapped.
         saturate: x -> x clipped to its stops. NaN stays NaN, so that a blown-up rollout loses.
@@ -52,17 +55,17 @@ class Equations:
         self,
         states: Sequence[State],
         inputs: Sequence[Input],
-        parameters: Mapping[str, int],
+        parameters: Parameters,
         traced: Mapping[str, Traced],
         penalties: Mapping[str, float],
-        integrator: Integrator,
+        start: Array,
         dt: float | None,
-        substeps: int,
+        integration: Integration,
     ) -> None:
         self.states, self.inputs, self.can_fail = states, inputs, "failed" in traced
         x = ca.SX.sym("x", len(states))
         u, previous = ca.SX.sym("u", len(inputs)), ca.SX.sym("previous", len(inputs))
-        offsets = [0, *accumulate(parameters.values())]
+        offsets = [0, *accumulate(parameters.sizes.values())]
         p = ca.SX.sym("p", offsets[-1])
         named = dict(zip(parameters, ca.vertsplit(p, offsets), strict=True))
 
@@ -90,8 +93,13 @@ class Equations:
             )
 
         self.rate = function("rate", [x, u, p], given("ode")) if "ode" in traced else None
-        if "ode" in traced and dt:
-            moved = integrator.integrate(lambda at: traced["ode"](at, u, named), x, dt, substeps)
+        self.ode: Ode | None = None
+        if self.rate is not None and dt:
+            algebraic = [index for index, state in enumerate(states) if state.algebraic]
+            rest = np.array([channel.rest for channel in inputs])
+            self.ode = Ode(self.rate, algebraic, (start, rest, parameters.at(0)))
+            integrator, substeps = integration
+            moved = integrator.integrate(self.ode.held(u, p), x, dt, substeps)
         else:
             moved = given("step")
         self.advance = function("advance", [x, u, p], moved)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar
 
 import casadi as ca
 import numpy as np
@@ -14,10 +14,13 @@ from numpy.typing import ArrayLike
 from fairhorizon import checks
 from fairhorizon.checks import Array, Interval
 from fairhorizon.models.constraints import FAILED, Kind, row_names
-from fairhorizon.models.equations import MOST_SUBSTEPS, Equations
+from fairhorizon.models.equations import Equations
+from fairhorizon.models.graphs.tables import with_tables_lowered
+from fairhorizon.models.integration import USUAL_SUBSTEPS, Discretisation
 from fairhorizon.models.integrators import INTEGRATORS, RK4, Integrator
+from fairhorizon.models.integrators.accuracy import MOST_SUBSTEPS
 from fairhorizon.models.parameters import Parameters, ParameterValues
-from fairhorizon.models.scaling import Scales, measure_scales
+from fairhorizon.models.scaling import Scales
 from fairhorizon.models.stage import Stage
 from fairhorizon.models.tracing import Equation, Traced, operations, trace
 from fairhorizon.models.variables import Input, State
@@ -46,7 +49,8 @@ class Problem:
 
     Args:
         ode: dx/dt, integrated over `dt` in `substeps` equal steps with the input held.
-        integrator: a name, "rk4" by default, or an `Integrator`.
+        integrator: "rk4", "implicit" or an `Integrator`. Without `substeps`, what is not given
+            is chosen to follow the ode; with them, it is "rk4" unless a state is algebraic.
         step: or the next state itself; `dt` then only labels time.
         time_unit: of `dt` and the ode, for figures and real time; by default "s".
         cost: evaluated at the state before the step. The reward is minus the cost.
@@ -72,7 +76,7 @@ class Problem:
     ode: Traced | None
     step: Traced | None
     dt: float | None
-    substeps: int
+    given_substeps: int | None
     cost: Traced | None
     reward: Traced | None
     cost_range: Interval | None
@@ -88,8 +92,9 @@ class Problem:
     terminal_constraints: Traced | None
     failed: Traced | None
     penalties: Mapping[str, float]
-    integrator: Integrator
     time_unit: str
+    given_integrator: Integrator | None
+    _other_starts: ClassVar[tuple[Array, ...]] = ()  # `covering` gives a copy its own.
 
     def __init__(
         self,
@@ -138,16 +143,25 @@ class Problem:
             states=states,
             inputs=inputs,
             dt=None if dt is None else checks.positive("dt", dt),
-            substeps=4 if substeps is None else _substeps(substeps),
+            given_substeps=None if substeps is None else _substeps(substeps),
             cost_range=_optional_interval("cost_range", cost_range),
             reward_range=_optional_interval("reward_range", reward_range),
             discount=checks.positive("discount", discount, 1),
             start=_read_only(checks.vector("start", start, len(states), "state")),
             steps=100 if steps is None else checks.count("steps", steps),
             parameters=Parameters({} if parameters is None else parameters),
-            integrator=_integrator(integrator),
+            given_integrator=None if integrator is None else _integrator(integrator),
             time_unit="s" if time_unit is None else checks.text("time_unit", time_unit),
         )
+        if algebraic := [state.name for state in states if state.algebraic]:
+            if ode is None or len(algebraic) == len(states):
+                raise ValueError(
+                    f"state {algebraic[0]!r} is algebraic, which needs an ode and another state"
+                )
+            if self.given_integrator and not self.given_integrator.implicit:
+                raise ValueError(
+                    f"state {algebraic[0]!r} is algebraic, which needs integrator='implicit'"
+                )
         given = (ode, step, cost, reward, constraints, terminated, terminal_cost)
         more = (equalities, terminal_constraints, failed)
         for field, equation in zip(_EQUATIONS, (*given, *more), strict=True):
@@ -204,12 +218,15 @@ class Problem:
         return f"Problem(name={self.name!r}, states={states}, inputs={inputs})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Problem, **self.arguments), ()
+        return partial(Problem, **self.arguments), (), {"_other_starts": self._other_starts}
 
     def replace(self, **changes: Any) -> "Problem":
         """A changed copy. `parameters` need name only those that change."""
         named = Parameters(changes.get("parameters") or {})
-        changed = replace(self, **{**changes, "parameters": {**self.parameters, **named}})
+        changes["parameters"] = {**self.parameters, **named}
+        changed = Problem(**self.arguments | changes)
+        if len(changed.states) == len(self.states):
+            checks.settle(changed, _other_starts=self._other_starts)
         read = {name for traced in changed.traced.values() for name in traced.reads}
         if unknown := [name for name in named if name not in {*self.parameters, *read}]:
             raise ValueError(
@@ -217,6 +234,16 @@ class Problem:
                 f"the problem has {list(self.parameters)}"
             )
         return changed
+
+    def covering(self, starts: Sequence[Array] | Array) -> "Problem":
+        """This problem, or a copy whose chosen integration follows the ode from `starts` too."""
+        size, own = len(self.states), self.discretisation
+        others = [x for x in starts if len(x) == size and not np.array_equal(x, self.start)]
+        if not (own.chosen and others) or (len(others) == 1 and own.serves(others[0])):
+            return self
+        copy = self.replace()
+        checks.settle(copy, _other_starts=(*self._other_starts, *others))
+        return self if copy.discretisation.integration == own.integration else copy
 
     def tightened(self, amounts: Mapping[str, float]) -> "Problem":
         """A copy with some limits, input bounds or constraints moved inward, each by its amount.
@@ -245,7 +272,7 @@ class Problem:
     @property
     def arguments(self) -> dict[str, Any]:
         """The arguments that build this problem again."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {f.name.removeprefix("given_"): getattr(self, f.name) for f in fields(self)}
 
     @property
     def traced(self) -> dict[str, Traced]:
@@ -253,10 +280,35 @@ class Problem:
         return {field: getattr(self, field) for field in _EQUATIONS if getattr(self, field)}
 
     @cached_property
+    def discretisation(self) -> Discretisation:
+        """How the ode is integrated, which may take some simulations to choose."""
+        traced = {name: with_tables_lowered(each) for name, each in self.traced.items()}
+        described = self.states, self.inputs, self.parameters, traced, self.penalties, self.start
+        return Discretisation(
+            partial(Equations, *described, self.dt),
+            self.given_integrator,
+            self.given_substeps,
+            any(state.algebraic for state in self.states),
+            self.dt,
+            self.parameters,
+            np.array([self.start, *self._other_starts]),
+            self.steps,
+        )
+
+    @property
+    def integrator(self) -> Integrator:
+        """The one that was given, or else chosen."""
+        return self.given_integrator or self.discretisation.integration.integrator
+
+    @property
+    def substeps(self) -> int:
+        """As many as were given, or else chosen."""
+        return self.given_substeps or self.discretisation.integration.substeps
+
+    @cached_property
     def equations(self) -> Equations:
         """The equations as CasADi functions."""
-        described = self.states, self.inputs, self.parameters.sizes, self.traced, self.penalties
-        return Equations(*described, self.integrator, self.dt, self.substeps)
+        return self.discretisation.equations
 
     @cached_property
     def stage(self) -> Stage:
@@ -266,7 +318,7 @@ class Problem:
     @cached_property
     def scales(self) -> Scales:
         """Typical sizes of the states, inputs, constraints and reward."""
-        return measure_scales(self.equations, self.start, self.parameters)
+        return self.discretisation.scales
 
     @cached_property
     def weights(self) -> Array:
@@ -300,12 +352,12 @@ class Problem:
         parameters: ParameterValues | None = None,
     ) -> tuple[Array, float]:
         """The next state and the reward, as numbers."""
-        state, reward = self.equations.transition(
-            self.state(x),
-            checks.vector("u", u, len(self.inputs), "input"),
-            self.previous(previous_input),
-            self.parameters.updated(parameters).at(checks.count("step", step, 0)),
-        )
+        x, u = self.state(x), checks.vector("u", u, len(self.inputs), "input")
+        p = self.parameters.updated(parameters).at(checks.count("step", step, 0))
+        state, reward = self.equations.transition(x, u, self.previous(previous_input), p)
+        if (own := self.discretisation).chosen and not own.checked(x, u, p)[1]:
+            refined = own.refined(x, u, p)
+            state = state if refined is None else self.stage.settle(refined)
         return state.full().reshape(-1), float(reward)
 
     def state(self, x: ArrayLike) -> Array:
@@ -383,12 +435,10 @@ class Problem:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of all that the problem says: equal in every process for the same definition."""
-        content: list[object] = [
-            getattr(self, field.name)
-            for field in fields(self)
-            if field.name not in (*_EQUATIONS, "start", "parameters", "penalties", "integrator")
-            if field.name != "time_unit" or self.time_unit != "s"
-        ]
+        plain = self.arguments | {"substeps": self.given_substeps or USUAL_SUBSTEPS}
+        apart = (*_EQUATIONS, "start", "parameters", "penalties", "integrator")
+        apart += ("time_unit",) * (self.time_unit == "s")
+        content: list[object] = [value for name, value in plain.items() if name not in apart]
         content += [(name, t.reads, t.function.serialize()) for name, t in self.traced.items()]
         content.append(self.start.tolist())
         for name, value in self.parameters.items():
@@ -400,7 +450,8 @@ class Problem:
         content += [(c.name, c.span) for c in self.inputs if c.span]
         content += [traced.names for traced in self.traced.values() if traced.names]
         content += sorted(self.penalties.items())
-        if self.integrator != RK4():
+        content += [state.name for state in self.states if state.algebraic]
+        if self.given_integrator not in (None, RK4()):
             content.append(self.equations.advance.serialize())
         return hashlib.sha256(repr(content).encode()).hexdigest()
 
@@ -439,18 +490,18 @@ def _require_truth(field: str, terminated: Traced) -> None:
 def _integrator(value: object) -> Integrator:
     if isinstance(value, Integrator):
         return value
-    if not isinstance(name := RK4.name if value is None else value, str) or name not in INTEGRATORS:
+    if not isinstance(value, str) or value not in INTEGRATORS:
         raise ValueError(
             f"integrator must be one of {list(INTEGRATORS)} or an Integrator, not {value!r}"
         )
-    return INTEGRATORS[name]
+    return INTEGRATORS[value]
 
 
 def _substeps(value: object) -> int:
     if (substeps := checks.count("substeps", value)) > MOST_SUBSTEPS:
         raise ValueError(
-            f"substeps must be at most {MOST_SUBSTEPS}, not {substeps}, since each is written out "
-            "in the model. For a stiff plant, score on fh.Plant(problem, integrator='cvodes')"
+            f"substeps must be at most {MOST_SUBSTEPS}, not {substeps}. "
+            "For a stiff plant, leave them out, or set integrator='implicit'"
         )
     return substeps
 

@@ -24,6 +24,7 @@ from itertools import accumulate
 import casadi as ca
 
 from fairhorizon import checks
+from fairhorizon.models.graphs.rewriting import call_on_nonzeros
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Expression, Traced, operations
 
@@ -237,8 +238,8 @@ class _Copy:
                 f"{self._name} has fabs, fmin, fmax or sign inside a function that CasADi cannot "
                 "expand, where smooth cannot reach: write the smooth form there yourself"
             )
-        exact = _call_on_nonzeros(callee, [operand.exact for operand in operands])
-        smooth = _call_on_nonzeros(callee, [operand.smooth for operand in operands])
+        exact = call_on_nonzeros(callee, [operand.exact for operand in operands])
+        smooth = call_on_nonzeros(callee, [operand.smooth for operand in operands])
         variables, restricted = _dependence(operands)
         return [_Value(*pair, variables, restricted) for pair in zip(exact, smooth, strict=True)]
 
@@ -249,10 +250,3 @@ def _dependence(operands: Sequence[_Value]) -> tuple[int, int]:
     for operand in operands:
         variables, restricted = variables | operand.variables, restricted | operand.restricted
     return variables, restricted
-
-
-def _call_on_nonzeros(callee: ca.Function, nonzeros: list[Expression]) -> list[Expression]:
-    offsets = [0, *accumulate(map(callee.nnz_in, range(callee.n_in())))]
-    pieces = ca.vertsplit(ca.vertcat(*nonzeros), offsets)
-    arguments = [ca.SX(callee.sparsity_in(index), piece) for index, piece in enumerate(pieces)]
-    return [value for result in callee.call(arguments) for value in result.nonzeros()]

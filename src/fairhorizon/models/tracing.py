@@ -247,3 +247,12 @@ def _explain(error: Exception, arguments: Mapping[str, int]) -> str:
         return f"an index is out of bounds ({sizes} elements): check it, and states and inputs"
     advice = (text for signs, text in _ADVICE.items() if any(sign in message for sign in signs))
     return next(advice, f"{type(error).__name__}: {message}")
+
+
+def finite_nonzeros(matrix: Expression) -> Expression:
+    """The nonzeros as a column, with 0 for any that is not finite.
+
+    An infinite slope, as of sqrt at 0, would spread NaN through the chain rule to all the others.
+    """
+    kept = (ca.if_else(ca.fabs(value) < ca.inf, value, 0) for value in matrix.nonzeros())
+    return ca.vertcat(ca.SX(0, 1), *kept)

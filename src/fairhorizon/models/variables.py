@@ -17,6 +17,7 @@ class State:
         limits: a constraint that the controller must keep. An end may be None.
         span: where grids and random starts look. It does not restrict the plant.
         unit: shown on figure axes.
+        algebraic: its row of the ode is a residual, held at 0. Its start is a first guess.
     """
 
     name: str
@@ -26,6 +27,7 @@ class State:
     limits: Interval | None = None
     span: Interval | None = None
     unit: str = ""
+    algebraic: bool = field(default=False, repr=False)  # `Problem.fingerprint` reads the repr.
 
     def __post_init__(self) -> None:
         checks.text("the name of a State", self.name)
@@ -36,6 +38,13 @@ class State:
                 checks.settle(self, **{kind: pair})
         if self.periodic and self.saturate:
             raise ValueError(f"state {self.name!r} has both periodic and saturate: keep one")
+        if not isinstance(self.algebraic, bool):
+            raise TypeError(f"algebraic of state {self.name!r} must be True or False")
+        if self.algebraic and (self.periodic or self.saturate):
+            raise ValueError(
+                f"state {self.name!r} is algebraic, so its equation alone sets it: "
+                "give it limits, not periodic or saturate"
+            )
 
     def tightened(self, amount: float) -> "State":
         """A copy with its `limits` moved inward."""

@@ -21,21 +21,80 @@ FH_INLINE fh_vec fh_onward(fh_vec x, fh_vec (*k)[FH_STATES], int i) {
     return x;
 }
 
+#if FH_FACTORS
+/* An implicit evaluation solves M (y - base) - S f(y, u) = 0, and its k is (y - base) / a_ee.
+ * ode.py says what M, S and Newton's matrix W are. */
+static const int fh_mass[] = FH_MASS;
+
+/* `at` has the base, and `y` a guess. */
+FH_INLINE void fh_evaluate_flow(int e, fh_vec *at, fh_vec *y, fh_table p, fh_vec *k, fh_evaluation *record) {
+    fh_vec h = fh_all(fh_a[e][e]), solved[FH_STATES];
+    fh_newton(FH_VECTORS(at), FH_VECTORS(y), p, FH_VECTORS(&h), FH_VECTORS(solved));
+    FH_UNROLLED(i, FH_STATES) k[i] = (solved[i] - at[i]) * (1 / fh_a[e][e]), y[i] = solved[i];
+    if (!record) return;
+    FH_UNROLLED(i, POINT) record->point[i] = i < FH_STATES ? y[i] : at[i];
+    fh_slopes(FH_VECTORS(record->point), p, FH_VECTORS(solved), FH_VECTORS(record->slopes));
+    fh_factor(FH_VECTORS(record->slopes), FH_VECTORS(&h), FH_VECTORS(record->factors));
+}
+
+/* W dy = M dbase + S df/du du. `at` has the tangent of the base, and gets that of y. */
+FH_INLINE void fh_tangent(int e, fh_evaluation *record, fh_vec *at, fh_vec *k) {
+    fh_vec right[FH_STATES], y[FH_STATES];
+    FH_UNROLLED(i, FH_STATES) right[i] = fh_mass[i] ? at[i] : ZERO;
+    FH_SPARSE(n, FH_SLOPES) {
+        const int *place = fh_slopes_at[n];
+        const double scale = fh_mass[place[0]] ? fh_a[e][e] : 1;
+        if (place[1] >= FH_STATES) right[place[0]] += scale * record->slopes[place[2]] * at[place[1]];
+    }
+    fh_divide(FH_VECTORS(record->factors), FH_VECTORS(right), FH_VECTORS(y));
+    FH_UNROLLED(i, FH_STATES) k[i] = (y[i] - at[i]) * (1 / fh_a[e][e]), at[i] = y[i];
+}
+
+/* The transpose of that. `seed` has the adjoint of k, and gets that of f; `back` gets the base's. */
+FH_INLINE void fh_adjoint(int e, fh_evaluation *record, fh_vec *seed, fh_vec *back) {
+    fh_vec solved[FH_STATES];
+    FH_UNROLLED(i, FH_STATES) seed[i] *= 1 / fh_a[e][e];
+    fh_divide_transposed(FH_VECTORS(record->factors), FH_VECTORS(seed), FH_VECTORS(solved));
+    FH_UNROLLED(i, FH_STATES) {
+        back[i] = (fh_mass[i] ? solved[i] : ZERO) - seed[i];
+        seed[i] = fh_mass[i] ? fh_a[e][e] * solved[i] : solved[i];
+    }
+}
+#else
+/* An explicit evaluation, its tangent and its adjoint. */
+FH_INLINE void fh_evaluate_flow(int e, fh_vec *at, fh_vec *y, fh_table p, fh_vec *k, fh_evaluation *record) {
+    if (!record) return fh_rate(FH_VECTORS(at), p, FH_VECTORS(k));
+    FH_UNROLLED(i, POINT) record->point[i] = at[i];
+    fh_slopes(FH_VECTORS(at), p, FH_VECTORS(k), FH_VECTORS(record->slopes));
+}
+
+FH_INLINE void fh_tangent(int e, fh_evaluation *record, fh_vec *at, fh_vec *k) {
+    FH_UNROLLED(i, FH_STATES) k[i] = ZERO;
+    FH_SPARSE(n, FH_SLOPES) {
+        const int *place = fh_slopes_at[n];
+        k[place[0]] += record->slopes[place[2]] * at[place[1]];
+    }
+}
+
+FH_INLINE void fh_adjoint(int e, fh_evaluation *record, fh_vec *seed, fh_vec *back) {
+    FH_UNROLLED(i, POINT) back[i] = ZERO;
+    FH_UNROLLED(n, FH_SLOPES) {
+        const int *place = fh_slopes_at[n];
+        back[place[1]] += record->slopes[place[2]] * seed[place[0]];
+    }
+}
+#endif
+
 /* Move the states of `point` a step on. With `record`, keep each evaluation there. */
 FH_INLINE void fh_integrate(const fh_solver *s, fh_vec *point, fh_table p, fh_evaluation *record) {
-    fh_vec k[FH_EVALUATIONS][FH_STATES], at[POINT];
+    fh_vec k[FH_EVALUATIONS][FH_STATES], at[POINT], y[FH_STATES];
     FH_UNROLLED(i, POINT) at[i] = point[i];
+    FH_UNROLLED(i, FH_STATES) y[i] = point[i];
     FH_EACH(substep, FH_SUBSTEPS) {
         /* Not unrolled, so that there is one copy of f. */
         _Pragma("GCC unroll 1") FH_EACH(e, FH_EVALUATIONS) {
-            if (record) {
-                FH_UNROLLED(i, POINT) record->point[i] = at[i];
-                fh_slopes(s->io.calls, FH_VECTORS(at), p, FH_VECTORS(k[e]),
-                          FH_VECTORS(record->slopes));
-                record++;
-            } else {
-                fh_rate(s->io.calls, FH_VECTORS(at), p, FH_VECTORS(k[e]));
-            }
+            fh_evaluate_flow(e, at, y, p, k[e], record);
+            if (record) record++;
             FH_UNROLLED(next, FH_EVALUATIONS) if (next == e + 1)
                 FH_UNROLLED(i, FH_STATES) at[i] = fh_ahead(point[i], k, next, i);
         }
@@ -46,20 +105,15 @@ FH_INLINE void fh_integrate(const fh_solver *s, fh_vec *point, fh_table p, fh_ev
 /* The derivative of the recorded step by one variable of its point, into `d`.
  * With `tangents`, keep there that of the curved variables at each evaluation. */
 static void fh_differentiate(const fh_solver *s, int variable, fh_vec *d, fh_vec *tangents) {
-    const fh_evaluation *record = s->evaluations;
+    fh_evaluation *record = s->evaluations;
     fh_vec k[FH_EVALUATIONS][FH_STATES], at[POINT], x[FH_STATES];
     FH_UNROLLED(i, POINT) at[i] = fh_all(i == variable);
     FH_UNROLLED(i, FH_STATES) x[i] = at[i];
     FH_EACH(substep, FH_SUBSTEPS) {
         FH_UNROLLED(e, FH_EVALUATIONS) {
             FH_UNROLLED(i, FH_STATES) at[i] = fh_ahead(x[i], k, e, i);
+            fh_tangent(e, record++, at, k[e]);
             if (tangents) FH_UNROLLED(c, FH_CURVED) *tangents++ = at[fh_curved[c]];
-            FH_UNROLLED(i, FH_STATES) k[e][i] = ZERO;
-            FH_SPARSE(n, FH_SLOPES) {
-                const int *place = fh_slopes_at[n];
-                k[e][place[0]] += record->slopes[place[2]] * at[place[1]];
-            }
-            record++;
         }
         FH_UNROLLED(i, FH_STATES) x[i] = fh_onward(x[i], k, i);
     }
@@ -74,13 +128,8 @@ static void fh_bend(const fh_solver *s, fh_vec *adjoint, fh_table p) {
         _Pragma("GCC unroll 1") for (int e = FH_EVALUATIONS - 1; e >= 0; e--) {
             fh_evaluation *record = &s->evaluations[substep * FH_EVALUATIONS + e];
             fh_vec back[POINT];
-            fh_bends(s->io.calls, FH_VECTORS(record->point), p, FH_VECTORS(seeds[e]),
-                     FH_VECTORS(record->bends));
-            FH_UNROLLED(i, POINT) back[i] = ZERO;
-            FH_UNROLLED(n, FH_SLOPES) {
-                const int *place = fh_slopes_at[n];
-                back[place[1]] += record->slopes[place[2]] * seeds[e][place[0]];
-            }
+            fh_adjoint(e, record, seeds[e], back);
+            fh_bends(FH_VECTORS(record->point), p, FH_VECTORS(seeds[e]), FH_VECTORS(record->bends));
             FH_UNROLLED(i, FH_STATES) adjoint[i] += back[i];
             FH_EACH(j, e) if (fh_a[e][j])
                 FH_UNROLLED(i, FH_STATES) seeds[j][i] += fh_a[e][j] * back[i];

@@ -34,7 +34,7 @@ static void fh_linearise_flow(fh_solver *s, int k, int wanted) {
     fh_vec point[POINT], following[NODE], unstopped[FH_STATES], d[FH_STATES];
     FH_UNROLLED(i, POINT) point[i] = AT(path, fh_own(i), k);
     fh_integrate(s, point, FROM(s->parameters, k), s->evaluations);
-    fh_settle(s->io.calls, FH_VECTORS(point), FH_VECTORS(following), FH_VECTORS(unstopped));
+    fh_settle(FH_VECTORS(point), FH_VECTORS(following), FH_VECTORS(unstopped));
     FH_EACH(i, FH_REMEMBERED) following[FH_STATES + i] = AT(path, NODE + fh_remembered[i], k);
 
     if (wanted & GAPS) FH_EACH(i, NODE) {
@@ -61,7 +61,7 @@ static void fh_linearise_flow(fh_solver *s, int k, int wanted) {
 
 /* The arguments that fh_expand and fh_curve share, for the vector of steps from k. */
 #define STEPS_FROM(k)                                                                              \
-    s->io.calls, FROM(s->now.path, k), FROM(s->now.path, (k) + 1), FROM(s->parameters, k),         \
+    FROM(s->now.path, k), FROM(s->now.path, (k) + 1), FROM(s->parameters, k),         \
         FROM(s->parameters, (k) + 1), FROM(s->weights, k), FROM(s->marks, k)
 
 /* The cost to second order, the rows to first, and what is `wanted` of the dynamics. */

@@ -24,15 +24,20 @@ import casadi as ca
 import numpy as np
 
 from fairhorizon.checks import Array
+from fairhorizon.codegen.foreign import is_interpreted
+from fairhorizon.models.graphs.kinks import split_hinges
 from fairhorizon.models.integrators import RungeKutta
-from fairhorizon.models.kinks import split_hinges
+from fairhorizon.models.integrators.ode import Ode
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.scaling import spread
-from fairhorizon.models.tracing import Expression
+from fairhorizon.models.tracing import Expression, finite_nonzeros
 
 PRICE = 1e4
 """What a slack costs, in sizes of the reward for one size of a constraint. It must be above every
 multiplier. With PROXIMITY in qp.h, it decides how small a conflict is still told from none."""
+
+# Where the flow's Jacobian takes more operations than this, its Hessian is left out (Gauss-Newton).
+_MOST_SLOPE_OPERATIONS = 60_000
 
 Places = list[tuple[int, int]]
 """The row and column of each nonzero of a matrix."""
@@ -44,6 +49,7 @@ class Flow(NamedTuple):
         k_i = f(x + sum_j a_ij k_j, u),    next x = carry x + sum_i b_i k_i,    `substeps` times
 
     For a Runge-Kutta method f is the ode. For any other step it is that whole step, used once.
+    An implicit method has a diagonal in `a`, and the `ode` that it solves.
     """
 
     function: ca.Function
@@ -51,6 +57,7 @@ class Flow(NamedTuple):
     b: Array
     carry: int
     substeps: int
+    ode: Ode | None = None
 
 
 class Counts(NamedTuple):
@@ -92,16 +99,40 @@ class Program:
         """fh_rate gives f; fh_slopes its Jacobian too; fh_bends the Hessian of seed . f."""
         point, seed = ca.vertcat(self._x, self._u), ca.SX.sym("seed", self._x.numel())
         rate = self.flow.function(self._x, self._u, self._p)
-        slopes, bends = ca.jacobian(rate, point), ca.tril(ca.hessian(ca.dot(seed, rate), point)[0])
+        slopes, bends = ca.jacobian(rate, point), ca.SX(point.numel(), point.numel())
+        if ca.n_nodes(slopes) <= _MOST_SLOPE_OPERATIONS and not is_interpreted(self.flow.function):
+            bends = ca.tril(ca.hessian(ca.dot(seed, rate), point)[0])
         self.places |= {"slopes": _places(slopes), "bends": _places(bends)}
         moved = self._following
         settled = self.problem.stage.settle(moved)
         return [
             _function("fh_rate", [point, self._p], rate),
-            _function("fh_slopes", [point, self._p], rate, _finite(slopes)),
-            _function("fh_bends", [point, self._p, seed], _finite(bends)),
+            _function("fh_slopes", [point, self._p], rate, finite_nonzeros(slopes)),
+            _function("fh_bends", [point, self._p, seed], finite_nonzeros(bends)),
             # A state's slope is 0 where it has met its stop, and otherwise 1.
             _function("fh_settle", [moved], settled, ca.diag(ca.jacobian(settled, moved))),
+            *self._implicit_functions(slopes.sparsity()),
+        ]
+
+    def _implicit_functions(self, pattern: ca.Sparsity) -> list[ca.Function]:
+        """fh_newton solves for an evaluation's point. fh_factor factorises Newton's matrix W there,
+        and fh_divide and fh_divide_transposed solve with W and W'."""
+        self.factor_count, size, sym = 0, self._x.numel(), ca.SX.sym
+        if (ode := self.flow.ode) is None:
+            return []
+        h, guess, slopes = sym("h"), sym("guess", size), sym("slopes", pattern.nnz())
+        solved = ode.solve(self._x, guess, self._u, self._p, h)
+        matrix = ode.newton_matrix(ca.SX(pattern, slopes)[:, :size], h)
+        values, self.factor_count = ca.vertcat(*matrix.entries.values()), len(matrix.entries)
+        factors, right = sym("factors", self.factor_count), sym("right", size)
+        matrix.entries = dict(zip(matrix.entries, ca.vertsplit(factors), strict=True))
+        return [
+            _function("fh_newton", [ca.vertcat(self._x, self._u), guess, self._p, h], solved),
+            _function("fh_factor", [slopes, h], values),
+            _function("fh_divide", [factors, right], matrix.solve(right)),
+            _function(
+                "fh_divide_transposed", [factors, right], matrix.solve(right, transposed=True)
+            ),
         ]
 
     def _rollout_functions(self) -> list[ca.Function]:
@@ -160,7 +191,7 @@ class Program:
         pattern = hessian.sparsity() + curvature.sparsity() + (normals.T @ normals).sparsity()
         pattern = ca.tril(pattern + ca.Sparsity.diag(variables.numel()))
         self.places |= {"rows": _places(normals), "hessian": _places(ca.SX(pattern))}
-        hessian, curvature = (_finite(ca.project(h, pattern)) for h in (hessian, curvature))
+        hessian, curvature = (finite_nonzeros(ca.project(h, pattern)) for h in (hessian, curvature))
         costs = ca.vertcat(step.reward, step.terminal_reward)
         self.may_be_blind = bool(
             ca.depends_on(costs, ca.vertcat(self._x, self._following))
@@ -169,7 +200,7 @@ class Program:
         )
         weights = ca.vertcat(self._weights, more_weights)
         arguments = [z, self._following, self._p, self._next_p, weights, marks]
-        values = cost, _finite(ca.densify(gradient)), hessian, g, _finite(normals)
+        values = cost, finite_nonzeros(ca.densify(gradient)), hessian, g, finite_nonzeros(normals)
         return [
             _function("fh_expand", arguments, *values),
             _function("fh_curve", [*arguments, multipliers], curvature),
@@ -219,7 +250,8 @@ def _flow(problem: Problem) -> Flow:
         return Flow(equations.advance, np.zeros((1, 1)), np.ones(1), carry=0, substeps=1)
     h, b = problem.dt / problem.substeps, np.array(integrator.b)
     a = np.array([[*row, *[0] * (len(b) - len(row))] for row in integrator.a])
-    return Flow(equations.rate, h * a, h * b / b.sum(), carry=1, substeps=problem.substeps)
+    ode = equations.ode if integrator.implicit else None
+    return Flow(equations.rate, h * a, h * b / b.sum(), 1, problem.substeps, ode)
 
 
 def _function(name: str, arguments: list[Expression], *values: Expression) -> ca.Function:
@@ -228,12 +260,3 @@ def _function(name: str, arguments: list[Expression], *values: Expression) -> ca
 
 def _places(matrix: Expression) -> Places:
     return list(zip(*matrix.sparsity().get_triplet(), strict=True))
-
-
-def _finite(matrix: Expression) -> Expression:
-    """The nonzeros as a column, with 0 for any that is not finite.
-
-    An infinite slope, as of sqrt at 0, would spread NaN through the chain rule to all the others.
-    """
-    kept = (ca.if_else(ca.fabs(value) < ca.inf, value, 0) for value in matrix.nonzeros())
-    return ca.vertcat(ca.SX(0, 1), *kept)

@@ -41,14 +41,14 @@ static void fh_roll_out(fh_solver *s, const fh_vec *size, fh_score *scores) {
         const fh_table now = FH_VECTORS(p[k % 2]), next = FH_VECTORS(p[1 - k % 2]);
         FH_EACH(i, FH_PARAMETERS) p[1 - k % 2][i] = fh_all(ONE(s->parameters, i, k + 1));
         if (size) fh_steer(s, k, *size, z);
-        fh_admit(s->io.calls, FH_VECTORS(z), FH_VECTORS(point + FH_STATES));
+        fh_admit(FH_VECTORS(z), FH_VECTORS(point + FH_STATES));
         FH_UNROLLED(i, FH_STATES) point[i] = z[i];
         FH_UNROLLED(c, FH_INPUTS) z[NODE + c] = point[FH_STATES + c];
         fh_integrate(s, point, now, NULL);
-        fh_outcome(s->io.calls, FH_VECTORS(z), FH_VECTORS(point), now, next, FH_VECTORS(weights),
+        fh_outcome(FH_VECTORS(z), FH_VECTORS(point), now, next, FH_VECTORS(weights),
                    FH_VECTORS(s->trials[k + 1]), FH_VECTORS(step));
         if (k == s->n - 1)
-            fh_ending(s->io.calls, FH_VECTORS(z), FH_VECTORS(point), now, next,
+            fh_ending(FH_VECTORS(z), FH_VECTORS(point), now, next,
                       FH_VECTORS(weights), FH_VECTORS(ending));
 
         const fh_vec earned = ONE(s->marks, WEIGHT, k) * step[REWARD];

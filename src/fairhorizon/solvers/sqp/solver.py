@@ -9,8 +9,7 @@ import numpy as np
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.codegen import build
-from fairhorizon.codegen.inline import Inlined
+from fairhorizon.codegen.unit import Unit
 from fairhorizon.controller import Situation, Status
 from fairhorizon.models.problem import Problem
 from fairhorizon.solvers.sqp.program import Program
@@ -44,7 +43,7 @@ class Exchange(ctypes.Structure):
         *((n, ctypes.c_void_p) for n in ("origin", "inputs")),
         *((n, ctypes.c_double) for n in ("value", "violation")),
         *((n, ctypes.c_int64) for n in ("iterations", "factorisations")),
-        *((n, ctypes.c_void_p) for n in ("calls", "back_end")),
+        ("back_end", ctypes.c_void_p),
     )
 
 
@@ -78,10 +77,11 @@ class Compiled:
 
     def __init__(self, problem: Problem) -> None:
         self.program = Program(problem)
-        self._functions = Inlined(self.program.functions)
-        self.calls = np.array([kernel.address for kernel in self._functions.kernels], np.uintp)
+        self.unit = Unit(batched=False)
+        for function in self.program.functions:
+            self.unit.inline(function)
         self.sizes, self.weights = self.program.sizes(), self.program.weights()
-        self.library: Any = ctypes.CDLL(str(build.library(source(self.program, self._functions))))
+        self.library: Any = self.unit.load(source(self.program, self.unit))
         self.library.fh_bytes.restype = ctypes.c_size_t
         self.library.fh_growth.restype = ctypes.c_double
 
@@ -119,7 +119,7 @@ class Solver:
         self.io: Any = Exchange.from_buffer(self.memory.data)
         arrays: dict[str, Array] = {"origin": self.origin, "inputs": self.inputs}
         arrays |= {"forecast": self._forecast, "region": self._region}
-        arrays |= {name: getattr(self.compiled, name) for name in ("sizes", "weights", "calls")}
+        arrays |= {name: getattr(self.compiled, name) for name in ("sizes", "weights")}
         fields = settings._asdict() | {name: array.ctypes.data for name, array in arrays.items()}
         fields |= {"reward_size": problem.scales.reward, "new_forecast": 1, "deadline": math.inf}
         for name, value in fields.items():

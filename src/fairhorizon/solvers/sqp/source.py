@@ -4,7 +4,7 @@ from importlib.resources import files
 from typing import Any
 
 from fairhorizon.codegen import emit
-from fairhorizon.codegen.inline import Inlined, macro
+from fairhorizon.codegen.unit import Unit
 from fairhorizon.models.stage import FAILURE, FEASIBLE, TERMINAL_SHARE
 from fairhorizon.solvers.sqp.program import PRICE, Program
 
@@ -20,12 +20,11 @@ _FUSED = """
 """
 
 
-def source(program: Program, functions: Inlined) -> str:
+def source(program: Program, functions: Unit) -> str:
     """One translation unit. `workspace.h` says what each macro means."""
-    macros = (macro(f"FH_{name}", value) for name, value in _macros(program).items())
-    shared = map(emit.header, ("vector.h", "inline.h", "clock.h"))
+    macros = (emit.macro(f"FH_{name}", value) for name, value in _macros(program).items())
     own = (files(__package__).joinpath(f"{name}.h").read_text("utf-8") for name in _HEADERS)
-    return "\n".join([_FUSED, *macros, *shared, functions.source, *own])
+    return "\n".join([_FUSED, *macros, functions.source, emit.header("clock.h"), *own])
 
 
 def _macros(program: Program) -> dict[str, object]:
@@ -63,6 +62,8 @@ def _macros(program: Program) -> dict[str, object]:
         "DIAGONAL_AT": [number for (i, j), number in entry.items() if i == j],
         "EVALUATIONS": len(flow.b),
         **{name.upper(): getattr(flow, name) for name in ("a", "b", "carry", "substeps")},
+        "FACTORS": program.factor_count,
+        "MASS": [not state.algebraic for state in problem.states],
         "CURVED_ROWS": program.curved_rows,
         "MAY_BE_BLIND": program.may_be_blind,
         "PRICE": PRICE,

@@ -9,6 +9,29 @@
 #include <stddef.h>
 #include <string.h>
 
+/* Loops of a constant length, unrolled so that their indices are constants and their arrays are
+ * registers. Past these lengths they stay loops, which compile quickly. */
+#define FH_UNROLLED(i, count) FH_UNROLL(32, i, count)
+#define FH_SPARSE(i, count) FH_UNROLL(160, i, count)
+#define FH_SMALL(i, count) FH_UNROLL(8, i, count)
+
+/* Unlike fh_fmax and fh_fmin, these pass on NaN in `b`, and take one instruction less. */
+FH_INLINE fh_vec fh_max(fh_vec a, fh_vec b) { return fh_select(a > b, a, b); }
+FH_INLINE fh_vec fh_min(fh_vec a, fh_vec b) { return fh_select(a < b, a, b); }
+
+FH_INLINE double fh_total(fh_vec x) {
+    double total = x[0];
+    FH_UNROLLED(lane, FH_LANES - 1) total += x[lane + 1];
+    return total;
+}
+
+/* The largest lane, or NaN if one is. */
+FH_INLINE double fh_largest(fh_vec x) {
+    double largest = x[0];
+    FH_UNROLLED(lane, FH_LANES) largest = x[lane] > largest || x[lane] != x[lane] ? x[lane] : largest;
+    return largest;
+}
+
 enum {
     NODE = FH_STATES + FH_REMEMBERED, /* the state, then each remembered input */
     OWN = NODE + FH_INPUTS,           /* a step's own variables: its node and input */
@@ -60,7 +83,6 @@ typedef struct {
     double *inputs;            /* the plan: for each step, its inputs */
     double value, violation;   /* the plan's, as the Stage scores them */
     int64_t iterations, factorisations;
-    const fh_call *calls;      /* for the functions that do not run in lanes */
     int (*back_end)(void);     /* another solver to use in place of fh_solve; see oracle.h */
 } fh_io;
 
@@ -92,7 +114,7 @@ typedef struct {
 
 /* One evaluation of the flow's function, for a vector of steps. */
 typedef struct {
-    fh_vec point[POINT], slopes[FH_SLOPES + 1], bends[FH_BENDS + 1];
+    fh_vec point[POINT], slopes[FH_SLOPES + 1], bends[FH_BENDS + 1], factors[FH_FACTORS + 1];
 } fh_evaluation;
 
 typedef struct {

@@ -1,0 +1,77 @@
+/* What all generated code has in common. It comes after vector.h. */
+#ifdef _WIN32
+#define FH_EXPORT __declspec(dllexport)
+#else
+#define FH_EXPORT __attribute__((visibility("default")))
+#endif
+
+/* Row r, column c of a table is data[r * stride + c]. */
+typedef struct { double *data; int64_t stride; } fh_table;
+
+/* A function of columns: it reads a table for each input, and fills one for each output. It works
+ * on whole vectors, so it may touch a few columns past `count`. */
+typedef void (*fh_function)(int64_t count, const fh_table *tables);
+
+/* The vector of a table's row that begins at `column`. */
+#define FH_CELL(table, row, column) \
+    (*(fh_unaligned *)((table).data + (row) * (table).stride + (column)))
+
+/* An array of vectors, as a table with a column for each lane. */
+#define FH_VECTORS(array) ((fh_table){(double *)(array), FH_LANES})
+
+#define FH_EACH(i, count) for (int i = 0; i < (count); i++)
+#define FH_UNUSED static __attribute__((unused))
+
+/* A loop that the compiler unrolls so many times: wholly, if its length is a constant up to that. */
+#define FH_PRAGMA(text) _Pragma(#text)
+#define FH_UNROLL(times, i, count) FH_PRAGMA(GCC unroll times) FH_EACH(i, count)
+
+/* How many vectors to take at a time, with `rows` of them for each on the stack: as many as stay in
+ * the second-level cache, and at most eight. */
+FH_INLINE int fh_batch(int64_t columns, int rows) {
+    const int64_t wanted = (columns + FH_LANES - 1) / FH_LANES;
+    const int64_t room = 16384 / FH_LANES / (rows + 1) + 1, most = room < 8 ? room : 8;
+    return wanted < most ? wanted : most;
+}
+
+/* Each lane's row of a constant table, for a whole-number key; see Fetch in tables.py. */
+FH_INLINE void fh_fetch(fh_vec key, const double *edges, int edge_count, const double *rows,
+                        int row_count, int width, fh_vec *to) {
+    const fh_vec last = fh_all(row_count - 1);
+    const fh_vec inside = fh_select(key < last, fh_keep((fh_mask)(key > 0.0), key), last);
+    const double *found[FH_LANES];
+    FH_UNROLL(8, lane, FH_LANES) {
+        int index = edge_count ? 0 : (int)inside[lane];
+        /* Bisection in steps that do not depend on the key, so that it needs no branch. */
+        FH_PRAGMA(GCC unroll 16) for (int left = edge_count + 1; left > 1; left -= left / 2)
+            index += edges[index + left / 2 - 1] <= key[lane] ? left / 2 : 0;
+        found[lane] = rows + index * width;
+    }
+    FH_UNROLL(16, n, width) {
+        fh_vec values;
+        FH_UNROLL(8, lane, FH_LANES) values[lane] = found[lane][n];
+        to[n] = values;
+    }
+}
+
+/* A loop of loops.py: the tables are the carried rows, the fixed ones, and the result. */
+FH_UNUSED void fh_loop(fh_function body, int times, int until, int rows, int64_t count,
+                       const fh_table *tables) {
+    const int batch = fh_batch(count, 2 * rows), width = batch * FH_LANES;
+    fh_vec carried[2][rows][batch];
+    for (int64_t first = 0; first < count; first += width) {
+        const int live = count - first < width ? count - first : width;
+        fh_table turn[] = {{tables[0].data + first, tables[0].stride},
+                           {tables[1].data + first, tables[1].stride}, {0, width}};
+        for (int time = 0, going = 1; time < times && going; time++) {
+            turn[2].data = (double *)carried[time % 2];
+            body(live, turn);
+            turn[0] = turn[2];
+            if (!until) continue;
+            going = 0;
+            FH_EACH(column, live) going |= turn[0].data[(rows - 1) * width + column] == 0;
+        }
+        FH_EACH(row, rows) for (int column = 0; column < live; column += FH_LANES)
+            FH_CELL(tables[2], row, first + column) = FH_CELL(turn[0], row, column);
+    }
+}

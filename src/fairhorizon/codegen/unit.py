@@ -1,0 +1,191 @@
+"""A C translation unit of SX functions, each written in the form that suits it.
+
+| the function | becomes |
+|---|---|
+| small, with no call but of a lookup table | straight-line code over vectors (`emit.py`) |
+| large, or made of calls | a tape (`tape.py`) |
+| a loop of `models/graphs/loops.py` | a C loop around its body |
+| not an SX graph: a rootfinder, an integrator, a callback | a call outside (`foreign.py`) |
+
+Each callee is written once, however often it is called. So the code's size follows the model.
+"""
+
+import ctypes
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import casadi as ca
+
+from fairhorizon.codegen import build, emit, foreign, tape
+from fairhorizon.models.graphs.loops import REPEAT, UNTIL
+from fairhorizon.models.graphs.rewriting import instructions
+from fairhorizon.models.graphs.tables import FETCH, fetched
+
+MOST_OPERATIONS = 2_000_000
+"""In one function. Its tape then takes most of a minute to write, and a gigabyte."""
+
+_MOST_SLOTS = 50_000  # A tape's slots are on the stack, and these take up to 3 MB.
+# Sizes are in lines, as `emit.size` counts them. Compiling takes about a second for 3,000.
+_MOST_STRAIGHT = 8000
+_MOST_INTERLEAVED = 5000  # Interleaving multiplies the lines, and a long body needs none.
+_MOST_INLINED = 600  # Past this, a copy at each call would cost more to compile than it saves.
+_MOST_BLOCKS = 3
+_SIGNATURE = "(int64_t count, const fh_table *tables)"
+
+
+class Unit:
+    """Collects functions, and then gives their C or the loaded library.
+
+    Args:
+        batched: whether its functions will mostly get many vectors at once, or else only one.
+
+    Attributes:
+        foreign: the callees that run outside the unit, one column at a time.
+    """
+
+    def __init__(self, *, batched: bool) -> None:
+        self._batched = batched
+        self.foreign: list[ca.Function] = []
+        self._parts: list[str] = []
+        self._names: dict[int, str] = {}  # by the function's identity
+        self._tables: dict[int, str] = {}
+        self._alive: list[Any] = []  # so that no identity is used twice, and no callback freed
+        self._tape_operations: set[int] | None = None
+        self._longest = 0
+
+    def export(self, name: str, function: ca.Function) -> None:
+        """Add `function`, as the exported `fh_function` of this name."""
+        called = self._add(function)
+        self._parts.append(f"FH_EXPORT void {name}{_SIGNATURE} {{ {called}(count, tables); }}")
+
+    def inline(self, function: ca.Function) -> None:
+        """Add `function` for C in this unit to call, by its own name, on one vector.
+
+        Its arguments are a table for each input and then each output.
+        """
+        tables = [f"t{number}" for number in range(function.n_in() + function.n_out())]
+        lines = self._straight(function)
+        if lines is None:
+            lines = [f"{self._add(function)}(FH_LANES, (fh_table[]){{{', '.join(tables)}}});"]
+        else:  # Nothing here redoes the lanes with huge angles, which merely lose digits.
+            lines = [line for line in lines if not line.startswith("huge")]
+            lines.insert(0, "const int64_t first = 0, live@ = FH_LANES; (void)first, (void)live@;")
+        kind = "FH_INLINE" if emit.size(lines) <= _MOST_INLINED else "FH_UNUSED"
+        arguments = ", ".join(f"fh_table {name}" for name in tables)
+        body = "\n".join(lines).replace("@", "0")
+        self._parts.append(f"{kind} void {function.name()}({arguments}) {{\n{body}\n}}")
+
+    @property
+    def source(self) -> str:
+        """The C of all that was added."""
+        parts = [emit.header(name) for name in ("vector.h", "table.h", "lanes.h")]
+        if self._tape_operations is not None:
+            parts += [emit.macro(f"FH_{name}", code) for name, code in tape.CODES.items()]
+            parts += [emit.macro("FH_SINGLE_VECTORS", not self._batched)]
+            parts += [
+                f"#define FH_OPERATIONS {emit.cases(self._tape_operations)}",
+                emit.header("tape.h"),
+            ]
+        if self.foreign:
+            parts.append(f"FH_EXPORT fh_function fh_foreign[{len(self.foreign)}];")
+        return "\n".join([*parts, *self._parts])
+
+    def load(self, source: str | None = None) -> ctypes.CDLL:
+        """Compile `source`, by default the unit's own. Keep the unit while it is in use."""
+        # The compiler's scheduling is what interleaves, and its time grows much faster than a body.
+        interleave = self._batched and self._longest <= _MOST_INTERLEAVED
+        path = build.library(source or self.source, interleave=interleave)
+        if not self.foreign:
+            return ctypes.CDLL(str(path))
+        # Another unit may have this very source and other callees, so each loads a copy of its own.
+        with tempfile.TemporaryDirectory(dir=path.parent, ignore_cleanup_errors=True) as folder:
+            library = ctypes.CDLL(str(shutil.copy(path, Path(folder))))
+        callees = list(map(foreign.by_column, self.foreign))
+        (foreign.Evaluate * len(callees)).in_dll(library, "fh_foreign")[:] = callees
+        self._alive += callees
+        return library
+
+    def _add(self, function: ca.Function) -> str:
+        """The name of the `fh_function` that evaluates `function`."""
+        if (key := hash(function)) not in self._names:
+            self._alive.append(function)
+            self._names[key] = name = f"fh_f{len(self._names)}"
+            body = self._body(name, function)
+            self._parts.append(f"static void {name}{_SIGNATURE} {{ {body}; }}")
+        return self._names[key]
+
+    def _body(self, name: str, function: ca.Function) -> str:
+        if function.name() == FETCH:
+            key = ca.SX.sym("key")
+            function = ca.Function("fetching", [key], [function(key)])
+            return self._in_lanes(name, function, self._straight(function) or [])
+        if not function.is_a("SXFunction"):
+            self.foreign.append(function)
+            return f"fh_foreign[{len(self.foreign) - 1}](count, tables)"
+        if function.name() in (REPEAT, UNTIL):
+            turns = [each.callee for each in instructions(function) if each.callee]
+            shape = f"{len(turns)}, {int(function.name() == UNTIL)}, {function.nnz_out(0)}"
+            return f"fh_loop({self._add(turns[0])}, {shape}, count, tables)"
+        if (lines := self._straight(function)) is not None:
+            return self._in_lanes(name, function, lines)
+        return self._on_tape(name, function)
+
+    def _straight(self, function: ca.Function) -> list[str] | None:
+        """The function's lines, if it is to be straight-line code."""
+        if function.n_instructions() > _MOST_STRAIGHT:
+            return None
+        plain = emit.OPERATIONS | {ca.OP_INPUT, ca.OP_OUTPUT, ca.OP_CONST}
+        for each in instructions(function):
+            if each.code not in plain and not (each.callee and each.callee.name() == FETCH):
+                return None
+        lines = list(emit.statements(function, self._table))
+        return lines if emit.size(lines) <= _MOST_STRAIGHT else None
+
+    def _in_lanes(self, name: str, function: ca.Function, lines: list[str]) -> str:
+        size, tables = emit.size(lines), function.n_in() + function.n_out()
+        self._longest = max(self._longest, size)
+        most = min(max(_MOST_INTERLEAVED // max(size, 1), 1), _MOST_BLOCKS) if self._batched else 1
+        bodies = [f"{name}_{blocks}" for blocks in range(1, most + 1)]
+        self._parts += [emit.body(each, lines, tables, n) for n, each in enumerate(bodies, 1)]
+        careful = "0"
+        if any(line.startswith("huge") for line in lines):
+            careful, run = f"{name}_careful", self._on_tape(name, function)
+            self._parts.append(f"static void {careful}{_SIGNATURE} {{ {run}; }}")
+        given = f"FH_BLOCKS({most}, {size}), {careful}, {tables}, count, tables"
+        return f"fh_in_lanes((const fh_body[]){{{', '.join(bodies)}}}, {given})"
+
+    def _on_tape(self, name: str, function: ca.Function) -> str:
+        if (size := function.n_instructions()) > MOST_OPERATIONS:
+            raise ValueError(
+                f"the model needs a function of {size:,} operations, and the limit is "
+                f"{MOST_OPERATIONS:,}: simplify it, or use a method that needs no derivatives"
+            )
+        callees: dict[str, int] = {}
+        made = tape.Tape(
+            function, lambda callee: callees.setdefault(self._add(callee), len(callees))
+        )
+        if made.slots > _MOST_SLOTS:
+            raise ValueError(
+                f"the model needs {made.slots:,} values at once, and the limit is {_MOST_SLOTS:,}: "
+                "simplify it, or use a method that needs no derivatives"
+            )
+        self._tape_operations = (self._tape_operations or set()) | made.operations
+        self._parts += [
+            f"static const int32_t {name}_code[] = {{{','.join(map(str, made.code))}}};",
+            f"static const double {name}_constants[] = {emit.constant(made.constants)};",
+            f"static const fh_function {name}_callees[] = {{{', '.join(callees) or 0}}};",
+        ]
+        parts = f"{name}_code, {name}_constants, {name}_callees, {made.slots}"
+        return f"fh_run(&(const fh_tape){{{parts}}}, count, tables)"
+
+    def _table(self, function: ca.Function) -> str:
+        """The arguments of `fh_fetch` that name a lookup table."""
+        if (key := hash(function)) not in self._tables:
+            self._alive.append(function)
+            (edges, rows), name = fetched(function), f"fh_table{len(self._tables)}"
+            self._parts.append(f"static const double {name}_edges[] = {emit.constant(edges)};")
+            self._parts.append(f"static const double {name}[] = {emit.constant(rows.ravel())};")
+            self._tables[key] = f"{name}_edges, {len(edges)}, {name}, {len(rows)}, {rows.shape[1]}"
+        return self._tables[key]

@@ -1,0 +1,1 @@
+"""Analysing and rewriting CasADi graphs."""

@@ -1,0 +1,180 @@
+"""Lookup tables and splines as piecewise polynomials, which run in lanes and differentiate freely.
+
+A call of a `casadi.interpolant` becomes: find each argument's cell, fetch that cell's coefficients,
+and evaluate the polynomial. Only the fetch is not plain arithmetic, and it has no derivative.
+
+The coefficients come from sampling the interpolant in every cell, and are then checked against it
+at other points. A table that fails the check, or is too large, stays a call.
+"""
+
+import math
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+
+from fairhorizon.checks import Array
+from fairhorizon.models.graphs.rewriting import Instruction, apply, rewrite
+from fairhorizon.models.tracing import Expression, Traced
+
+FETCH = "fh_fetch"
+"""The name of a function key -> a row of a table. `fetched` says which."""
+
+_MOST_COEFFICIENTS = 500_000  # They are written out in the C, and these take a second to compile.
+_DEGREES = {"LinearInterpolant": (1,), "BSplineInterpolant": (3, 1, 5)}
+_AGREEMENT = 1e-10  # of the table's largest value
+
+
+class Fetch(NamedTuple):
+    """The row for a key is `rows[i]`, where i is how many of the `edges` are at most the key.
+
+    With no edges, i is the key itself, which is a whole number; or the nearest row's.
+    """
+
+    edges: Array
+    rows: Array
+
+
+def with_tables_lowered(traced: Traced) -> Traced:
+    """`traced` with each interpolant that it calls written as a piecewise polynomial."""
+    function = traced.function
+    tables = {hash(f): f for f in function.find_functions(0) if f.class_name() in _DEGREES}
+    lowered = {key: found for key, table in tables.items() if (found := _polynomials(table))}
+    if not lowered:
+        return traced
+
+    def rule(instruction: Instruction, operands: Sequence[Expression]) -> list[Expression]:
+        found = lowered.get(hash(instruction.callee))
+        return found(operands) if found else apply(instruction, operands)
+
+    symbols = function.sx_in()
+    return replace(
+        traced, function=ca.Function("traced", symbols, [rewrite(function, symbols, rule)])
+    )
+
+
+def fetched(function: ca.Function) -> Fetch:
+    """What a function named `FETCH` holds. They are its two matrices of constants."""
+    nodes = (function.instruction_MX(n) for n in range(function.n_instructions()))
+    constants = [node.to_DM().full() for node in nodes if node.op() == ca.OP_CONST]
+    rows = next(each for each in constants if each.shape[1] > 1).T[:-1]
+    grids = [each for each in constants if np.isinf(each[0, 0])]
+    return Fetch(grids[0][1:-1, 0] if grids else np.empty(0), rows)
+
+
+def _fetch(rows: Array, edges: Array | None = None) -> ca.Function:
+    key = ca.MX.sym("key")
+    if edges is None or not edges.size:
+        index = ca.fmin(ca.fmax(key, 0), len(rows) - 1)
+    else:
+        index = ca.low(ca.DM(np.r_[-np.inf, edges, np.inf]), key)
+    # A last column that no key reaches, so that `fetched` can tell the table by its shape.
+    table = ca.MX(ca.DM(np.vstack([rows, np.arange(1, 1 + rows.shape[1])]).T))
+    row = table.nz[rows.shape[1] * index + ca.DM(range(rows.shape[1]))]
+    return ca.Function(FETCH, [key], [ca.vec(row)], {"never_inline": True})
+
+
+def _polynomials(table: ca.Function) -> Callable[[Sequence[Expression]], list[Expression]] | None:
+    if table.n_in() != 1 or len(grids := _grids(table)) != table.nnz_in(0):
+        return None
+    for degree in _DEGREES[table.class_name()]:
+        count = table.nnz_out(0) * math.prod((len(grid) - 1) * (degree + 1) for grid in grids)
+        if count <= _MOST_COEFFICIENTS and (rows := _fit(table, grids, degree)) is not None:
+            return _Piecewise(grids, degree, rows, table.class_name() == "LinearInterpolant")
+    return None
+
+
+def _grids(table: ca.Function) -> list[Array]:
+    """An interpolant's grids. CasADi tells them only in its serialised form, with field names."""
+    letters = np.frombuffer(table.serialize({"debug": True}).encode(), np.uint8) - ord("a")
+    data = (letters[::2] + 16 * letters[1::2]).tobytes()
+
+    def vector(field: bytes, kind: str) -> list[float]:
+        _, found, rest = data.partition(b"Interpolant::" + field + b"VJ")
+        count = struct.unpack_from("<q", rest)[0] if found else 0
+        return [value for (value,) in struct.iter_unpack(f"<x{kind}", rest[8 : 8 + 9 * count])]
+
+    return np.split(np.array(vector(b"grid", "d")), [int(n) for n in vector(b"offset", "q")[1:-1]])
+
+
+def _fit(table: ca.Function, grids: list[Array], degree: int) -> Array | None:
+    """A row for each cell: each output's coefficients, in powers of the shares of the cell."""
+
+    def sample(shares: Array) -> Array:
+        """An array (outputs, cells along the first axis, shares, cells along the second, ...)."""
+        axes = [grid[:-1, None] + np.diff(grid)[:, None] * shares for grid in grids]
+        points = np.array(np.meshgrid(*axes, indexing="ij")).reshape(len(grids), -1)
+        values: Array = table.map(points.shape[1])(points).full()
+        return values.reshape(-1, *(size for axis in axes for size in axis.shape))
+
+    def along_shares(matrix: Array, values: Array) -> Array:
+        for axis in range(2, values.ndim, 2):
+            values = np.moveaxis(np.tensordot(matrix, values, (1, axis)), 0, axis)
+        return values
+
+    # The cell's own ends are among the points, so that the table's values come back as they are.
+    shares = (1 - np.cos(np.linspace(0, np.pi, degree + 1))) / 2
+    shares[-1], others = 1 - 2.0**-40 * (degree > 1), np.array([0.13, 0.62])
+    coefficients = along_shares(np.linalg.inv(np.vander(shares, increasing=True)), sample(shares))
+    found = along_shares(np.vander(others, degree + 1, increasing=True), coefficients)
+    if not np.abs(found - (wanted := sample(others))).max() <= _AGREEMENT * np.abs(wanted).max():
+        return None
+    cells, powers = range(1, found.ndim, 2), range(2, found.ndim, 2)
+    by_cell = coefficients.transpose(*cells, 0, *powers)
+    return by_cell.reshape(math.prod(by_cell.shape[: len(grids)]), -1)
+
+
+class _Piecewise:
+    """A table as polynomials. Outside its grid it `extends` its last cells, or else is 0."""
+
+    def __init__(self, grids: list[Array], degree: int, rows: Array, extends: bool) -> None:
+        self._grids, self._degree, self._extends = grids, degree, extends
+        self._coefficients, self._locators = _fetch(rows), list(map(_locator, grids))
+
+    def __call__(self, point: Sequence[Expression]) -> list[Expression]:
+        cell, shares = 0, []
+        for x, grid, locate in zip(point, self._grids, self._locators, strict=True):
+            index, share = locate(x)
+            cell = cell * (len(grid) - 1) + index
+            shares.append(share)
+        values, width = self._coefficients(ca.floor(cell)).nonzeros(), self._degree + 1
+        for share in reversed(shares):  # Horner's rule, along one axis after another.
+            values = [
+                reduce(lambda total, c: total * share + c, reversed(values[n : n + width]))
+                for n in range(0, len(values), width)
+            ]
+        if self._extends:
+            return values  # type: ignore[no-any-return]
+        beyond = [ca.logic_or(x < g[0], x > g[-1]) for x, g in zip(point, self._grids, strict=True)]
+        return [ca.if_else(reduce(ca.logic_or, beyond), 0, value) for value in values]
+
+
+def _locator(grid: Array) -> Callable[[Expression], tuple[Expression, Expression]]:
+    """x -> the number of its cell, and its share of the way through that.
+
+    Every key passes through `floor`, whose derivative is exactly 0, so a fetch needs none.
+    """
+    cells, widths = len(grid) - 1, np.diff(grid)
+    if np.allclose(
+        grid, np.linspace(grid[0], grid[-1], cells + 1), rtol=0, atol=1e-13 * np.ptp(grid)
+    ):
+
+        def by_division(x: Expression) -> tuple[Expression, Expression]:
+            place = (x - grid[0]) * (cells / np.ptp(grid))
+            index = ca.fmin(ca.fmax(ca.floor(place), 0), cells - 1)
+            return index, place - index
+
+        return by_division
+    # A power of two so large that flooring x times it loses nothing.
+    scale = 2.0 ** (80 - math.frexp(np.abs(grid).max())[1])
+    search = _fetch(np.column_stack([np.arange(cells), grid[:-1], 1 / widths]), scale * grid[1:-1])
+
+    def by_search(x: Expression) -> tuple[Expression, Expression]:
+        index, left, slope = search(ca.floor(scale * x)).nonzeros()
+        return index, (x - left) * slope
+
+    return by_search

@@ -1,0 +1,119 @@
+"""A plant's differential and algebraic equations, and the Newton solve of an implicit method."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+
+from fairhorizon.checks import Array
+from fairhorizon.models.graphs.loops import UNTIL, loop
+from fairhorizon.models.integrators.sparse_lu import SparseLU
+from fairhorizon.models.tracing import Expression, finite_nonzeros
+
+_NEWTON_ITERATIONS = 16  # from the last point, where two or three are usual
+_FIRST_NEWTON_ITERATIONS = 100  # from the user's guess
+# Newton's method squares the error, so a correction this small beside the move leaves next to none.
+_SETTLED = 1e-5
+
+
+class Ode:
+    """dx/dt = f(x, u, p), except that the rows of the `algebraic` states are residuals, held at 0.
+
+    An implicit method needs the y with y = base + h f(y). With M the identity less the algebraic
+    rows, and S the diagonal matrix with h in the differential rows and 1 in the others, that is
+
+        M (y - base) - S f(y) = 0,    and Newton's matrix is    W = M - S df/dy.
+
+    Args:
+        function: f.
+        usual: values of x, u and p, at which the order of elimination in W is chosen.
+    """
+
+    def __init__(
+        self, function: ca.Function, algebraic: Sequence[int], usual: Sequence[Array]
+    ) -> None:
+        self.function, self.algebraic, self.usual = function, list(algebraic), usual
+        self.differential = ca.DM([n not in algebraic for n in range(function.numel_in(0))])
+
+    def held(self, u: Expression, p: Expression) -> "Rate":
+        """f as a function of the state alone."""
+        return Rate(self, u, p)
+
+    @cached_property
+    def slopes(self) -> ca.Function:
+        """(x, u, p) -> df/dx, with 0 for an infinite slope, where Newton's method would stall."""
+        symbols = self.function.sx_in()
+        slopes = ca.jacobian(self.function(*symbols), symbols[0])
+        return ca.Function("slopes", symbols, [ca.SX(slopes.sparsity(), finite_nonzeros(slopes))])
+
+    def newton_matrix(self, slopes: Expression, h: Expression) -> SparseLU:
+        """W for these `slopes`, factorised."""
+        scales = ca.diag(h * self.differential + (1 - self.differential))
+        matrix = ca.sparsify(ca.diag(self.differential)) - scales @ slopes
+        return SparseLU(matrix, *self._order)
+
+    @cached_property
+    def _order(self) -> tuple[list[int], list[int]]:
+        """The rows and columns of W's pivots: the algebraic ones first, then for the least fill."""
+        from scipy.linalg import lu
+
+        pattern, z = self.slopes.sparsity_out(0), self.algebraic
+        both_ways = pattern + pattern.T + ca.Sparsity.diag(pattern.size1())
+        rest = [n for n in both_ways.amd() if n not in z]
+        if not z:
+            return rest, rest
+        present = ca.DM.ones(pattern)[z, z]
+        if ca.sprank(present) < len(z):
+            raise ValueError(
+                "the algebraic equations cannot be solved for the algebraic states, as they must "
+                "(index 1). Differentiate a residual that holds no algebraic state, until it does"
+            )
+        block = self.slopes(*self.usual)[z, z].full()
+        block /= np.abs(block).max(axis=1, keepdims=True) + 1e-300
+        # A slope may happen to be 0 at the guess, so each gets a little at random.
+        block += 1e-6 * np.random.default_rng(0).uniform(1, 2, block.shape) * present.full()
+        return [*(z[n] for n in np.argsort(lu(block, p_indices=True)[0])), *rest], [*z, *rest]
+
+    @cached_property
+    def solve(self) -> ca.Function:
+        """(base, guess, u, p, h) -> y; NaN where Newton's method does not converge."""
+        return self._solver(_NEWTON_ITERATIONS)
+
+    @cached_property
+    def consistent(self) -> ca.Function:
+        """(x, u, p) -> x with its algebraic states solved for, from their values as a guess."""
+        x, u, p = symbols = self.function.sx_in()
+        solved = self._solver(_FIRST_NEWTON_ITERATIONS)(x, x, u, p, 0) if self.algebraic else x
+        return ca.Function("consistent", symbols, [solved])
+
+    def _solver(self, iterations: int) -> ca.Function:
+        y, u, p = self.function.sx_in()
+        base, h, done = ca.SX.sym("base", y.numel()), ca.SX.sym("h"), ca.SX.sym("done")
+        rate, mass = self.function(y, u, p), self.differential
+        residual = mass * (y - base) - (h * mass + (1 - mass)) * rate
+        correction = self.newton_matrix(self.slopes(y, u, p), h).solve(residual)
+        # The last two terms are for rounding: a state's own, and what others pass on to one at 0.
+        allowed = _SETTLED * ca.fabs(y - base) + 1e-11 * ca.fabs(y) + 1e-15 * ca.norm_inf(y)
+        settled = ca.logic_not(ca.logic_any(ca.fabs(correction) > allowed))
+        turn = ca.vertcat(ca.if_else(done, y, y - correction), ca.logic_or(done, settled))
+        fixed = ca.vertcat(base, u, p, h)
+        ended = loop(UNTIL, ca.vertcat(y, done), fixed, turn, iterations)(ca.vertcat(y, 0), fixed)
+        solution = ended[:-1] + ca.if_else(ended[-1], 0, np.nan)
+        return ca.Function("solve", [base, y, u, p, h], [solution])
+
+
+class Rate(NamedTuple):
+    """An `Ode` with its input and parameters held: call it with a state."""
+
+    ode: Ode
+    u: Expression
+    p: Expression
+
+    def __call__(self, x: Expression) -> Expression:
+        return self.ode.function(x, self.u, self.p)
+
+    def solve(self, base: Expression, guess: Expression, h: Expression) -> Expression:
+        """The y with y = base + h rate(y), and with the algebraic equations met."""
+        return self.ode.solve(base, guess, self.u, self.p, h)
