@@ -29,7 +29,7 @@ static const int fh_mass[] = FH_MASS;
 /* `at` has the base, and `y` a guess. */
 FH_INLINE void fh_evaluate_flow(int e, fh_vec *at, fh_vec *y, fh_table p, fh_vec *k, fh_evaluation *record) {
     fh_vec h = fh_all(fh_a[e][e]), solved[FH_STATES];
-    fh_newton(FH_VECTORS(at), FH_VECTORS(y), p, FH_VECTORS(&h), FH_VECTORS(solved));
+    fh_solve_point(FH_VECTORS(at), FH_VECTORS(y), p, FH_VECTORS(&h), FH_VECTORS(solved));
     FH_UNROLLED(i, FH_STATES) k[i] = (solved[i] - at[i]) * (1 / fh_a[e][e]), y[i] = solved[i];
     if (!record) return;
     FH_UNROLLED(i, POINT) record->point[i] = i < FH_STATES ? y[i] : at[i];

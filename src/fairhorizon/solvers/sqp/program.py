@@ -115,7 +115,7 @@ class Program:
         ]
 
     def _implicit_functions(self, pattern: ca.Sparsity) -> list[ca.Function]:
-        """fh_newton solves for an evaluation's point. fh_factor factorises Newton's matrix W there,
+        """fh_solve_point solves for an evaluation's point. fh_factor factorises Newton's matrix W there,
         and fh_divide and fh_divide_transposed solve with W and W'."""
         self.factor_count, size, sym = 0, self._x.numel(), ca.SX.sym
         if (ode := self.flow.ode) is None:
@@ -127,7 +127,7 @@ class Program:
         factors, right = sym("factors", self.factor_count), sym("right", size)
         matrix.entries = dict(zip(matrix.entries, ca.vertsplit(factors), strict=True))
         return [
-            _function("fh_newton", [ca.vertcat(self._x, self._u), guess, self._p, h], solved),
+            _function("fh_solve_point", [ca.vertcat(self._x, self._u), guess, self._p, h], solved),
             _function("fh_factor", [slopes, h], values),
             _function("fh_divide", [factors, right], matrix.solve(right)),
             _function(
