@@ -129,25 +129,38 @@ class Box:
             tail + sum(self.gamma**k * sum(d) for k, d in enumerate(self.d))
         )
 
-    def deficit(self, lipschitz, r=None, d=None):  # 1 / (1 - gamma), less (8)
-        r, d = r or self.r, d or self.d
-        slack = [
+    def slack(self, lipschitz, d):  # what (8) adds to each reward
+        return [
             lipschitz * sum(lipschitz ** (k - j) * sum(d[j]) / 2 for j in range(k + 1))
-            for k in range(len(r))
+            for k in range(len(d))
         ]
+
+    def deficit(self, lipschitz, r=None, d=None):  # 1 / (1 - gamma), less (8)
+        r, slack = r or self.r, self.slack(lipschitz, d or self.d)
         return sum(self.gamma**k * max(0, 1 - r[k] - slack[k]) for k in range(len(r)))
 
-    def most_tightening(self, lipschitz, splits):
+    def printed(self, lipschitz):  # (8), in the order in which it is printed
+        total = 0.0
+        for k, slack in enumerate(self.slack(lipschitz, self.d)):
+            total += self.gamma**k * min(1, self.r[k] + slack)
+        return total + self.gamma**self.length / (1 - self.gamma)
+
+    def most_tightening(self, lipschitz, splits):  # LP's rule
+        saturated = [r + s > 1 for r, s in zip(self.r, self.slack(lipschitz, self.d), strict=True)]
+        first_saturated = [*saturated, True].index(True)
+
         def deficit_after(pair):
             k, i = pair
             r, d = list(self.r), [list(step) for step in self.d]
-            if k == self.length:
-                r, d = [*r, r[-1] if r else 1], [*d, [1.0] * len(self.whole_step())]
-            d[k][i] /= splits
+            if k == self.length:  # A width of 2 puts the whole range between sample and edge.
+                r, d = [*r, 0], [*d, [2.0] * len(self.whole_step())]
+            else:
+                d[k][i] /= splits
             return self.deficit(lipschitz, r, d)
 
-        best = max(self.dimensions(), key=deficit_after)
-        return best if deficit_after(best) > self.deficit(lipschitz) else self.widest(self.gamma)
+        pairs = [(k, i) for k, i in self.dimensions() if k < first_saturated or not any(saturated)]
+        useful = [pair for pair in pairs if deficit_after(pair) > self.deficit(lipschitz)]
+        return max(useful, key=deficit_after, default=self.widest(0))
 
 
 class Tree:
@@ -187,20 +200,25 @@ def sopc(case, budget, epsilon, splits):
     return tree
 
 
-def opc(case, budget, lipschitz, splits, bound, by_bound=False):
+def opc(case, budget, lipschitz, splits, bound, by_bound=False, ties="shallowest"):
     """Algorithm 1; with `by_bound`, LP."""
 
     @functools.cache
     def rank(box):
+        if ties == "first":
+            return box.v + box.diameter(lipschitz) if bound == 5 else box.printed(lipschitz)
         b = box.v + box.diameter(lipschitz) if bound == 5 else -box.deficit(lipschitz)
         return b, -box.depth, box.v
 
     tree = Tree(case, budget, splits)
+    made = list(tree.leaves)
     while True:
-        box = max(tree.leaves, key=rank)
+        box = max(made if ties == "first" else tree.leaves, key=rank)
+        made.remove(box)
         k, i = box.most_tightening(lipschitz, splits) if by_bound else box.widest(box.gamma)
         if not tree.expand(box, k, i):
             return tree
+        made += sorted(tree.leaves[-splits:], key=lambda child: child.intervals)  # low to high
 
 
 def soop(case, budget, alpha):

@@ -90,7 +90,7 @@ def test_a_tank_fills_from_an_infinite_derivative_past_undefined_rollouts(method
         start=[0],
         steps=12,
     )
-    if isinstance(method, fh.LP):  # At its default it looks only one step ahead, into no NaN.
+    if isinstance(method, fh.LP):  # Where its bound saturates, it looks ahead into no NaN.
         method = method.replace(lipschitz=0.05)
     episode = fh.simulate(problem, method)
     assert episode.failures == 0
@@ -241,6 +241,9 @@ def test_a_failure_is_avoided_even_where_it_would_end_the_costs(method):
 
 @each_active
 def test_a_soft_limit_gives_way_only_if_that_pays(method):
+    if isinstance(method, fh.LP):  # A penalty widens the range, so its bound saturates sooner.
+        method = method.replace(lipschitz=0.001)
+
     def end(weight):
         states = [fh.State("x", limits=(None, 1), saturate=(-3, 3), span=(-3, 3))]
         soft = {"penalties": {"x": weight}, "cost": lambda x, u: (x - 2) ** 2}

@@ -43,7 +43,15 @@ def test_opc(seed, bound):
         assert plan.certificate is None
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(27))
+def test_opc_taking_the_first_maximum(seed):
+    case, (rng, budget, splits) = oracles.random_case(seed), settings(seed)
+    lipschitz = rng.uniform(0.05, 2)
+    tree = oracles.opc(case, budget, lipschitz, splits, 8, ties="first")
+    assert_same(fh.OPC(budget, lipschitz, splits, ties="first"), case, tree)
+
+
+@pytest.mark.parametrize("seed", range(36))
 def test_lp(seed):
     case, (rng, budget, splits) = oracles.random_case(seed), settings(seed)
     lipschitz = rng.uniform(0.05, 1.5)

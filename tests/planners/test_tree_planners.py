@@ -70,6 +70,17 @@ def test_planners_with_bounds_say_what_they_need(kind):
         kind().build(integrator(cost_range=(0, 9), discount=1))
 
 
+@pytest.mark.parametrize(("lipschitz", "expected"), [(0.7, 6.161), (0.9, 6.161), (2, 6.133)])
+def test_lp_returns_what_hrens_own_program_does_on_the_pendulum(lipschitz, expected):
+    episode = fh.simulate(PENDULUM, fh.LP(2000, lipschitz))
+    assert episode.discounted_return == pytest.approx(expected, abs=0.001)
+
+
+def test_an_unknown_tie_rule_is_named():
+    with pytest.raises(ValueError, match=r"ties must be one of .*'first'"):
+        fh.OPC(ties="last")
+
+
 def test_sopc_is_sound_at_discount_one():
     episode = fh.simulate(integrator(discount=1, steps=10), fh.SOPC())
     assert -1.3 < episode.discounted_return <= -1

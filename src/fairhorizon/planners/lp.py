@@ -1,6 +1,7 @@
-"""Lipschitz planning (Hren 2012), reconstructed from the paper's sketch of it.
+"""Lipschitz planning (Hren 2012), in the paper's variant: bound (8), with LP's choice of dimension.
 
-It is OPC's search with another choice of dimension, `tree.bounds.most_tightening`.
+It is OPC's search with `tree.bounds.most_tightening` for rule (6). That choice lengthens a sequence
+only where `lipschitz` x the number of inputs is below 1. Otherwise LP looks one step ahead.
 """
 
 from dataclasses import KW_ONLY, dataclass
@@ -22,12 +23,13 @@ class LP(TreeMethod):
     """OPC with bound (8), but splitting the dimension predicted to lower the bound most.
 
     Attributes:
-        lipschitz: both L_f and L_rho, for rewards and inputs scaled to [0, 1].
+        lipschitz: both L_f and L_rho, for rewards and inputs scaled to [0, 1]. The paper's
+            value is 1, at which LP does not look ahead.
         splits: M, odd and at least 3.
         discount: to plan with, in place of the problem's.
     """
 
-    lipschitz: float = 1.0
+    lipschitz: float = 0.7
     splits: int = 3
     _: KW_ONLY
     discount: float | None = None

@@ -29,6 +29,7 @@ from fairhorizon.planners.tree.bounds import (
     measure_widths,
     most_tightening,
     plain_bound,
+    printed_bound,
     tight_bound,
     widest,
 )
@@ -55,6 +56,8 @@ from fairhorizon.planners.tree.search import (
 )
 from fairhorizon.solvers.rollouts import Model, Simulator, time_left
 
+TIE_RULES = ("shallowest", "first")
+
 _PAPER_LIPSCHITZ = 1.1  # what the paper tuned for its pendulum
 _IN_LINE = 8  # boxes split at once: at two or three rollouts each, they fill the lanes
 
@@ -69,6 +72,10 @@ class OPC(TreeMethod):
         splits: M, odd and at least 3.
         bound: 8 or 5, the paper's equation. With 5, a `lipschitz` that you give is taken as
             true, and plans carry Lemma 8's certificate.
+        ties: which of the boxes with the highest bound is expanded, which the paper leaves open.
+            "shallowest" finds ties exactly, and takes the shallowest box, then the higher value.
+            "first" is a literal program's rule: it sums bound (8) as printed, rounding and all, and
+            takes the first maximum in the order in which boxes were made.
         discount: to plan with, in place of the problem's.
     """
 
@@ -76,12 +83,15 @@ class OPC(TreeMethod):
     splits: int = 3
     _: KW_ONLY
     bound: int = 8
+    ties: str = "shallowest"
     discount: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.bound not in (5, 8):
             raise ValueError(f"bound must be 5 or 8, the paper's equations, not {self.bound!r}")
+        if self.ties not in TIE_RULES:
+            raise ValueError(f"ties must be one of {list(TIE_RULES)}, not {self.ties!r}")
         if self.lipschitz is not None:
             checks.settle(self, lipschitz=checks.number("lipschitz", self.lipschitz, 0))
         splits = checked_splits(self.splits, self.budget)
@@ -95,7 +105,7 @@ class OPC(TreeMethod):
     def build(self, problem: Problem) -> TreeController:
         discount = bounded_discount(self, problem, self.discount)
         lipschitz = _PAPER_LIPSCHITZ if self.lipschitz is None else self.lipschitz
-        rules = Rules(self.budget, tight=self.bound == 8, by_bound=False)
+        rules = Rules(self.budget, tight=self.bound == 8, by_age=self.ties == "first")
         controller = BestFirst(problem, discount, self.splits, lipschitz, rules)
         controller.certifies = (
             self.bound == 5
@@ -114,11 +124,13 @@ class Rules(NamedTuple):
     Attributes:
         tight: bound (8), else bound (5).
         by_bound: LP's choice of dimension, else rule (6).
+        by_age: the tie rule "first", else "shallowest".
     """
 
     budget: int
     tight: bool
-    by_bound: bool
+    by_bound: bool = False
+    by_age: bool = False
 
 
 class BestFirst(TreeController):
@@ -162,7 +174,7 @@ def _search(
     sequence: Array,
 ) -> Found:
     start_at_root(tree, model, lanes)
-    leaves, iteration = push(tree.boxes, NONE, 0), 0
+    leaves, iteration = push(tree.boxes, NONE, 0, rules.by_age), 0
     while True:
         if tree.boxes[leaves].children == 0:
             if iteration > 0 and time_left(model) < 0:
@@ -172,12 +184,12 @@ def _search(
         box, first = leaves, tree.boxes[leaves].children  # line 4
         if first == 0 or tree.used[CALLS] + price(tree, box, tree.boxes[first].step) > rules.budget:
             break
-        leaves, iteration = pop(tree.boxes, leaves), iteration + 1
+        leaves, iteration = pop(tree.boxes, leaves, rules.by_age), iteration + 1
         expand(tree, box, iteration)  # line 6
         measure_widths(tree, first, bounds)
         for child in range(first, first + tree.splits):
             tree.boxes[child].priority = _b_value(tree, model, bounds, rules, child)
-            leaves = push(tree.boxes, leaves, child)
+            leaves = push(tree.boxes, leaves, child, rules.by_age)
     return conclude(tree, model, lanes, floors, sequence)  # line 7
 
 
@@ -187,7 +199,9 @@ def _b_value(tree: Tree, model: Model, bounds: Bounds, rules: Rules, box: int) -
         return -math.inf
     measure_gaps(tree, model, box, bounds)
     length = tree.boxes[box].length
-    return tight_bound(bounds, length) if rules.tight else plain_bound(bounds, length)
+    if not rules.tight:
+        return plain_bound(bounds, length)
+    return printed_bound(bounds, length) if rules.by_age else tight_bound(bounds, length)
 
 
 @inline
@@ -198,7 +212,7 @@ def _split_next_in_line(tree: Tree, model: Model, bounds: Bounds, rules: Rules, 
     for place in range(_IN_LINE):
         if leaves == NONE:
             break
-        box, leaves = leaves, pop(tree.boxes, leaves)
+        box, leaves = leaves, pop(tree.boxes, leaves, rules.by_age)
         tree.boxes[box].beside, held = held, box
         if tree.boxes[box].children:
             continue
@@ -215,7 +229,7 @@ def _split_next_in_line(tree: Tree, model: Model, bounds: Bounds, rules: Rules, 
         split(tree, box, step, index, bounds.widths[step, index])
     while held != NONE:
         box, held = held, tree.boxes[held].beside
-        leaves = push(tree.boxes, leaves, box)
+        leaves = push(tree.boxes, leaves, box, rules.by_age)
     return leaves
 
 

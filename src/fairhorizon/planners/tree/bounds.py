@@ -4,7 +4,6 @@ As in the paper, rewards and inputs are scaled to [0, 1] here. With several inpu
 step is the sum over its inputs.
 """
 
-import math
 from typing import NamedTuple
 
 from fairhorizon.checks import Array
@@ -87,6 +86,17 @@ def tight_bound(bounds: Bounds, length: int) -> float:
 
 
 @inline
+def printed_bound(bounds: Bounds, length: int) -> float:
+    """Equation (8) term by term: among boxes whose every term saturates, rounding decides."""
+    bound = reach = 0.0
+    for step in range(length):
+        reach = bounds.lipschitz * reach + _width(bounds, step) / 2
+        bound += bounds.powers[step] * min(1.0, 1 - bounds.gaps[step] + bounds.lipschitz * reach)
+    tail: float = bounds.powers[length] / (1 - bounds.powers[1])
+    return bound + tail
+
+
+@inline
 def widest(bounds: Bounds, steps: int) -> tuple[int, int]:
     """Rule (6), among the first `steps`: the step and the input to split."""
     largest, best = -1.0, (0, 0)
@@ -100,19 +110,30 @@ def widest(bounds: Bounds, steps: int) -> tuple[int, int]:
 
 @inner
 def most_tightening(bounds: Bounds, length: int, steps: int, splits: int) -> tuple[int, int]:
-    """LP's rule: the split that would lower bound (8) most; rule (6) if none would lower it.
+    """LP's rule, after Hren: the split that is predicted to lower bound (8) most.
 
-    It predicts that the rewards stay as they are, and that a new step repeats the last reward.
+    It looks only at the steps before the first saturated term, and predicts that their rewards
+    stay as they are. A new step is a candidate only if no term saturates, and its term is predicted
+    from a reward of 0 and the whole range of the input. With nothing to gain, it splits step 0.
     """
-    best = widest(bounds, steps)
-    bounds.gaps[length] = bounds.gaps[length - 1] if length else -math.inf
-    lowest = tight_bound(bounds, length)
-    for step in range(steps):
+    unsaturated, reach = 0, 0.0
+    while unsaturated < length:
+        reach = bounds.lipschitz * reach + _width(bounds, unsaturated) / 2
+        if bounds.lipschitz * reach > bounds.gaps[unsaturated]:
+            break
+        unsaturated += 1
+    best, lowest = widest(bounds, 1), tight_bound(bounds, length)
+    present = lowest
+    for step in range(unsaturated):
         for index in range(bounds.widths.shape[1]):
             width = bounds.widths[step, index]
             bounds.widths[step, index] = width / splits
-            predicted = tight_bound(bounds, max(length, step + 1))
+            predicted = tight_bound(bounds, length)
             bounds.widths[step, index] = width
             if predicted < lowest:
                 lowest, best = predicted, (step, index)
+    if unsaturated == length < steps:
+        term = bounds.lipschitz * (bounds.lipschitz * reach + _width(bounds, length))
+        if present - bounds.powers[length] * max(0.0, 1 - term) < lowest:
+            return length, 0
     return best
