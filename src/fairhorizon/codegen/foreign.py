@@ -19,8 +19,8 @@ class Table(ctypes.Structure):
 Evaluate = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(Table))
 """`fh_function` of c/table.h."""
 
-# Its C needs other libraries, or has state that it must first be given.
-_NEEDS_CASADI = ("Rootfinder", "Integrator", "Nlpsol", "Conic", "External", "CallbackInternal")
+# What CasADi writes as plain C. That of any other class needs libraries or state, or does not exist.
+_PLAIN = ("SXFunction", "MXFunction", "Map", "Switch", "LinearInterpolant", "BSplineInterpolant")
 
 
 def by_column(function: ca.Function) -> Any:
@@ -33,7 +33,7 @@ def by_column(function: ca.Function) -> Any:
 def is_interpreted(function: ca.Function) -> bool:
     """Whether `function` is, or calls, something that only CasADi itself can run."""
     called = [function, *function.find_functions()]
-    return any(each.is_a(kind) for each in called for kind in _NEEDS_CASADI)
+    return not all(each.class_name().startswith(_PLAIN) for each in called)
 
 
 def _compiled(function: ca.Function) -> Any:

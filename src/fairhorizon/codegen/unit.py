@@ -19,14 +19,14 @@ from typing import Any
 import casadi as ca
 
 from fairhorizon.codegen import build, emit, foreign, tape
-from fairhorizon.models.graphs.loops import REPEAT, UNTIL
+from fairhorizon.models.graphs.loops import EACH, REPEAT, UNTIL
 from fairhorizon.models.graphs.rewriting import instructions
-from fairhorizon.models.graphs.tables import FETCH, fetched
+from fairhorizon.models.graphs.tables import FETCH, fetched, without_slopes_of_fetches
 
 MOST_OPERATIONS = 2_000_000
 """In one function. Its tape then takes most of a minute to write, and a gigabyte."""
 
-_MOST_SLOTS = 50_000  # A tape's slots are on the stack, and these take up to 3 MB.
+_MOST_SLOTS = 500_000  # of a tape: up to 32 MB
 # Sizes are in lines, as `emit.size` counts them. Compiling takes about a second for 3,000.
 _MOST_STRAIGHT = 8000
 _MOST_INTERLEAVED = 5000  # Interleaving multiplies the lines, and a long body needs none.
@@ -66,7 +66,7 @@ class Unit:
         Its arguments are a table for each input and then each output.
         """
         tables = [f"t{number}" for number in range(function.n_in() + function.n_out())]
-        lines = self._straight(function)
+        lines = self._straight(function := without_slopes_of_fetches(function))
         if lines is None:
             lines = [f"{self._add(function)}(FH_LANES, (fh_table[]){{{', '.join(tables)}}});"]
         else:  # Nothing here redoes the lanes with huge angles, which merely lose digits.
@@ -121,6 +121,12 @@ class Unit:
             key = ca.SX.sym("key")
             function = ca.Function("fetching", [key], [function(key)])
             return self._in_lanes(name, function, self._straight(function) or [])
+        if function.name() == EACH:
+            (body,) = function.find_functions(0)
+            parted = [function.nnz_in(n) > body.nnz_in(n) for n in range(body.n_in())]
+            rows = [*(body.nnz_in(n) * on for n, on in enumerate(parted)), body.nnz_out(0)]
+            shape = f"{function.nnz_out(0) // rows[-1]}, {len(rows)}, (const int[]){emit.constant(rows)}"
+            return f"fh_map({self._add(body)}, {shape}, count, tables)"
         if not function.is_a("SXFunction"):
             self.foreign.append(function)
             return f"fh_foreign[{len(self.foreign) - 1}](count, tables)"
@@ -128,6 +134,12 @@ class Unit:
             turns = [each.callee for each in instructions(function) if each.callee]
             shape = f"{len(turns)}, {int(function.name() == UNTIL)}, {function.nnz_out(0)}"
             return f"fh_loop({self._add(turns[0])}, {shape}, count, tables)"
+        if (size := function.n_instructions()) > MOST_OPERATIONS:
+            raise ValueError(
+                f"the model needs a function of {size:,} operations, and the limit is "
+                f"{MOST_OPERATIONS:,}: simplify it, or use a method that needs no derivatives"
+            )
+        function = without_slopes_of_fetches(function)
         if (lines := self._straight(function)) is not None:
             return self._in_lanes(name, function, lines)
         return self._on_tape(name, function)
@@ -157,11 +169,6 @@ class Unit:
         return f"fh_in_lanes((const fh_body[]){{{', '.join(bodies)}}}, {given})"
 
     def _on_tape(self, name: str, function: ca.Function) -> str:
-        if (size := function.n_instructions()) > MOST_OPERATIONS:
-            raise ValueError(
-                f"the model needs a function of {size:,} operations, and the limit is "
-                f"{MOST_OPERATIONS:,}: simplify it, or use a method that needs no derivatives"
-            )
         callees: dict[str, int] = {}
         made = tape.Tape(
             function, lambda callee: callees.setdefault(self._add(callee), len(callees))

@@ -19,6 +19,7 @@ from fairhorizon.checks import Array
 from fairhorizon.models.equations import Equations
 from fairhorizon.models.integrators import RK4, Implicit, Integrator
 from fairhorizon.models.integrators.accuracy import MOST_SUBSTEPS, Integration, Judge, Steps, error
+from fairhorizon.models.integrators.sensitivity import linearised
 from fairhorizon.models.parameters import Parameters
 from fairhorizon.models.scaling import Scales, measure_scales
 
@@ -66,6 +67,7 @@ class Discretisation:
         self.integration = Integration(usual, substeps or (1 if usual.implicit else USUAL_SUBSTEPS))
         self.equations = describe(self.integration)
         self.chosen = self.equations.ode is not None and substeps is None
+        self._motion = np.zeros((starts.shape[1], 1))
         if not self.chosen:
             return
         path = parameters.trajectory(length)
@@ -82,6 +84,11 @@ class Discretisation:
         """Typical sizes, from simulations with this integration."""
         start = self.consistent(self._starts[0])
         return measure_scales(self.equations, start, self._parameters)
+
+    @cached_property
+    def linearised(self) -> ca.Function:
+        """(x, u, p) -> `equations.advance`, and its Jacobian by (x, u)."""
+        return linearised(self.equations.advance, self.equations.ode, self.integration, self._dt)
 
     @cached_property
     def _judge(self) -> Judge:
@@ -151,7 +158,7 @@ class Discretisation:
         return judge.run(rungs[rung].doubled(), *given, frozen=False)[:, 0]
 
     def serves(self, start: Array) -> bool:
-        """Whether the chosen integration follows the first steps from another start."""
+        """Whether the integration follows the first steps from another start."""
         steps = self._first_steps(start)
         moved = self._judge.run(self.integration, *steps[:3]) if steps.x.size else steps.x
         motion = np.maximum(self._motion, steps.motion)

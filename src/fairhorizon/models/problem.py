@@ -235,15 +235,18 @@ class Problem:
             )
         return changed
 
-    def covering(self, starts: Sequence[Array] | Array) -> "Problem":
-        """This problem, or a copy whose chosen integration follows the ode from `starts` too."""
+    def covering(self, starts: ArrayLike) -> "Problem":
+        """This problem, or a copy whose integration is chosen, or judged, from `starts` too."""
         size, own = len(self.states), self.discretisation
-        others = [x for x in starts if len(x) == size and not np.array_equal(x, self.start)]
-        if not (own.chosen and others) or (len(others) == 1 and own.serves(others[0])):
+        rows = np.asarray(starts, dtype=np.float64)
+        others = [x for x in rows if len(x) == size and not np.array_equal(x, self.start)]
+        if not (self.ode and others) or (len(others) == 1 and own.serves(others[0])):
             return self
         copy = self.replace()
         checks.settle(copy, _other_starts=(*self._other_starts, *others))
-        return self if copy.discretisation.integration == own.integration else copy
+        new = copy.discretisation
+        same = new.integration == own.integration and new.enough_substeps == own.enough_substeps
+        return self if same else copy
 
     def tightened(self, amounts: Mapping[str, float]) -> "Problem":
         """A copy with some limits, input bounds or constraints moved inward, each by its amount.

@@ -75,3 +75,14 @@ FH_UNUSED void fh_loop(fh_function body, int times, int until, int rows, int64_t
             FH_CELL(tables[2], row, first + column) = FH_CELL(turn[0], row, column);
     }
 }
+
+/* `each` of loops.py: after every turn, each table moves on by its number of `rows`. */
+FH_INLINE void fh_map(fh_function body, int times, int table_count, const int *rows, int64_t count,
+                       const fh_table *tables) {
+    fh_table turn[table_count];
+    FH_EACH(time, times) {
+        FH_EACH(i, table_count)
+            turn[i] = (fh_table){tables[i].data + time * rows[i] * tables[i].stride, tables[i].stride};
+        body(count, turn);
+    }
+}

@@ -2,6 +2,8 @@
  *
  * Before this come the codes, and FH_OPERATIONS: a `case` for each elementary operation in use.
  */
+#include <stdlib.h>
+
 typedef struct {
     const int32_t *code;
     const double *constants;
@@ -82,11 +84,17 @@ FH_INLINE void fh_play(const fh_tape *tape, const int batch, int64_t first, int6
 
 FH_UNUSED void fh_run(const fh_tape *tape, int64_t count, const fh_table *tables) {
     const int batch = fh_batch(count, tape->slots), width = batch * FH_LANES;
-    fh_vec work[(tape->slots + 1) * batch];
+    /* Only the derivatives of a plant with scores of states are too much for the stack. */
+    const size_t size = (size_t)(tape->slots + 1) * batch, large = size * sizeof(fh_vec) > 1 << 20;
+    char *heap = large ? malloc((size + 1) * sizeof(fh_vec)) : NULL;
+    if (large && !heap) abort();
+    fh_vec stack[large ? 1 : size];
+    fh_vec *work = large ? (fh_vec *)(heap + -(uintptr_t)heap % sizeof(fh_vec)) : stack;
     for (int64_t first = 0; first < count; first += width) {
         const int64_t live = count - first < width ? count - first : width;
         /* With one vector, the loops over vectors would cost as much as the arithmetic. */
         if (FH_SINGLE_VECTORS && batch == 1) fh_play(tape, 1, first, live, tables, work);
         else fh_play(tape, batch, first, live, tables, work);
     }
+    if (large) free(heap);
 }

@@ -2,13 +2,16 @@
 
 SX has no loops, but it has calls. So a loop is a function, known by its name, that calls its body
 (carried, fixed) -> carried so many times in a row. CasADi evaluates and differentiates that as it
-stands, and the code generator writes it as a loop.
+stands, and the code generator writes it as a loop. `each` is for turns that are independent.
 """
+
+from collections.abc import Sequence
 
 import casadi as ca
 
 from fairhorizon.models.tracing import Expression
 
+EACH = "fh_each"
 REPEAT = "fh_repeat"
 UNTIL = "fh_until"
 """A loop whose last carried value says that it is done. The body must then change nothing."""
@@ -24,3 +27,23 @@ def loop(
     for _ in range(times):
         value = body(value, fixed)
     return ca.Function(name, [carried, fixed], [value], {"never_inline": True})
+
+
+def each(
+    parts: Sequence[Expression], fixed: Sequence[Expression], result: Expression, times: int
+) -> ca.Function:
+    """(*wholes, *fixed) -> `result` for each of so many `parts` of the wholes, stacked."""
+    options = {"never_inline": times > 1, "cse": True}
+    body = ca.Function("fh_body", [*parts, *fixed], [ca.densify(result)], options)
+    if times == 1:
+        return body
+    wholes = [ca.MX.sym("whole", times * part.numel()) for part in parts]
+    same = body.mx_in()[len(parts) :]
+    turns = zip(*(ca.vertsplit_n(whole, times) for whole in wholes), strict=True)
+    stacked = ca.vertcat(*(body(*turn, *same) for turn in turns))
+    return ca.Function(EACH, [*wholes, *same], [stacked], {"never_inline": True})
+
+
+def has_loops(function: ca.Function) -> bool:
+    """Whether it calls a loop."""
+    return any(callee.name() in (EACH, REPEAT, UNTIL) for callee in function.find_functions())

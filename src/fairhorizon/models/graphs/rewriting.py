@@ -49,16 +49,17 @@ Rule: TypeAlias = Callable[[Instruction, Sequence[Expression]], list[Expression]
 
 
 def rewrite(function: ca.Function, arguments: Sequence[Expression], rule: Rule) -> Expression:
-    """The one dense output of `function` at `arguments`, with `rule` in place of `apply`."""
+    """The nonzeros of all that `function` gives at `arguments`, with `rule` in place of `apply`."""
     work: dict[int, Expression] = {}
-    results = [ca.SX(0)] * function.nnz_out(0)
+    firsts = [0, *accumulate(map(function.nnz_out, range(function.n_out())))]
+    results = [ca.SX(0)] * firsts[-1]
     for each in instructions(function):
         if each.code == ca.OP_CONST:
             work[each.writes[0]] = ca.SX(function.instruction_constant(each.number))
         elif each.code == ca.OP_INPUT:
             work[each.writes[0]] = arguments[each.reads[0]][each.reads[1]]
         elif each.code == ca.OP_OUTPUT:
-            results[each.writes[1]] = work[each.reads[0]]
+            results[firsts[each.writes[0]] + each.writes[1]] = work[each.reads[0]]
         else:
             work.update(zip(each.writes, rule(each, [work[at] for at in each.reads]), strict=True))
     return ca.vertcat(ca.SX(0, 1), *results)

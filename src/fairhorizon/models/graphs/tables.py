@@ -12,6 +12,7 @@ import struct
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import accumulate
 from typing import NamedTuple
 
 import casadi as ca
@@ -57,6 +58,21 @@ def with_tables_lowered(traced: Traced) -> Traced:
     )
 
 
+def without_slopes_of_fetches(function: ca.Function) -> ca.Function:
+    """An SX function with 0 for each derivative of a fetch, which CasADi calls in forward mode."""
+    if not any(each.name().endswith(f"_{FETCH}") for each in function.find_functions(0)):
+        return function
+
+    def rule(instruction: Instruction, operands: Sequence[Expression]) -> list[Expression]:
+        if instruction.callee and instruction.callee.name().endswith(f"_{FETCH}"):
+            return [ca.SX(0)] * len(instruction.writes)
+        return apply(instruction, operands)
+
+    symbols, ends = function.sx_in(), accumulate(map(function.nnz_out, range(function.n_out())))
+    values = ca.vertsplit(rewrite(function, symbols, rule), [0, *ends])
+    return ca.Function(function.name(), symbols, values, {"cse": True})
+
+
 def fetched(function: ca.Function) -> Fetch:
     """What a function named `FETCH` holds. They are its two matrices of constants."""
     nodes = (function.instruction_MX(n) for n in range(function.n_instructions()))
@@ -71,7 +87,8 @@ def _fetch(rows: Array, edges: Array | None = None) -> ca.Function:
     if edges is None or not edges.size:
         index = ca.fmin(ca.fmax(key, 0), len(rows) - 1)
     else:
-        index = ca.low(ca.DM(np.r_[-np.inf, edges, np.inf]), key)
+        # The second term is 0. Without it the derivative is empty, which an SX call turns to NaN.
+        index = ca.low(ca.DM(np.r_[-np.inf, edges, np.inf]), key) + ca.fmin(ca.fmax(key, 0), 0)
     # A last column that no key reaches, so that `fetched` can tell the table by its shape.
     table = ca.MX(ca.DM(np.vstack([rows, np.arange(1, 1 + rows.shape[1])]).T))
     row = table.nz[rows.shape[1] * index + ca.DM(range(rows.shape[1]))]
@@ -156,7 +173,7 @@ class _Piecewise:
 def _locator(grid: Array) -> Callable[[Expression], tuple[Expression, Expression]]:
     """x -> the number of its cell, and its share of the way through that.
 
-    Every key passes through `floor`, whose derivative is exactly 0, so a fetch needs none.
+    Every key passes through `floor`, whose derivative is exactly 0, so a fetch has none.
     """
     cells, widths = len(grid) - 1, np.diff(grid)
     if np.allclose(

@@ -12,6 +12,7 @@ from fairhorizon.models.graphs.loops import UNTIL, loop
 from fairhorizon.models.integrators.sparse_lu import SparseLU
 from fairhorizon.models.tracing import Expression, finite_nonzeros
 
+_MOST_INLINED = 1500  # operations
 _NEWTON_ITERATIONS = 16  # from the last point, where two or three are usual
 _FIRST_NEWTON_ITERATIONS = 100  # from the user's guess
 # Newton's method squares the error, so a correction this small beside the move leaves next to none.
@@ -40,6 +41,14 @@ class Ode:
     def held(self, u: Expression, p: Expression) -> "Rate":
         """f as a function of the state alone."""
         return Rate(self, u, p)
+
+    @cached_property
+    def called(self) -> ca.Function:
+        """f, which stays a call where it is so large that a substep should not hold four copies."""
+        if self.function.n_instructions() <= _MOST_INLINED:
+            return self.function
+        symbols = self.function.sx_in()
+        return ca.Function("rate", symbols, [self.function(*symbols)], {"never_inline": True})
 
     @cached_property
     def slopes(self) -> ca.Function:
@@ -112,7 +121,7 @@ class Rate(NamedTuple):
     p: Expression
 
     def __call__(self, x: Expression) -> Expression:
-        return self.ode.function(x, self.u, self.p)
+        return self.ode.called(x, self.u, self.p)
 
     def solve(self, base: Expression, guess: Expression, h: Expression) -> Expression:
         """The y with y = base + h rate(y), and with the algebraic equations met."""

@@ -48,12 +48,14 @@ class Expander:
         self.sizes, self.cost_size = np.concatenate([states, inputs, inputs]), scales.reward
         x, u, previous, p = equations.transition.sx_in()
         z = ca.vertcat(x, previous, u)
-        following = ca.vertcat(equations.advance(x, u, p), u)
+        moved, slopes = problem.discretisation.linearised(x, u, p)
+        following = ca.vertcat(moved, u)
+        dynamics = ca.vertcat(slopes @ ca.jacobian(ca.vertcat(x, u), z), ca.jacobian(u, z))
         drift = ca.vertcat(short_way(problem.states, following[: x.numel()] - x), u - previous)
         cost = plain_cost(problem, x, u, previous, p) / self.cost_size
         curvature, slope = ca.hessian(cost, z)
         grow, shrink = ca.diag(self.sizes), ca.diag(1 / self.sizes[: following.numel()])
-        terms = [shrink @ drift, shrink @ ca.jacobian(following, z) @ grow]
+        terms = [shrink @ drift, shrink @ dynamics @ grow]
         terms += [cost, grow @ slope, grow @ curvature @ grow]
         self._terms = ca.Function("expansion", [z, p], terms)
 

@@ -47,7 +47,10 @@ def linearise(
         return linear(value) + ca.bilin(at_point(ca.hessian(value, z)[0]), offset, offset) / 2
 
     # The motion is expanded, and not the next state, so that an angle keeps its turn.
-    following = x + linear(short_way(problem.states, equations.advance(x, u, p) - x))
+    values = problem.discretisation.linearised(*map(ca.SX, point), p)
+    moved, slopes = (value if ca.depends_on(value, p) else ca.evalf(value) for value in values)
+    following = x + short_way(problem.states, ca.SX(moved) - point.state)
+    following += (slopes - ca.DM.eye(z.numel())[:count, :]) @ offset
     # With u as the previous input there is no cost of a change: the inputs keep that themselves.
     cost = quadratic(plain_cost(problem, x, u, u, p))
     changes = {"ode": None, "reward": None, "cost_range": None, "reward_range": None}

@@ -1,0 +1,33 @@
+import casadi as ca
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fairhorizon as fh
+from fairhorizon.codegen.kernel import Kernel
+
+EVEN, UNEVEN = np.linspace(-1, 2, 9), np.array([-1, -0.9, -0.3, 0, 0.01, 0.7, 1.5, 2])
+
+
+@pytest.mark.parametrize("kind", ["linear", "bspline"])
+@pytest.mark.parametrize("grids", [[EVEN], [UNEVEN], [UNEVEN, EVEN]], ids=["even", "uneven", "2-D"])
+def test_a_table_runs_in_lanes_with_casadis_values_and_slopes(kind, grids):
+    random = np.random.default_rng(0)
+    table = ca.interpolant("table", kind, grids, random.normal(size=np.prod(list(map(len, grids)))))
+    problem = fh.Problem(
+        states=[fh.State("x")],
+        inputs=[fh.Input("u", -1, 1)],
+        step=lambda x, u: table(ca.vertcat(x, u)[: len(grids)]),
+        cost=lambda x, u: x**2,
+        discount=0.9,
+    )
+    points = random.uniform(-1.5, 2.5, (2, 200))  # Some are outside the grid.
+    points[0, : len(grids[0])] = grids[0]
+    kernel = Kernel(problem.discretisation.linearised)
+    assert kernel.in_lanes
+    values, slopes = kernel(points[:1], points[1:], np.empty((0, 1)))
+    z = ca.MX.sym("z", 2)
+    value = table(z[: len(grids)])
+    wanted = ca.Function("plain", [z], [value, ca.densify(ca.gradient(value, z))])(points)
+    assert_allclose(values, wanted[0], atol=1e-9)
+    assert_allclose(slopes[:, 10:], wanted[1][:, 10:], atol=1e-6)
