@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fairhorizon as fh
-from fairhorizon.codegen import unit
+from fairhorizon.codegen import progress, unit
 from fairhorizon.codegen.kernel import Kernel
 from fairhorizon.models.graphs.products import transposed_product
 
@@ -72,6 +72,30 @@ def test_a_function_past_the_limit_is_refused_before_it_is_compiled(monkeypatch)
     monkeypatch.setattr(unit, "MOST_OPERATIONS", 100)
     with pytest.raises(ValueError, match=r"operations, and the limit is 100"):
         Kernel(random_function(0))
+
+
+def test_a_plant_past_the_limit_is_refused_before_its_derivatives_are_taken():
+    problem = plant(step=lambda x, u: x + u).replace(
+        states=[fh.State(f"x{n}") for n in range(300)],
+        step=lambda x, u: x + u,
+        cost=lambda x, u: ca.sumsqr(x),
+        start=None,
+    )
+    with pytest.raises(fh.Unsupported, match="301 states and inputs"):
+        fh.NMPC(horizon=5).build(problem)
+
+
+def test_a_long_build_says_so(monkeypatch, caplog):
+    monkeypatch.setattr(progress, "_SECONDS", 0.001)
+    fh.NMPC(horizon=2).build(plant(step=lambda x, u: x + u, name="slow"))
+    assert "Compiling 'slow' for the SQP" in caplog.text
+
+
+def test_the_verdict_names_a_slow_call_but_not_a_table():
+    table = ca.interpolant("table", "linear", [[-2, 0, 2]], [1, 0, 2])
+    problem = plant(step=lambda x, u: by_rootfinder()[0](x, table(u)))
+    (verdict,) = fh.Study(problem, [fh.Idle()], starts=[[0]]).run().verdict()
+    assert "slow path: it calls 'root' for" in verdict
 
 
 def by_rootfinder():

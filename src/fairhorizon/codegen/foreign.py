@@ -19,7 +19,7 @@ class Table(ctypes.Structure):
 Evaluate = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(Table))
 """`fh_function` of c/table.h."""
 
-# What CasADi writes as plain C. That of any other class needs libraries or state, or does not exist.
+# What CasADi writes as plain C. Any other class's needs libraries or state, or does not exist.
 _PLAIN = ("SXFunction", "MXFunction", "Map", "Switch", "LinearInterpolant", "BSplineInterpolant")
 
 

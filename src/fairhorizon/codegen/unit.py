@@ -125,7 +125,8 @@ class Unit:
             (body,) = function.find_functions(0)
             parted = [function.nnz_in(n) > body.nnz_in(n) for n in range(body.n_in())]
             rows = [*(body.nnz_in(n) * on for n, on in enumerate(parted)), body.nnz_out(0)]
-            shape = f"{function.nnz_out(0) // rows[-1]}, {len(rows)}, (const int[]){emit.constant(rows)}"
+            times = function.nnz_out(0) // rows[-1]
+            shape = f"{times}, {len(rows)}, (const int[]){emit.constant(rows)}"
             return f"fh_map({self._add(body)}, {shape}, count, tables)"
         if not function.is_a("SXFunction"):
             self.foreign.append(function)

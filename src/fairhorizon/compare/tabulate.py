@@ -91,6 +91,7 @@ def _problem(problem: Problem) -> ProblemRecord:
         "fingerprint": problem.fingerprint,
         "discount": problem.discount,
         "dt": problem.dt,
+        "slow_calls": problem.slow_calls,
         "states": [{"name": state.name, "unit": state.unit} for state in problem.states],
         "inputs": [{"name": channel.name, "unit": channel.unit} for channel in problem.inputs],
     }

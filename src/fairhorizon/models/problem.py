@@ -15,7 +15,7 @@ from fairhorizon import checks
 from fairhorizon.checks import Array, Interval
 from fairhorizon.models.constraints import FAILED, Kind, row_names
 from fairhorizon.models.equations import Equations
-from fairhorizon.models.graphs.tables import with_tables_lowered
+from fairhorizon.models.graphs.tables import FETCH, with_tables_lowered
 from fairhorizon.models.integration import USUAL_SUBSTEPS, Discretisation
 from fairhorizon.models.integrators import INTEGRATORS, RK4, Integrator
 from fairhorizon.models.integrators.accuracy import MOST_SUBSTEPS
@@ -312,6 +312,13 @@ class Problem:
     def equations(self) -> Equations:
         """The equations as CasADi functions."""
         return self.discretisation.equations
+
+    @cached_property
+    def slow_calls(self) -> list[str]:
+        """The names of the functions in its equations that cannot run in SIMD lanes."""
+        lowered = (with_tables_lowered(each).function for each in self.traced.values())
+        called = (callee for function in lowered for callee in function.find_functions(0))
+        return sorted({f.name() for f in called if not f.is_a("SXFunction")} - {FETCH})
 
     @cached_property
     def stage(self) -> Stage:

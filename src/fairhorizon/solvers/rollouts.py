@@ -14,6 +14,7 @@ from fairhorizon.codegen import build, emit
 from fairhorizon.codegen.calls import evaluate, read_clock
 from fairhorizon.codegen.jit import inline, jit
 from fairhorizon.codegen.kernel import Kernel, tables
+from fairhorizon.codegen.progress import reporting
 from fairhorizon.controller import Plan, Situation, Status
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.stage import FEASIBLE
@@ -126,7 +127,8 @@ class Simulator:
 @lru_cache(maxsize=64)
 def kernel_of(problem: Problem, graph: Callable[[Problem], ca.Function]) -> Kernel:
     """`graph(problem)` compiled. Remembered, since a study builds many controllers of a problem."""
-    return Kernel(graph(problem))
+    with reporting(f"Compiling {problem.name!r} for a search"):
+        return Kernel(graph(problem))
 
 
 @cache

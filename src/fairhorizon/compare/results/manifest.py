@@ -19,6 +19,7 @@ class ProblemRecord(TypedDict):
     fingerprint: str
     discount: float
     dt: float | None
+    slow_calls: list[str]
     states: list[VariableRecord]
     inputs: list[VariableRecord]
 
@@ -99,6 +100,7 @@ def completed(stored: dict[str, Any]) -> Manifest:
         entry.setdefault("spare", None)
         entry.setdefault("disturbance", 0.0)
         entry.setdefault("tuning_disturbance", 0.0)
+    stored["problem"].setdefault("slow_calls", [])
     stored.setdefault("constraints", [])
     stored.setdefault("targets", sorted({e["target_seconds"] for e in stored["entries"]} - {None}))
     if missing := Manifest.__required_keys__ - stored.keys():

@@ -35,6 +35,12 @@ def verdict(standings: Standings, target: float | None) -> str:
         sentences.append(f"Not ranked: {_listed(reasons)}.")
     if ranked:
         sentences += _about_the_scale(standings)
+    if slow := standings.dataset.manifest["problem"]["slow_calls"]:
+        sentences.append(
+            f"The model is on a slow path: it calls {_listed(list(map(repr, slow)))} for one "
+            "rollout at a time, outside the SIMD lanes. That holds back most the methods that "
+            "make the most calls."
+        )
     if (share := busy_share(standings, target)) > BUSY:
         sentences.append(
             f"The machine was busy: other work took up to {share:.0%} of a method's time. Efforts "

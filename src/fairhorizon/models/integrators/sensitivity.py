@@ -14,7 +14,7 @@ import numpy as np
 from fairhorizon.models.graphs.loops import each, has_loops
 from fairhorizon.models.integrators.accuracy import Integration
 from fairhorizon.models.integrators.ode import Ode
-from fairhorizon.models.tracing import Expression, finite_nonzeros
+from fairhorizon.models.tracing import finite_nonzeros
 
 # Operations, up to which all directions are taken at once: of an ode's step, and of a discrete one.
 _MOST_AT_ONCE, _MOST_FOR_DISCRETE = 30_000, 300_000

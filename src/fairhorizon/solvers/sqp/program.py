@@ -115,8 +115,8 @@ class Program:
         ]
 
     def _implicit_functions(self, pattern: ca.Sparsity) -> list[ca.Function]:
-        """fh_solve_point solves for an evaluation's point. fh_factor factorises Newton's matrix W there,
-        and fh_divide and fh_divide_transposed solve with W and W'."""
+        """fh_solve_point solves for an evaluation's point, and fh_factor factorises Newton's matrix
+        W there. fh_divide and fh_divide_transposed solve with W and W'."""
         self.factor_count, size, sym = 0, self._x.numel(), ca.SX.sym
         if (ode := self.flow.ode) is None:
             return []

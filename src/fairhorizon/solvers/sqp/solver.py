@@ -9,9 +9,11 @@ import numpy as np
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
+from fairhorizon.codegen.progress import reporting
 from fairhorizon.codegen.unit import Unit
 from fairhorizon.controller import Situation, Status
 from fairhorizon.models.problem import Problem
+from fairhorizon.solvers.size import require_moderate_size
 from fairhorizon.solvers.sqp.program import Program
 from fairhorizon.solvers.sqp.source import source
 
@@ -76,12 +78,13 @@ class Compiled:
     """A problem's program and its library, which serve every horizon and setting."""
 
     def __init__(self, problem: Problem) -> None:
-        self.program = Program(problem)
-        self.unit = Unit(batched=False)
-        for function in self.program.functions:
-            self.unit.inline(function)
+        require_moderate_size(problem)
+        with reporting(f"Compiling {problem.name!r} for the SQP"):
+            self.program, self.unit = Program(problem), Unit(batched=False)
+            for function in self.program.functions:
+                self.unit.inline(function)
+            self.library: Any = self.unit.load(source(self.program, self.unit))
         self.sizes, self.weights = self.program.sizes(), self.program.weights()
-        self.library: Any = self.unit.load(source(self.program, self.unit))
         self.library.fh_bytes.restype = ctypes.c_size_t
         self.library.fh_growth.restype = ctypes.c_double
 
