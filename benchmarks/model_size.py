@@ -103,7 +103,7 @@ def main():
     parser.add_argument("--methods", nargs="+", default=METHODS, choices=METHODS)
     arguments = parser.parse_args()
     for method in arguments.methods:
-        METHODS[method].build(ring(2))
+        METHODS[method].build(ring(4))
     os.environ["NUMBA_CACHE_DIR"] = str(cache_folder())
     print("| plant | method | build, s | memory, MB | a step, ms | in CasADi's steps |")
     print("|---" * 6 + "|")
