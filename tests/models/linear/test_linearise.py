@@ -72,6 +72,15 @@ def test_linear_mpc_is_the_lqr_until_a_limit_binds():
     assert held.violation < 0.02 < 0.5 < fh.simulate(limited, fh.LQR()).violation
 
 
+def test_an_algebraic_state_is_eliminated():
+    problem = slide(
+        states=[fh.State("x"), fh.State("z", algebraic=True)],
+        ode=lambda x, u: [x[1] + u, x[1] + x[1] ** 3 + 2 * x[0]],
+    )
+    state, _ = fh.linearise(problem).transition([1, -2], [0])
+    assert_allclose(state, np.exp(-2 * problem.dt) * np.array([1, -2]), rtol=1e-4)
+
+
 def test_a_point_with_no_derivative_is_refused():
     with pytest.raises(ValueError, match="no finite derivatives"):
         fh.linearise(integrator(step=lambda x, u: ca.sqrt(x) + u), state=[0], input=[0])

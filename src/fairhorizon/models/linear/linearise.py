@@ -1,5 +1,8 @@
 """A problem's linear-quadratic model, as a problem of its own."""
 
+from dataclasses import replace
+from typing import Any
+
 import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
@@ -53,7 +56,14 @@ def linearise(
     following += (slopes - ca.DM.eye(z.numel())[:count, :]) @ offset
     # With u as the previous input there is no cost of a change: the inputs keep that themselves.
     cost = quadratic(plain_cost(problem, x, u, u, p))
-    changes = {"ode": None, "reward": None, "cost_range": None, "reward_range": None}
+    changes: dict[str, Any] = {
+        "ode": None,
+        "reward": None,
+        "cost_range": None,
+        "reward_range": None,
+    }
+    # The step has solved for any algebraic state, so in the model it is a state like the others.
+    changes["states"] = [replace(each, algebraic=False) for each in problem.states]
     changes["step"] = ca.Function("step", [x, u, p], [following])
     changes["cost"] = ca.Function("cost", [x, u, p], [cost])
     if problem.terminal_cost:
