@@ -10,7 +10,7 @@ import numpy as np
 
 import fairhorizon as fh
 
-SECONDS, POINTS = 1e-2, 0.02
+SECONDS, POINTS = 1e-2, 0.01
 
 
 def highest(results):
@@ -37,7 +37,7 @@ def main(folder):
         rival = others.loc[others["regret"].idxmin()]
         close += ours["ranked"] and ours["regret"] - rival["regret"] <= POINTS
         print(f"| {name} | {ours['regret']:.2%} | {rival['method']} | {rival['regret']:.2%} |")
-    print(f"\nWithin two points on {close} of {len(fh.models.CATALOGUE)} plants.")
+    print(f"\nWithin one point on {close} of {len(fh.models.CATALOGUE)} plants.")
 
 
 if __name__ == "__main__":

@@ -236,7 +236,7 @@ def test_a_failure_is_avoided_even_where_it_would_end_the_costs(method):
     )
     episode = fh.simulate(problem, method)
     assert len(episode.inputs) == 8
-    assert 0.4 < episode.states[-2, 0] <= 1
+    assert 0.5 < episode.states[-2, 0] <= 1
 
 
 @each_active
@@ -255,7 +255,7 @@ def test_a_soft_limit_gives_way_only_if_that_pays(method):
     assert end(30) == pytest.approx(1, abs=0.3)
 
 
-@pytest.mark.parametrize("name", ["SOPC", "SOOP", "CEM", "MPPI"])
+@pytest.mark.parametrize("name", ["SOPC", "SOOP", "CEM", "MPPI", "ILQR", "RefinedSOPC"])
 def test_a_plan_ends_inside_the_terminal_constraints(name):
     problem = bounded((-3, 3), 1, cost=lambda x, u: u**2, terminal_constraints=lambda x: x + 1)
     plan = METHODS[name].build(problem).plan([1])
@@ -263,7 +263,9 @@ def test_a_plan_ends_inside_the_terminal_constraints(name):
     assert -1.5 < 1 + plan.inputs.sum() <= -1 + 1e-4
 
 
-@pytest.mark.parametrize("name", ["SOPC", "SOOP", "OPC", "CEM", "MPPI", "ValueIteration"])
+@pytest.mark.parametrize(
+    "name", ["SOPC", "SOOP", "OPC", "CEM", "MPPI", "ValueIteration", "ILQR", "RefinedSOPC"]
+)
 def test_where_constraints_conflict_the_largest_excess_is_least(name):
     problem = bounded(
         (-2, 2),

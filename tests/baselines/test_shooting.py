@@ -49,7 +49,7 @@ def test_ilqr_finds_the_optimum_where_the_bounds_bind():
 def test_each_approaches_the_lqr_cost(kind):
     small, large = (-fh.simulate(linear(), kind(n)).discounted_return for n in (300, 100_000))
     assert large <= small + 1e-9
-    assert large == pytest.approx(1.351202, rel=1e-2)
+    assert large == pytest.approx(1.351202, rel=5e-3)
 
 
 @pytest.mark.parametrize("kind", [fh.ILQR, fh.RefinedSOPC])

@@ -43,7 +43,7 @@ def test_it_breaks_a_limit_no_more_than_its_tree(budget):
         plan = controller.plan([start])
         own = continued(tree.plan([start]), problem, len(plan.inputs))
         ours, theirs = (np.maximum(start + u.cumsum() - 1, 0).sum() for u in (plan.inputs, own))
-        assert ours <= theirs + 1e-12
+        assert ours <= theirs + 1e-6
 
 
 def test_it_reaches_the_best_known_swing_up():

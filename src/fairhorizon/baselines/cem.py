@@ -20,13 +20,14 @@ from fairhorizon.solvers.sampling import (
     Noise,
     Samples,
     draw,
+    learnt_nothing,
     new_samples,
     rank,
     read,
     score,
     write,
 )
-from fairhorizon.solvers.shooting import SamplingMethod, ShootingController
+from fairhorizon.solvers.shooting import Result, SamplingController, SamplingMethod
 
 _MOMENTUM = 0.1  # the share of the old mean and spread that stays, as in iCEM
 _KEPT_SHARE = 0.3  # of the elites, that join the next population, as in iCEM
@@ -57,7 +58,7 @@ class _Fit(NamedTuple):
     elites: int
 
 
-class _CEMController(ShootingController):
+class _CEMController(SamplingController):
     def __init__(self, method: CEM, problem: Problem) -> None:
         horizon = method.steps(problem, least=8 * (method.iterations or 1))
         total = method.budget // horizon
@@ -68,13 +69,13 @@ class _CEMController(ShootingController):
         size = 8 * population * (horizon * len(problem.inputs) + 3)
         checks.fits_memory(f"a budget of {method.budget:,}", size, "lower the budget")
         super().__init__(problem, method.discount, horizon, method.colour)
-        self.spread = method.spread
+        self.spread = method.spread * self.usual
         self.samples = new_samples(self.simulator.model, horizon, population)
         elites = max(3, min(population // _POPULATION_PER_ELITE, _MOST_ELITES))
         kept = np.zeros((math.ceil(_KEPT_SHARE * elites), *self.best.shape))
         self.fit = _Fit(self.best.copy(), self.best.copy(), kept, iterations, elites)
 
-    def search(self, model: Model) -> tuple[float, float, int]:
+    def sample(self, model: Model) -> Result:
         fit = self.fit
         fit.kept[:, :-1] = fit.kept[:, 1:]
         if self.fresh:
@@ -84,10 +85,8 @@ class _CEMController(ShootingController):
 
 
 @jit
-def _search(
-    model: Model, samples: Samples, noise: Noise, fit: _Fit, best: Array
-) -> tuple[float, float, int]:
-    population, calls = len(samples.values), 0
+def _search(model: Model, samples: Samples, noise: Noise, fit: _Fit, best: Array) -> Result:
+    population, calls, blind = len(samples.values), 0, True
     for _ in range(fit.iterations):
         # The best so far is the first of the kept elites, so no iteration loses it.
         for lane in range(len(fit.kept)):
@@ -95,6 +94,9 @@ def _search(
         write(fit.mean, samples.actions, len(fit.kept))
         draw(noise, fit.mean, fit.spread, samples.actions, len(fit.kept) + 1, population)
         score(model, samples, 0, population)
+        blind = blind and learnt_nothing(
+            samples, population, samples.values[0], samples.violations[0]
+        )
         calls += population * len(best)
         rank(samples, population, fit.elites)
         for lane in range(len(fit.kept)):
@@ -104,7 +106,7 @@ def _search(
             break
     winner = samples.ranking[0]
     read(samples.actions, winner, best)
-    return samples.values[winner], samples.violations[winner], calls
+    return samples.values[winner], samples.violations[winner], calls, blind
 
 
 @inner

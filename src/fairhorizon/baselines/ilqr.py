@@ -1,35 +1,24 @@
-"""Box-constrained iLQR (Tassa et al. 2014), from one start or from many at once."""
+"""Constrained iLQR, from one start or from many at once. `solvers.ilqr` has the mathematics."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 
 from fairhorizon import checks
-from fairhorizon.codegen.jit import jit
+from fairhorizon.codegen.jit import specialised
 from fairhorizon.controller import Controller, Unsupported
 from fairhorizon.models.problem import Problem
-from fairhorizon.solvers.ilqr.refine import CALLS, WIDTH, Pool, tally, try_all
-from fairhorizon.solvers.ilqr.riccati import differentiable
-from fairhorizon.solvers.ilqr.rounds import (
-    Rounds,
-    RoundsController,
-    affordable_lanes,
-    affords,
-    iterate,
-    iteration_price,
-    least_calls,
-    open_pool,
-    refine,
-    weigh_barrier,
-)
+from fairhorizon.solvers.ilqr.backward import differentiable
+from fairhorizon.solvers.ilqr.candidates import MOST
+from fairhorizon.solvers.ilqr.controller import LanesController, affordable_shape
+from fairhorizon.solvers.ilqr.search import plan
 from fairhorizon.solvers.rollouts import Model
-from fairhorizon.solvers.shooting import ShootingMethod
-
-_BARRIER_ITERATIONS = 20
-_SETTLED = 1e-10  # of a typical difference in reward
+from fairhorizon.solvers.shooting import Result, ShootingMethod
 
 
 @dataclass(frozen=True)
 class ILQR(ShootingMethod):
-    """Iterative LQR with input bounds, warm-started. By default from many starts at once.
+    """Iterative LQR with bounds and constraints, warm-started. By default from many starts at once.
 
     Attributes:
         starts: the sequences that it improves side by side, at most 16; by default as many as the
@@ -44,34 +33,20 @@ class ILQR(ShootingMethod):
         super().__post_init__()
         if self.starts is not None:
             checks.settle(self, starts=checks.count("starts", self.starts))
-            checks.number("starts", self.starts, 1, WIDTH)
+            checks.number("starts", self.starts, 1, MOST)
 
     def build(self, problem: Problem) -> Controller:
         if not differentiable(problem):
             raise Unsupported("ILQR needs derivatives, and CasADi has none for this model")
-        horizon = self.steps(problem, least_calls(problem) * (self.starts or 1))
-        lanes = self.starts or affordable_lanes(problem, self.budget, horizon)
-        return _ILQRController(self, problem, horizon, lanes).warm_up()
+        lanes = (self.starts, self.starts) if self.starts else (1, MOST)
+        shape = affordable_shape(self, problem, lanes=lanes, least_iterations=1)
+        return _ILQRController(self, problem, shape).warm_up()
 
 
-class _ILQRController(RoundsController):
-    def search(self, model: Model) -> tuple[float, float, int]:
-        open_pool(self.pool, model, self.rounds, not self.fresh)
-        return (refine if len(self.pool.lanes) > 1 else _converge)(self.pool, model, self.rounds)
+class _ILQRController(LanesController):
+    @cached_property
+    def _plan(self) -> Callable[..., Result]:
+        return specialised(plan, self.simulator.model, self.storage, self.fresh)
 
-
-@jit
-def _converge(pool: Pool, model: Model, rounds: Rounds) -> tuple[float, float, int]:
-    lane = pool.lanes[0]
-    lane.new, lane.step_size = True, 1
-    try_all(pool, model)
-    affordable = (rounds.budget - pool.tally[CALLS]) // iteration_price(pool)
-    span = min(_BARRIER_ITERATIONS, affordable) if model.violation >= 0 else 1
-    iteration = 0
-    while affords(pool, model, rounds, iteration_price(pool)):
-        iteration += 1
-        weigh_barrier(pool, rounds, iteration / span)
-        iterate(pool, model, rounds)
-        if iteration >= span and lane.step_size * lane.fall <= _SETTLED * rounds.scale[0]:
-            break
-    return tally(pool)
+    def search(self, model: Model) -> Result:
+        return self._plan(model, self.storage, self.fresh)

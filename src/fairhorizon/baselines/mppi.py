@@ -21,13 +21,14 @@ from fairhorizon.solvers.sampling import (
     Noise,
     Samples,
     draw,
+    learnt_nothing,
     new_samples,
     rank,
     read,
     score,
     write,
 )
-from fairhorizon.solvers.shooting import SamplingMethod, ShootingController
+from fairhorizon.solvers.shooting import Result, SamplingController, SamplingMethod
 
 # Lambda follows the gap to the sample of this rank, so about so many count in an average, whatever
 # the population. It and the next two are empirical.
@@ -68,7 +69,7 @@ class _Update(NamedTuple):
     weights: Array
 
 
-class _MPPIController(ShootingController):
+class _MPPIController(SamplingController):
     def __init__(self, method: MPPI, problem: Problem) -> None:
         horizon = method.steps(problem, least=4 * (method.iterations or 1) + 1)
         total = method.budget // horizon - 1
@@ -81,22 +82,23 @@ class _MPPIController(ShootingController):
         super().__init__(problem, method.discount, horizon, method.colour)
         self.samples = new_samples(self.simulator.model, horizon, population + 1)
         narrowing = method.spread * np.geomspace(1, _LAST_SPREAD, iterations)
-        spreads = narrowing[:, None, None] * np.ones_like(self.best)
+        spreads = narrowing[:, None, None] * np.broadcast_to(self.usual, self.best.shape)
         self.update = _Update(spreads, float(method.temperature), np.zeros(population))
 
-    def search(self, model: Model) -> tuple[float, float, int]:
+    def sample(self, model: Model) -> Result:
         return _search(model, self.samples, self.noise, self.update, self.best)
 
 
 @jit
-def _search(
-    model: Model, samples: Samples, noise: Noise, update: _Update, mean: Array
-) -> tuple[float, float, int]:
-    population, calls = len(update.weights), len(mean)
+def _search(model: Model, samples: Samples, noise: Noise, update: _Update, mean: Array) -> Result:
+    population, calls, blind = len(update.weights), len(mean), True
     for iteration in range(len(update.spreads)):
         write(mean, samples.actions, 0)
         draw(noise, mean, update.spreads[iteration], samples.actions, 1, population)
         score(model, samples, 0, population)
+        blind = blind and learnt_nothing(
+            samples, population, samples.values[0], samples.violations[0]
+        )
         calls += population * len(mean)
         _weigh(samples, update)
         _average(samples.actions, update.weights, mean)
@@ -109,7 +111,7 @@ def _search(
     if samples.violations[population] <= samples.violations[winner]:
         winner = population
     read(samples.actions, winner, mean)
-    return samples.values[winner], samples.violations[winner], calls
+    return samples.values[winner], samples.violations[winner], calls, blind
 
 
 @inner

@@ -1,4 +1,4 @@
-"""The decorators that compile search loops with numba. All use of numba's private parts is here.
+"""The decorators that compile search loops with numba. This and `pinned` use its private parts.
 
 Every such function can also be called from Python. With NUMBA_DISABLE_JIT=1 none is compiled, so
 a debugger can step through a whole search.
@@ -36,6 +36,15 @@ def inner(function: _Function) -> _Function:
 def inline(function: _Function) -> _Function:
     """As `inner`, for a small function in a hot loop."""
     return _for_compiled_callers(function, forceinline=True)
+
+
+def compact(function: _Function) -> _Function:
+    """As `inner`, for bookkeeping between kernels: it is not forced into its callers.
+
+    An `inner` function inherits that from `jit`. A search that is many calls deep would then take
+    twice as long to compile.
+    """
+    return _for_compiled_callers(function, forceinline=False)
 
 
 def specialised(function: _Function, *arguments: Any) -> _Function:

@@ -59,18 +59,18 @@ def row_names(kind: Kind, traced: Traced) -> Sequence[str]:
 
 def guard_rows(failed: Expression, u: Expression) -> Rows:
     """Rows that keep the comparison `failed` false, for methods that need a slope to follow."""
-    return [(Row(FAILED, "guard", bool(ca.depends_on(g, u))), g) for g in _keeping(failed, False)]
+    return [(Row(FAILED, "guard", bool(ca.depends_on(g, u))), g) for g in keeping(failed, False)]
 
 
-def _keeping(condition: Expression, wanted: bool) -> Iterator[Expression]:
+def keeping(condition: Expression, wanted: bool) -> Iterator[Expression]:
     """Values that are all negative only where `condition` is as `wanted`."""
     operation = condition.op()
     if operation in (ca.OP_LT, ca.OP_LE):
         yield (1 if wanted else -1) * (condition.dep(0) - condition.dep(1))
     elif operation == ca.OP_NOT:
-        yield from _keeping(condition.dep(0), not wanted)
+        yield from keeping(condition.dep(0), not wanted)
     elif operation in (ca.OP_AND, ca.OP_OR):
-        first, second = (list(_keeping(condition.dep(side), wanted)) for side in (0, 1))
+        first, second = (list(keeping(condition.dep(side), wanted)) for side in (0, 1))
         if (operation == ca.OP_AND) == wanted:  # Both sides must be as wanted.
             yield from (*first, *second)
         elif first and second:  # Either will do.

@@ -1,31 +1,35 @@
-"""SOPC with derivatives and memory: the tree finds the ways to go, and iLQR perfects them."""
+"""SOPC with derivatives and memory: a tree and random starts find basins, and iLQR the points.
+
+A plan is `solvers.ilqr.search` with two additions. SOPC's answer is one of the first candidates, so
+no plan is worse than it. And between iterations each candidate tries a random change of one input,
+which crosses the deadzones and switches that derivatives cannot see.
+"""
 
 import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import jit
+from fairhorizon.codegen.jit import jit, specialised
+from fairhorizon.codegen.pinned import pinned
 from fairhorizon.controller import Controller, Range, Tunable
 from fairhorizon.models.problem import Problem
-from fairhorizon.planners.sopc import SOPC, SOPCController, grow
-from fairhorizon.planners.tree import boxes as trees
-from fairhorizon.planners.tree.boxes import Tree, best_leaf, sample
+from fairhorizon.planners.sopc import SOPC, SOPCController, Sweeps, grow
+from fairhorizon.planners.tree.boxes import CALLS, Lanes, Tree, best_leaf, sample
 from fairhorizon.planners.tree.branches import Branches, find_branches, new_branches
-from fairhorizon.solvers.ilqr.refine import CALLS, Pool
-from fairhorizon.solvers.ilqr.riccati import differentiable
-from fairhorizon.solvers.ilqr.rounds import (
-    RoundsController,
-    affordable_lanes,
-    offer,
-    open_pool,
-    refine,
-)
-from fairhorizon.solvers.rollouts import Model
-from fairhorizon.solvers.shooting import ShootingMethod
+from fairhorizon.solvers.ilqr.backward import differentiable
+from fairhorizon.solvers.ilqr.candidates import MOST
+from fairhorizon.solvers.ilqr.controller import LanesController, affordable_shape
+from fairhorizon.solvers.ilqr.search import Search, begin, improve, offer, plan
+from fairhorizon.solvers.rollouts import Model, decode, time_left
+from fairhorizon.solvers.shooting import Result, ShootingMethod
 
 _LEAST_BUDGET = 100
 _LEAST_LANES = 3  # the last plan, the tree's answer, and one that is kept
+_LARGE_SHARE = 0.1  # From here on, the tree's other branches are better seeds than random ones.
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class RefinedSOPC(ShootingMethod):
     """
 
     _: KW_ONLY
-    tree_share: float = 0.2
+    tree_share: float = 0.02
     epsilon: float = 1 / 3
     memory: bool = True
     derivatives: bool = True
@@ -61,52 +65,71 @@ class RefinedSOPC(ShootingMethod):
         return SOPC(budget, self.epsilon, discount=self.discount) if self.tree_share else None
 
     def tunable(self, problem: Problem) -> Tunable:
-        return {**super().tunable(problem), "tree_share": Range(0.05, 0.5, log=True)}
+        return {**super().tunable(problem), "tree_share": Range(0.01, 0.5, log=True)}
 
     def build(self, problem: Problem) -> Controller:
         return _RefinedController(self, problem).warm_up()
 
 
-class _RefinedController(RoundsController):
+class _Seeding(NamedTuple):
+    """The tree search that a plan starts with, and the `share` of a deadline that it may take."""
+
+    tree: Tree
+    lanes: Lanes
+    sweeps: Sweeps
+    floors: Array
+    branches: Branches
+    share: float
+
+
+class _RefinedController(LanesController):
     def __init__(self, method: RefinedSOPC, problem: Problem) -> None:
         tree = method.tree
-        self._sopc = SOPCController(tree, problem) if tree else None
-        spent, longest = (tree.budget, len(self._sopc.sequence)) if tree and self._sopc else (0, 1)
-        horizon = method.steps(problem, _LEAST_LANES * 4, spent, longest)
-        lanes = max(_LEAST_LANES, affordable_lanes(problem, method.budget - spent, horizon))
+        self._sopc = sopc = SOPCController(tree, problem) if tree else None
+        spent, longest = (tree.budget, len(sopc.sequence)) if tree and sopc else (0, 1)
+        lanes = _LEAST_LANES, MOST
+        shape = affordable_shape(
+            method, problem, lanes=lanes, least_iterations=0, spent=spent, shortest=longest
+        )
         derivatives = method.derivatives and differentiable(problem)
-        super().__init__(method, problem, horizon, lanes, derivatives=derivatives, kicks=True)
-        self._method = method
-        if self._sopc:
-            self._branches = new_branches(
-                self._sopc.tree, self._sopc.powers, max(0, lanes // 2 - 2)
+        super().__init__(method, problem, shape, derivatives=derivatives, kicks=True)
+        self._forgets = not method.memory
+        self._arguments: tuple[Search] | tuple[Search, _Seeding] = (self.storage,)
+        if sopc:
+            count = max(0, shape.lanes // 2 - 2) if method.tree_share >= _LARGE_SHARE else 0
+            branches = new_branches(sopc.tree, sopc.powers, count)
+            storage = sopc.tree, sopc.lanes, sopc.sweeps, sopc.floors
+            self._arguments = (
+                self.storage,
+                pinned(_Seeding(*storage, branches, 2.0 * method.tree_share)),
             )
 
-    def search(self, model: Model) -> tuple[float, float, int]:
-        pool, rounds, sopc = self.pool, self.rounds, self._sopc
-        if not self._method.memory:
-            self.best[:] = self.resting
-        lane = open_pool(pool, model, rounds, self._method.memory and not self.fresh)
-        if sopc:
-            stop, share = model.stop[0], self._method.tree_share
-            if self.deadline is not None:  # The tree gets at most twice its share of the time.
-                model.stop[0] -= (1 - 2 * share) * self.deadline
-            grow(sopc.tree, model, sopc.lanes, sopc.sweeps)
-            model.stop[0] = stop
-            _offer_leaves(sopc.tree, sopc.floors, self._branches, pool, rounds.sequence, lane)
-        return refine(pool, model, rounds)
+    @cached_property
+    def _plan(self) -> Callable[..., Result]:
+        function = _plan if self._sopc else plan
+        return specialised(function, self.simulator.model, *self._arguments, self.fresh)
+
+    def search(self, model: Model) -> Result:
+        return self._plan(model, *self._arguments, self.fresh or self._forgets)
 
 
 @jit
-def _offer_leaves(
-    tree: Tree, floors: Array, branches: Branches, pool: Pool, sequence: Array, lane: int
-) -> None:
-    """Seed lanes with the tree's own answer and then other branches, continued at the centre."""
-    pool.tally[CALLS] += tree.used[trees.CALLS]
-    find_branches(tree, branches)
+def _plan(model: Model, search: Search, seeding: _Seeding, fresh: bool) -> Result:
+    lane, stop = begin(model, search, fresh), model.stop[0]
+    if stop < math.inf:
+        model.stop[0] -= (1 - seeding.share) * max(time_left(model), 0.0)
+    tree, branches, sequence = seeding.tree, seeding.branches, search.starts.sequence
+    grow(tree, model, seeding.lanes, seeding.sweeps)
+    model.stop[0] = stop
+    search.many.best[0].calls += tree.used[CALLS]
+    if len(branches.tips):
+        find_branches(tree, branches)
+    # The tree's own answer comes first, so it always gets a lane. Each goes on at the centre.
     for number in range(-1, len(branches.tips)):
-        leaf = best_leaf(tree, floors) if number < 0 else branches.tips[number]
+        leaf = best_leaf(tree, seeding.floors) if number < 0 else branches.tips[number]
         if leaf:
             sequence[:] = 0
             sample(tree, leaf, sequence)
-            lane = offer(pool, sequence, lane)
+            decode(model, sequence)
+            lane = offer(search.many, sequence, lane)
+    return improve(model, search)

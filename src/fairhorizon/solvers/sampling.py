@@ -10,6 +10,7 @@ from fairhorizon.checks import Array
 from fairhorizon.codegen.calls import evaluate
 from fairhorizon.codegen.jit import inline, inner
 from fairhorizon.codegen.kernel import table, tables
+from fairhorizon.solvers.columns import WEIGHT
 from fairhorizon.solvers.ranking import better
 from fairhorizon.solvers.rollouts import CHUNK, Model, load_context, outcome
 
@@ -141,6 +142,15 @@ def rank(samples: Samples, count: int, top: int) -> None:
             place -= 1
         if place < top:
             ranking[place] = new
+
+
+@inner
+def learnt_nothing(samples: Samples, count: int, value: float, violation: float) -> bool:
+    """Whether the first `count` sequences all have this outcome, though the episode goes on."""
+    for lane in range(count):
+        if samples.values[lane] != value or samples.violations[lane] != violation:
+            return False
+    return bool(samples.columns[len(samples.actions) % 2, WEIGHT, 0] > 0)
 
 
 @inline

@@ -1,17 +1,21 @@
 """What the methods that optimise a sequence of fixed length share."""
 
-import math
 from abc import abstractmethod
-from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
 from fairhorizon import checks
-from fairhorizon.controller import Controller, Method, Plan, Range, Situation, Tunable
+from fairhorizon.checks import Array
+from fairhorizon.controller import Controller, Method, Plan, Range, Situation, Status, Tunable
 from fairhorizon.models.problem import Problem
+from fairhorizon.solvers.horizon import dead_time, default_horizon, open_loop_horizon
 from fairhorizon.solvers.rollouts import Model, Simulator, decode
 from fairhorizon.solvers.sampling import new_noise
+
+Result: TypeAlias = tuple[float, float, int, bool]
+"""A search's value and violation, its model calls, and whether it cannot vouch for its answer."""
 
 
 @dataclass(frozen=True)
@@ -20,8 +24,8 @@ class ShootingMethod(Method):
 
     Attributes:
         budget: model calls a step.
-        horizon: steps in the sequence. By default it grows as the cube root of 1 / (1 - discount):
-            21 at 0.85, 41 at 0.98, 110 from 0.999; 51 at discount 1; less for a tiny budget.
+        horizon: steps in the sequence. By default as many as the plant needs, by its slow modes,
+            its dead time and the discount; fewer for a tiny budget.
         discount: to plan with, in place of the problem's.
     """
 
@@ -40,13 +44,17 @@ class ShootingMethod(Method):
         checks.settle(self, discount=checks.own_discount(self.discount))
 
     def tunable(self, problem: Problem) -> Tunable:
-        usual = _usual_horizon(problem.discount)
-        return {"horizon": Range(usual // 4, usual * 3 // 2, log=True)}
+        usual = self.usual_horizon(problem)
+        return {"horizon": Range(max(usual // 4, 2), usual * 3 // 2, log=True)}
+
+    def usual_horizon(self, problem: Problem) -> int:
+        """The default horizon, where the budget allows it."""
+        return default_horizon(problem, self.discount or problem.discount)
 
     def steps(self, problem: Problem, least: int, spent: int = 0, shortest: int = 1) -> int:
         """The horizon, for a method that needs `least` model calls a step of it, beside `spent`."""
-        usual = _usual_horizon(self.discount or problem.discount)
-        horizon = max(shortest, self.horizon or min(usual, (self.budget - spent) // (4 * least)))
+        affordable = (self.budget - spent) // (4 * least)
+        horizon = max(shortest, self.horizon or min(self.usual_horizon(problem), affordable))
         size = 8 * horizon * 4096 * (len(problem.states) + len(problem.inputs))
         checks.fits_memory(f"a horizon of {horizon:,}", size, "shorten the horizon")
         if self.budget < (needed := spent + least * horizon):
@@ -62,7 +70,7 @@ class SamplingMethod(ShootingMethod):
     """A shooting method that draws its sequences at random.
 
     Attributes:
-        spread: the first standard deviation, as a share of half an input's range.
+        spread: the first standard deviation, as a share of half an input's usual range.
         colour: the noise's power falls as frequency**-colour.
         iterations: among which the budget is shared. By default they grow with it.
     """
@@ -79,15 +87,17 @@ class SamplingMethod(ShootingMethod):
         if self.iterations is not None:
             checks.settle(self, iterations=checks.count("iterations", self.iterations))
 
-
-def _usual_horizon(discount: float) -> int:
-    return round(11 / math.cbrt(max(1 - discount if discount < 1 else 0.01, 1e-3)))
+    def usual_horizon(self, problem: Problem) -> int:
+        return open_loop_horizon(problem, self.discount or problem.discount)
 
 
 class ShootingController(Controller):
-    """Keeps `best`, the last plan's actions, and shifts it by a step to start the next plan.
+    """Keeps the last plan in `best`, from which a subclass's `search` starts the next.
 
     Attributes:
+        resting: the action of each input that does nothing.
+        usual: the half-width of each input's usual range, in actions: less than 1 where its bounds
+            are wider than could be of use.
         fresh: whether there is no last plan.
     """
 
@@ -98,11 +108,16 @@ class ShootingController(Controller):
         self.simulator = Simulator(problem, discount or problem.discount, horizon)
         self.noise = new_noise(horizon, len(problem.inputs), colour)
         self.best = np.zeros((horizon, len(problem.inputs)))
-        # The action of an input with a `max_change` is relative: 0 holds it.
         low, high = np.transpose([channel.region for channel in problem.inputs])
         resting = np.clip((2 * problem.rest - low - high) / (high - low), -1, 1)
-        self.resting = np.where(np.isfinite(problem.max_change), 0, resting)
+        # The action of an input with a `max_change` is relative: 0 holds it.
+        self.resting = np.where(problem.max_change < high - low, 0, resting)
+        reach = np.minimum(high - low, 2 * problem.max_change)
+        self.usual = np.minimum(np.ptp(problem.scales.inputs, axis=0) / reach, 1)
         self.fresh = True
+        # The horizon ends before any input can act.
+        sees_further = problem.terminal_cost or problem.constrained
+        self._blind = horizon <= dead_time(problem) and not sees_further
 
     def warm_up(self) -> Controller:
         """Load or compile the search now, so that the first plan is as quick as the others."""
@@ -118,14 +133,35 @@ class ShootingController(Controller):
         self.best[:], self.fresh = self.resting, True
 
     @abstractmethod
-    def search(self, model: Model) -> tuple[float, float, int]:
-        """Improve `best` in place. Returns its value and violation, and the model calls made."""
+    def search(self, model: Model) -> Result:
+        """Move `best` a step on, and improve it in place."""
+
+    def inputs(self, model: Model) -> Array:
+        """`best` as a new array of inputs."""
+        return self.best.copy()
 
     def solve(self, now: Situation) -> Plan:
         model = self.simulator.place(now, self.deadline)
-        self.best[:-1] = self.best[1:]
-        value, violation, calls = self.search(model)
+        value, violation, calls, unresolved = self.search(model)
         self.fresh = False
+        plan = self.simulator.answer(self.inputs(model), value, violation, calls)
+        if (unresolved or self._blind) and plan.status == Status.OK:
+            return replace(plan, status=Status.UNCONVERGED)
+        return plan
+
+
+class SamplingController(ShootingController):
+    """`best` holds actions."""
+
+    def search(self, model: Model) -> Result:
+        self.best[:-1] = self.best[1:]
+        return self.sample(model)
+
+    @abstractmethod
+    def sample(self, model: Model) -> Result:
+        """Improve `best` in place."""
+
+    def inputs(self, model: Model) -> Array:
         inputs = self.best.copy()
         decode(model, inputs)
-        return self.simulator.answer(inputs, value, violation, calls)
+        return inputs

@@ -1,0 +1,197 @@
+"""A step of iLQR's backward pass, as a CasADi graph.
+
+The cost-to-go V of the following node is a quadratic. With the dynamics linearised (Gauss-Newton),
+
+    Q(dz, du) = the step's cost + its rows' terms + discount * V(A dz + B du)
+
+is a quadratic too. Its minimum over the allowed du gives the policy du = k + K dz, and the V of
+this node. As a graph this compiles to a lane kernel, derivatives and linear algebra alike, which
+is why nothing here branches. The loops know only the kernel's arguments, not how it is made.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+
+from fairhorizon.models.problem import Problem
+from fairhorizon.models.tracing import Expression, operations
+from fairhorizon.solvers.columns import WEIGHT
+from fairhorizon.solvers.ilqr.box_qp import solve_box_qp, solve_free
+from fairhorizon.solvers.ilqr.lagrangian import (
+    BACK_OFF,
+    CAUTION,
+    LAST_BACK_OFF,
+    LAST_RHO,
+    RHO,
+    Forces,
+    Lagrangian,
+    lagrangian,
+)
+
+# The first rows of a *future*, summed from a step to the end: the fall in cost that a full step
+# promises, `Forces.cost`, and the largest `Forces.residual` and multiplier. Then come V's gradient
+# and the upper triangle of its Hessian.
+FALL, ADDED_COST, RESIDUAL, FORCE, GRADIENT = range(5)
+
+# In an iteration, an input moves by at most about 1 / _DAMPING halves of its usual range.
+_DAMPING = 0.25
+_LEAST_ROOM = 0.03  # in the same unit: an input at its bound must still be able to leave it
+# A norm has no derivative at 0, which is just where a plant rests. So a model with one of these
+# is differentiated this share of each variable's size away.
+_SINGULAR = {ca.OP_SQRT, ca.OP_POW, ca.OP_CONSTPOW, ca.OP_HYPOT, ca.OP_ATAN2}
+_ASIDE = 1e-11
+
+
+class Policy(NamedTuple):
+    """What the backward pass leaves at a step: the multipliers, k and K."""
+
+    multipliers: Expression
+    feed_forward: Expression
+    feedback: Expression
+
+    @classmethod
+    def symbols(cls, terms: Lagrangian) -> "Policy":
+        """New symbols for a problem."""
+        inputs = terms.u.numel()
+        shapes = (terms.g.numel(), 1), (inputs, 1), (inputs, terms.node.numel())
+        return cls(*(ca.SX.sym(n, *shape) for n, shape in zip(cls._fields, shapes, strict=True)))
+
+    @property
+    def stacked(self) -> Expression:
+        """As the rows of a table."""
+        return ca.veccat(*self)
+
+
+def differentiable(problem: Problem) -> bool:
+    """Whether CasADi has the derivatives that `backward` needs. A callback may have none."""
+    try:
+        backward(problem)
+    except RuntimeError:
+        return False
+    return True
+
+
+@lru_cache(maxsize=4)
+def backward(problem: Problem) -> ca.Function:
+    """(column, u, multipliers, future, settings, clock, context) -> (policy, future).
+
+    Derivatives that are not finite give zero gains.
+    """
+    terms, stage = lagrangian(problem), problem.stage
+    states, settings, last = terms.node.numel(), terms.settings, Policy.symbols(terms)
+    triangle = ca.Sparsity.upper(states)
+    future = ca.SX.sym("future", GRADIENT + states + triangle.nnz())
+    x, previous = stage.split(terms.node)
+    moved = stage.settle(problem.equations.advance(x, terms.u, terms.context.p))
+    following = stage.node(moved, terms.u)
+
+    updated = terms.forces(last.multipliers, settings[LAST_RHO], settings[LAST_BACK_OFF]).estimates
+    multipliers = ca.if_else(settings[LAST_RHO] > 0, updated, last.multipliers)
+    forces = terms.forces(multipliers, settings[RHO], settings[BACK_OFF])
+    slope, curvature = future[GRADIENT : GRADIENT + states], future[GRADIENT + states :]
+    gradient, hessian = _expand(
+        terms, following, forces, slope, ca.triu2symm(ca.SX(triangle, curvature))
+    )
+    summary = ca.vertcat(forces.cost, forces.residual, ca.mmax(ca.vertcat(0, forces.estimates)))
+    gradient, hessian, multipliers, summary = ca.substitute(
+        [gradient, hessian, multipliers, summary], [terms.following], [following]
+    )
+    gradient, hessian = _aside(problem, terms, [gradient, hessian])
+    q_z, q_u = gradient[:states], finite(gradient[states:])
+    q_zz = hessian[:states, :states]
+    q_uz, q_uu = finite(hessian[states:, :states]), finite(hessian[states:, states:])
+
+    reach = ca.fmax(terms.input_sizes, ca.fabs(terms.u - problem.rest) / 2)
+    low, high = (ca.SX(end) for end in stage.allowed(previous))
+    room = ca.fmin(terms.u - low, high - terms.u) + _LEAST_ROOM * reach
+    # Bounds are walls too, since feedback that runs into one is clipped.
+    walls = settings[CAUTION] * terms.reward_size / (room * reach)
+    # Damping in proportion to the gradient bounds a step whatever the cost's units are, and
+    # vanishes at the optimum.
+    damped = q_uu + ca.diag(_DAMPING * ca.fabs(q_u) / reach + walls)
+    k, at_low, at_high = solve_box_qp(damped, q_u, low - terms.u, high - terms.u)
+    # An input that is held at its `max_change` moves with the previous input.
+    held = sum(
+        ca.diag(at) @ ca.jacobian(end, terms.node) for at, end in ((at_low, low), (at_high, high))
+    )
+    feedback = held - solve_free(damped, 1 - at_low - at_high, q_uz + damped @ held)
+
+    weight = terms.column[WEIGHT]
+    k = ca.if_else(weight > 0, finite(k), 0)
+    fall = -ca.dot(k, q_u + damped @ k / 2)
+    earlier = ca.vertcat(
+        future[FALL] + weight * fall,
+        future[ADDED_COST] + weight * summary[0],
+        ca.fmax(future[RESIDUAL], summary[1]),
+        ca.fmax(future[FORCE], summary[2]),
+        q_z + q_uz.T @ k + held.T @ (q_u + damped @ k),
+        ca.project(q_zz + q_uz.T @ feedback + held.T @ (q_uz + damped @ feedback), triangle).nz[:],
+    )
+    policy = Policy(multipliers, k, finite(feedback))
+    given = terms.column, terms.u, last.multipliers, future, settings, terms.clock
+    return ca.Function(
+        "backward", [*given, terms.context.stacked], [policy.stacked, finite(earlier)]
+    )
+
+
+def finite(value: Expression) -> Expression:
+    """0 in place of NaN, and of what is so large that its square would overflow."""
+    return ca.if_else(ca.fabs(value) < 1e100, value, 0)
+
+
+def _expand(
+    terms: Lagrangian, following: Expression, forces: Forces, slope: Expression, bend: Expression
+) -> tuple[Expression, Expression]:
+    """The gradient and Hessian of Q by (node, u), where V has this `slope` and Hessian `bend`."""
+    point, last = ca.vertcat(terms.node, terms.u), terms.clock[1]
+    final_bend, final_slope = ca.hessian(terms.final, terms.following)
+    row_slope, row_bend, shared_after = _row_terms(terms, forces, terms.following)
+    slope = terms.onward * (slope + ca.if_else(last, final_slope, 0)) + row_slope
+    bend = terms.onward * (bend + ca.if_else(last, final_bend, 0)) + row_bend
+
+    dynamics = ca.jacobian(following, point)
+    hessian, gradient = ca.hessian(terms.smooth, point)
+    row_slope, row_bend, shared = _row_terms(terms, forces, point)
+    shared += dynamics.T @ shared_after
+    gradient += row_slope + dynamics.T @ slope
+    hessian += row_bend + dynamics.T @ (bend @ dynamics) - terms.reward_size * shared @ shared.T
+    return ca.densify(gradient), ca.densify(ca.triu2symm(ca.triu(hessian)))
+
+
+def _row_terms(
+    terms: Lagrangian, forces: Forces, variables: Expression
+) -> tuple[Expression, Expression, Expression]:
+    """The rows' gradient and Hessian by `variables`, and the gradient of their `shared` part."""
+    size = variables.numel()
+    gradient, hessian, shared = ca.SX(size, 1), ca.SX(size, size), ca.SX(size, 1)
+    for i, g in enumerate(terms.g.nonzeros()):
+        if not ca.depends_on(g, variables):
+            continue
+        normal = ca.jacobian(g, variables).T
+        bend = ca.jacobian(normal, variables)
+        force = terms.prices[i] * forces.estimates[i]
+        stiffness = forces.stiffness[i] + forces.walls[i]
+        if bend.nnz():
+            # The outside of an obstacle curves the wrong way. Its tangent plane is a safe model.
+            convex = ca.logic_all(ca.vertcat(1, *ca.diag(bend).nonzeros()) >= 0)
+            hessian += ca.if_else(ca.logic_and(force > 0, convex), force * finite(bend), 0)
+            normal = finite(normal)
+        gradient += force * normal
+        hessian += (terms.prices[i] * stiffness * normal) @ normal.T
+        shared += forces.shared[i] * normal
+    return gradient, hessian, shared
+
+
+def _aside(problem: Problem, terms: Lagrangian, values: list[Expression]) -> list[Expression]:
+    """`values` a hair's breadth from the point, if the model may have no derivative at it."""
+    if not any(operations(each.function) & _SINGULAR for each in problem.traced.values()):
+        return values
+    x, u = problem.stage.split(terms.node)[0], terms.u
+    # Unequal shares, so that differences of variables move too; and inputs towards their middle.
+    shares = _ASIDE * np.sqrt(np.arange(2, 2 + x.numel() + u.numel()))
+    inward = ca.if_else(u > [sum(channel.region) / 2 for channel in problem.inputs], -1, 1)
+    move = shares * ca.vertcat(terms.state_sizes, inward * terms.input_sizes)
+    moved: list[Expression] = ca.substitute(values, [ca.vertcat(x, u)], [ca.vertcat(x, u) + move])
+    return moved

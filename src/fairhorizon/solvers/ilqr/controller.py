@@ -1,0 +1,128 @@
+"""What ILQR and RefinedSOPC share: the kernels and the storage of a search, for one problem."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairhorizon.checks import Array
+from fairhorizon.codegen.kernel import PAD, table, tables
+from fairhorizon.codegen.pinned import pinned
+from fairhorizon.models.problem import Problem
+from fairhorizon.solvers.ilqr import backward, forward
+from fairhorizon.solvers.ilqr.candidates import BEST, CANDIDATE, MOST, Candidates
+from fairhorizon.solvers.ilqr.lagrangian import SIZES, lagrangian
+from fairhorizon.solvers.ilqr.search import Search
+from fairhorizon.solvers.ilqr.starts import COLOUR, FAR, NEAR, Starts
+from fairhorizon.solvers.rollouts import kernel_of
+from fairhorizon.solvers.sampling import new_samples
+from fairhorizon.solvers.shooting import ShootingController, ShootingMethod
+
+# Tuned on the pendulums at budgets of 4,000 to 50,000, from other starts than studies score on.
+_LEAST_SCREENED, _MOST_SCREENED = 3, 8  # random sequences that are rolled out for each lane
+_LEAST_ITERATIONS = 2  # that each lane must be able to have
+_WANTED_ITERATIONS = 3  # for which the default horizon is shortened
+_WIDE_ITERATIONS = 16  # that each lane must have, before a second vector of lanes is filled
+
+
+class Shape(NamedTuple):
+    """How a budget is laid out: `screened` is the number of random sequences for each lane."""
+
+    horizon: int
+    lanes: int
+    screened: int
+
+
+def iteration_calls(problem: Problem) -> int:
+    """For each step of one lane: a call for each state and input, and two trials."""
+    return problem.stage.node_size + len(problem.inputs) + 2
+
+
+def affordable_shape(
+    method: ShootingMethod,
+    problem: Problem,
+    *,
+    lanes: tuple[int, int],
+    least_iterations: int,
+    spent: int = 0,
+    shortest: int = 1,
+) -> Shape:
+    """The shape of a search, with a number of lanes in this range, beside `spent` other calls.
+
+    A vector of lanes takes no longer than one lane. So it is filled as soon as its lanes can
+    iterate, even if that takes a third off the default horizon.
+    """
+    iteration, budget = iteration_calls(problem), method.budget - spent
+    least = lanes[0] * (_LEAST_SCREENED + 1 + least_iterations * iteration)
+    horizon = method.steps(problem, least, spent, shortest)
+    if method.horizon is None:
+        wanted = min(lanes[1], PAD) * (_MOST_SCREENED + 1 + _WANTED_ITERATIONS * iteration)
+        floor = max(shortest, 2 * method.usual_horizon(problem) // 3)
+        horizon = min(horizon, max(budget // wanted, floor))
+    calls = budget // horizon
+    count = min(calls // (_MOST_SCREENED + 1 + _LEAST_ITERATIONS * iteration), PAD)
+    count = MOST if calls >= MOST * _WIDE_ITERATIONS * iteration else count
+    count = min(max(count, lanes[0]), lanes[1])
+    spare = calls // count - 1 - _LEAST_ITERATIONS * iteration
+    return Shape(horizon, count, min(max(spare, _LEAST_SCREENED), _MOST_SCREENED))
+
+
+class LanesController(ShootingController):
+    """Owns a `Search`, as its `storage`. `best` holds inputs, not actions."""
+
+    def __init__(
+        self,
+        method: ShootingMethod,
+        problem: Problem,
+        shape: Shape,
+        *,
+        derivatives: bool = True,
+        kicks: bool = False,
+    ) -> None:
+        super().__init__(problem, method.discount, shape.horizon, COLOUR)
+        self._forward = kernel_of(problem, forward.forward)
+        self._backward = kernel_of(problem, backward.backward) if derivatives else None
+        terms, best, zero = lagrangian(problem), np.zeros(1, BEST), np.zeros_like(self.best)
+        sizes = terms.sizes()
+        many, single = (self._candidates(count, sizes, best) for count in (shape.lanes, 1))
+        starts = Starts(
+            goals=terms.has_goals and derivatives,
+            noise=self.noise,
+            samples=new_samples(self.simulator.model, shape.horizon, shape.screened * shape.lanes),
+            resting=zero + self.resting,
+            far=zero + FAR * self.usual,
+            zero=zero,
+            near=zero + NEAR,
+            sequence=zero.copy(),
+            rest=problem.rest.copy(),
+            sizes=np.ptp(problem.scales.inputs, axis=0) / 2,
+        )
+        search = Search(method.budget, kicks, terms.g.numel() > 0, many, single, pinned(starts))
+        self.storage = pinned(search)
+
+    def _candidates(self, count: int, sizes: Array, best: NDArray[Any]) -> Candidates:
+        model, (horizon, inputs) = self.simulator.model, self.best.shape
+        states, rows = self.problem.stage.node_size, lagrangian(self.problem).g.numel()
+        path = len(model.root) + forward.INPUT + inputs
+        settings, clocks = table(SIZES + len(sizes), count), tables(horizon, 2, count)
+        settings[SIZES:] = sizes[:, None]
+        clocks[:, 0], clocks[-1, 1] = np.arange(horizon)[:, None], 1
+        previews = horizon if self.problem.parameters.size else 1  # A call may bring a new signal.
+        candidates = Candidates(
+            forward=self._forward.address,
+            backward=self._backward.address if self._backward else 0,
+            states=states,
+            lanes=np.zeros(count, CANDIDATE),
+            paths=tables(horizon + 1, path, count),
+            trials=tables(horizon + 1, path, count),
+            policies=tables(horizon, rows + inputs * (1 + states), count),
+            multipliers=tables(1, rows, count),
+            kicks=tables(horizon, inputs, count),
+            settings=settings,
+            futures=tables(2, backward.GRADIENT + states * (states + 3) // 2, count),
+            clocks=clocks,
+            contexts=tables(previews, model.contexts.shape[1], count),
+            best=best,
+            best_inputs=self.best,
+        )
+        return pinned(candidates)

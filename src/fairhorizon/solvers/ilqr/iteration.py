@@ -1,0 +1,137 @@
+"""One iLQR iteration of every candidate, and the outer loop of the augmented Lagrangian.
+
+The two loops are one. Before each backward pass, a candidate's multipliers are updated if the gain
+that is left with the present ones is small beside what the update will change (Rockafellar's
+criterion). At an update, the back-off shrinks if the rows are kept to within it. Otherwise rho
+grows, unless the residual has fallen fast enough.
+
+The line search backtracks from a full step. Each failure also raises the candidate's *caution*,
+and each full step lowers it, as in Levenberg-Marquardt: see `lagrangian.Forces.walls`.
+
+The constants were tuned together at tight budgets, on random linear programs and on random convex
+problems from seed 1000. Changing any one by a factor of three changes little.
+"""
+
+import math
+
+from fairhorizon.codegen.jit import compact, inline
+from fairhorizon.solvers.ilqr.candidates import (
+    TOLERANCE,
+    Candidates,
+    backward_pass,
+    backward_price,
+    forward_pass,
+    trial_price,
+)
+from fairhorizon.solvers.ilqr.lagrangian import (
+    BACK_OFF,
+    CAUTION,
+    LAST_BACK_OFF,
+    LAST_RHO,
+    RHO,
+    SIZES,
+    STEP_SIZE,
+)
+from fairhorizon.solvers.rollouts import Model
+
+_BACKTRACK, _SHORTEST_STEP = 0.25, 1e-4
+_TRUSTED = 0.1  # A full step must gain this share of what it promised, to lower the caution.
+_CAUTION_UP, _CAUTION_DOWN = 3.0, 0.2
+_FIRST_CAUTION = 0.1  # times the gain that the failed step promised, in typical rewards
+_MOST_CAUTION = 100.0  # times the largest multiplier
+
+_INNER_ACCURACY = 0.5  # Rockafellar's criterion
+_PATIENCE = 10  # iterations after which multipliers are updated anyway, as they must be on a kink
+_FAST_ENOUGH, _RHO_UP, _MOST_RHO = 0.25, 4.0, 1e10
+_BACK_OFF_DOWN, _LEAST_BACK_OFF = 0.03, 1e-8
+
+# A candidate has converged once it has this little left to gain, in typical rewards, and its
+# residual and back-off are this small. At a residual of mere rounding, it cannot be more feasible.
+_LEFT, _RESIDUAL, _NO_RESIDUAL = 1e-9, 3e-6, 1e-10
+
+
+@inline
+def iteration_price(candidates: Candidates) -> int:
+    """The model calls of a backward pass and two trials."""
+    return backward_price(candidates) + 2 * trial_price(candidates)
+
+
+@inline
+def reward_size(candidates: Candidates) -> float:
+    """How much the reward of a step varies."""
+    return float(candidates.settings[SIZES, 0])
+
+
+@compact
+def find_steps(candidates: Candidates) -> None:
+    """The backward pass. The next trial takes the steps that it finds."""
+    for lane in range(len(candidates.lanes)):
+        _plan_update(candidates, lane)
+    backward_pass(candidates)
+    for lane, each in enumerate(candidates.lanes):
+        candidates.settings[STEP_SIZE, lane] = each.step_size
+        each.age += 1
+
+
+@compact
+def try_steps(candidates: Candidates, model: Model) -> int:
+    """One trial of the line search. Returns how many failed, and will try a shorter step next."""
+    forward_pass(candidates, model)
+    failures = 0
+    for lane, each in enumerate(candidates.lanes):
+        settings = candidates.settings[:, lane]
+        tried, settings[STEP_SIZE] = settings[STEP_SIZE], 0
+        if tried == 0:  # It was new, or had a kick.
+            each.left = math.inf if each.moved else each.left
+        elif each.fall <= 1e-14 * (abs(each.value) + abs(each.added_cost)):  # lost in rounding
+            each.left = 0
+        elif each.moved:
+            # A full step that gains what it promised has landed on the minimum.
+            each.left = abs(each.fall - each.gain) if tried == 1 else each.fall
+            each.step_size = 1
+            if tried == 1 and each.gain > _TRUSTED * each.fall:
+                settings[CAUTION] *= _CAUTION_DOWN
+        elif tried >= _SHORTEST_STEP:
+            settings[STEP_SIZE] = each.step_size = _BACKTRACK * tried
+            each.left, failures = each.fall, failures + 1
+            least = _FIRST_CAUTION * tried * each.fall / reward_size(candidates)
+            most = _MOST_CAUTION * max(each.force, 1.0)
+            settings[CAUTION] = min(max(_CAUTION_UP * settings[CAUTION], least), most)
+        else:  # It sits on a kink of the dynamics, where no step helps.
+            each.left = each.fall
+    return failures
+
+
+@inline
+def _plan_update(candidates: Candidates, lane: int) -> None:
+    """Ask the next backward pass to update a candidate's multipliers, if it is time to."""
+    each, settings = candidates.lanes[lane], candidates.settings[:, lane]
+    each.since_update += 1
+    dual_gain = reward_size(candidates) * settings[RHO] * each.residual**2 / 2
+    due = each.left <= _INNER_ACCURACY * dual_gain or each.since_update > _PATIENCE
+    if each.residual == 0 or not due:
+        return
+    settings[LAST_RHO], settings[LAST_BACK_OFF] = settings[RHO], settings[BACK_OFF]
+    # An equality that is written as two inequalities has the back-off itself as its residual.
+    if each.residual <= 2 * settings[BACK_OFF]:
+        settings[BACK_OFF] = max(_BACK_OFF_DOWN * settings[BACK_OFF], _LEAST_BACK_OFF)
+    elif each.residual > _FAST_ENOUGH * each.last_residual:
+        settings[RHO] = min(_RHO_UP * settings[RHO], _MOST_RHO)
+    each.last_residual, each.since_update, each.step_size = each.residual, 0, 1
+
+
+@inline
+def binds(candidates: Candidates, lane: int) -> bool:
+    """Whether any of a candidate's rows exerts a force."""
+    return bool(candidates.lanes[lane].force > 0 or candidates.lanes[lane].residual > 0)
+
+
+@compact
+def converged(candidates: Candidates, lane: int) -> bool:
+    """Whether further iterations have nothing to give a candidate."""
+    each, back_off = candidates.lanes[lane], candidates.settings[BACK_OFF, lane]
+    if each.left > _LEFT * reward_size(candidates):
+        return False
+    kept = each.violation <= candidates.best[0].least_violation + TOLERANCE
+    close = max(each.residual, back_off) <= _RESIDUAL and (kept or each.residual <= _NO_RESIDUAL)
+    return bool(close) or not binds(candidates, lane)

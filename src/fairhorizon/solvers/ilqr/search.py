@@ -1,0 +1,205 @@
+"""iLQR from many starts at once: how one plan spends its budget.
+
+A plan starts from the last plan's few best candidates, a step on, and fills the other lanes with
+the best of some random sequences. It then goes in *rounds* of a few iterations. After each, the
+best quarter of the candidates stay, and new ones replace the rest.
+
+Multipliers need more iterations than a budget may buy for every lane. So part of it is held back,
+to finish the leading candidate alone if its constraints bind and it has not converged by then.
+"""
+
+import math
+from typing import NamedTuple
+
+from fairhorizon.checks import Array
+from fairhorizon.codegen.jit import compact, inline, jit
+from fairhorizon.solvers.ilqr.candidates import (
+    FIRST_RHO,
+    Candidates,
+    backward_price,
+    clone,
+    place,
+    restart,
+    seed,
+    shift,
+    trial_price,
+)
+from fairhorizon.solvers.ilqr.iteration import (
+    binds,
+    converged,
+    find_steps,
+    iteration_price,
+    reward_size,
+    try_steps,
+)
+from fairhorizon.solvers.ilqr.lagrangian import RHO, STEP_SIZE
+from fairhorizon.solvers.ilqr.starts import (
+    Starts,
+    aim,
+    choose,
+    fill_far,
+    fill_near,
+    hold,
+    kick,
+    leader,
+    screening_price,
+)
+from fairhorizon.solvers.rollouts import Model, time_left
+from fairhorizon.solvers.sampling import learnt_nothing, uniform
+from fairhorizon.solvers.shooting import Result
+
+_ROUND = 4  # iterations; tuned on the catalogue
+_LAST_ROUND = 3  # With fewer iterations left than this, new candidates would be of no use.
+_FINISHING = 40  # iterations held back, at most half the budget: enough for most linear programs
+_RHO_KEPT = 0.25  # What the last plan needed may have been for a step that is now past.
+_UNFINISHED = 0.01  # typical rewards that an unfinished leader may promise beyond the answer
+
+
+class Search(NamedTuple):
+    """The storage and settings of a search.
+
+    Attributes:
+        kicks: whether to make trials that need no derivative.
+        rows: whether the Lagrangian has any rows.
+        many, single: the candidates, and one lane in which the leader is finished.
+    """
+
+    budget: int
+    kicks: bool
+    rows: bool
+    many: Candidates
+    single: Candidates
+    starts: Starts
+
+
+@jit
+def plan(model: Model, search: Search, fresh: bool) -> Result:
+    """ILQR's whole plan. It is `fresh` if there is no last one."""
+    begin(model, search, fresh)
+    return improve(model, search)
+
+
+@compact
+def begin(model: Model, search: Search, fresh: bool) -> int:
+    """Fill the lanes. Returns the one from which to `offer` better sequences than random ones."""
+    many, single, best = search.many, search.single, search.many.best[0]
+    choose(many, search.starts, not fresh)
+    best.value, best.violation, best.least_violation = -math.inf, math.inf, math.inf
+    best.calls, best.lane = 0, 0 if fresh else best.lane
+    place(many, model)
+    place(single, model)
+    shift(many)
+    if fresh and many.backward and 8 * backward_price(single) <= search.budget:
+        hold(single, search.starts, model)
+        clone(single, 0, many, 0)
+        many.lanes[0].kept = True
+    fill_far(many, search.starts, model)
+    if search.starts.goals:
+        aim(many, search.starts)
+    for lane in range(len(many.lanes)):
+        restart(many, lane)
+        many.settings[RHO, lane] = max(_RHO_KEPT * many.settings[RHO, lane], FIRST_RHO)
+    # A candidate that is still converging may break constraints which the last plan kept.
+    return offer(many, many.best_inputs, 0) if search.rows and not fresh else 0
+
+
+@compact
+def offer(candidates: Candidates, sequence: Array, first: int) -> int:
+    """Put `sequence` into the next lane from `first` that was not kept. Returns the next after."""
+    for lane in range(first, len(candidates.lanes)):
+        if not candidates.lanes[lane].kept:
+            seed(candidates, lane, sequence)
+            return lane + 1
+    return len(candidates.lanes)
+
+
+@compact
+def improve(model: Model, search: Search) -> Result:
+    """Spend what is left of the budget. The first trial is made whatever the clock says."""
+    many, best = search.many, search.many.best[0]
+    alone = len(many.lanes) == 1 and not search.kicks
+    price = iteration_price(many) if many.backward else trial_price(many)
+    reserve = min(_FINISHING * iteration_price(search.single), search.budget // 2)
+    # Under a deadline, time counts as calls: all that is left of each now is worth the same.
+    rate = (search.budget - best.calls) / max(time_left(model), 1e-9)
+    try_steps(many, model)
+    iteration = 0
+    while True:
+        left = search.budget - best.calls
+        if rate > 0:
+            left = min(left, int(rate * time_left(model)))
+        if many.backward and (alone or (search.rows and left - price < reserve)):
+            _finish(model, search, alone)
+        if alone or not _affords(model, search, price):
+            break
+        _iterate(model, search)
+        iteration += 1
+        renewal = screening_price(search.starts) + trial_price(many) + _LAST_ROUND * price
+        if iteration % _ROUND == 0 and _affords(model, search, renewal):
+            _renew(many, search.starts, model)
+            try_steps(many, model)
+    return best.value, best.violation, int(best.calls), _unresolved(search)
+
+
+@inline
+def _affords(model: Model, search: Search, price: int) -> bool:
+    """Whether the budget and the clock allow so many more model calls."""
+    return bool(search.many.best[0].calls + price <= search.budget) and time_left(model) > 0
+
+
+@compact
+def _iterate(model: Model, search: Search) -> None:
+    """A step in every lane, and a second trial: a shorter step where that failed, or a kick."""
+    many, failures = search.many, 0
+    if many.backward:
+        find_steps(many)
+        failures = try_steps(many, model)
+    if search.kicks:
+        for lane in range(len(many.lanes)):
+            if many.settings[STEP_SIZE, lane] == 0:
+                kick(many, search.starts, lane)
+    if failures or search.kicks:
+        try_steps(many, model)
+
+
+@compact
+def _renew(many: Candidates, starts: Starts, model: Model) -> None:
+    """End a round."""
+    choose(many, starts, True)
+    if uniform(starts.noise) < 0.5:
+        fill_near(many, starts)
+    else:
+        fill_far(many, starts, model)
+    if starts.goals:
+        aim(many, starts)
+
+
+@compact
+def _finish(model: Model, search: Search, always: bool) -> None:
+    """Iterate the leader alone, until it converges or the budget ends."""
+    many, single, best = search.many, search.single, search.many.best[0]
+    lane = leader(many, False)
+    if always:
+        lane = max(lane, 0)
+    elif lane < 0 or converged(many, lane) or not binds(many, lane):
+        return
+    clone(many, lane, single, 0)
+    earlier, best.lane = best.lane, -1
+    while not converged(single, 0) and _affords(model, search, iteration_price(single)):
+        find_steps(single)
+        while try_steps(single, model) and _affords(model, search, trial_price(single)):
+            pass
+    clone(single, 0, many, lane)
+    best.lane = earlier if best.lane < 0 else lane
+
+
+@compact
+def _unresolved(search: Search) -> bool:
+    """Whether nothing that was tried made any difference, or a better plan was left unfinished."""
+    many, best, samples = search.many, search.many.best[0], search.starts.samples
+    if learnt_nothing(samples, len(samples.values), best.value, best.violation):
+        return True
+    lane = leader(many, False)
+    if lane < 0 or not many.backward or converged(many, lane) or converged(many, best.lane):
+        return False
+    return bool(many.lanes[lane].value - best.value > _UNFINISHED * reward_size(many))

@@ -1,0 +1,201 @@
+"""Which candidates stay for the next round, and what takes the place of the others.
+
+The constants were tuned on the catalogue, from other starts than studies score on.
+"""
+
+import math
+from typing import NamedTuple
+
+from fairhorizon.checks import Array
+from fairhorizon.codegen.jit import compact, inline
+from fairhorizon.solvers.columns import WEIGHT
+from fairhorizon.solvers.ilqr.candidates import (
+    TOLERANCE,
+    Candidates,
+    backward_pass,
+    clone,
+    first_input,
+    restart,
+    seed,
+)
+from fairhorizon.solvers.ilqr.iteration import reward_size
+from fairhorizon.solvers.ilqr.lagrangian import GOAL
+from fairhorizon.solvers.rollouts import Model, decode
+from fairhorizon.solvers.sampling import Noise, Samples, draw, rank, read, score, uniform
+
+COLOUR = 2.0
+"""Of the random sequences. Red noise holds an input for long enough to start a swing."""
+
+FAR, NEAR = 1.1, 0.4
+"""Their spread about rest and about the best candidate, in halves of an input's usual range."""
+
+_ALIKE = 0.25  # in the same unit
+_EXACT_PENALTY = 100.0  # typical rewards for a violation of 1
+_GOAL_ITERATIONS = 8  # that a candidate gets to reach its goal
+_TO_REST, _LEAST_KICK = 0.3, 0.02  # the share of kicks that go to rest; the smallest of the others
+
+
+class Starts(NamedTuple):
+    """What new candidates are made from.
+
+    Attributes:
+        goals: whether the problem has an end that candidates can aim at.
+        samples: random sequences of actions, of which the best are taken.
+        resting, far: arrays (steps, inputs): their mean and spread.
+        zero, near: the same for random changes to the best candidate.
+        sequence: scratch space of that shape.
+        rest, sizes: each input's rest, and half its usual range.
+    """
+
+    goals: bool
+    noise: Noise
+    samples: Samples
+    resting: Array
+    far: Array
+    zero: Array
+    near: Array
+    sequence: Array
+    rest: Array
+    sizes: Array
+
+
+@compact
+def leader(candidates: Candidates, unseen_only: bool) -> int:
+    """The most promising lane, or -1 if none is defined.
+
+    Their multipliers differ, so they are compared by the value less an exact penalty.
+    """
+    found, highest = -1, -math.inf
+    for lane, each in enumerate(candidates.lanes):
+        excess = max(each.violation - candidates.best[0].least_violation - TOLERANCE, 0.0)
+        if excess > 0:  # A terminal constraint counts for little in the violation.
+            excess = max(excess, each.residual)
+        merit = each.value - _EXACT_PENALTY * reward_size(candidates) * excess
+        if merit > highest and not (unseen_only and each.seen):
+            found, highest = lane, merit
+    return found
+
+
+@compact
+def choose(candidates: Candidates, starts: Starts, keep: bool) -> None:
+    """Mark as kept the best quarter of the candidates, no two alike, and young ones with a goal."""
+    count = len(candidates.lanes)
+    for each in candidates.lanes:
+        each.kept = each.seen = False
+    if not keep:
+        return
+    for number in range((count + 3) // 4):
+        # First the lane that found the best plan, even if others look better by breaking limits.
+        chosen = leader(candidates, True) if number else candidates.best[0].lane
+        if chosen < 0:
+            break
+        candidates.lanes[chosen].kept = True
+        for lane, each in enumerate(candidates.lanes):
+            each.seen = each.seen or lane == chosen or _alike(candidates, starts, lane, chosen)
+    room = count // 2 - 1  # So some lanes are always free.
+    for lane, each in enumerate(candidates.lanes):
+        goal = candidates.settings[GOAL, lane]
+        if goal >= 0 and _end(candidates, lane) > goal:
+            if each.age < _GOAL_ITERATIONS and room > 0:
+                each.kept, room = True, room - 1
+            else:
+                candidates.settings[GOAL, lane] = -1
+
+
+@compact
+def _alike(candidates: Candidates, starts: Starts, first: int, second: int) -> bool:
+    """Whether two lanes' inputs stay close through the first half of the horizon."""
+    for step in range((len(candidates.kicks) + 1) // 2):
+        for index, size in enumerate(starts.sizes):
+            inputs = candidates.paths[step, first_input(candidates) + index]
+            if abs(inputs[first] - inputs[second]) >= _ALIKE * size:
+                return False
+    return True
+
+
+@compact
+def _end(candidates: Candidates, lane: int) -> int:
+    """The step with which a candidate's episode ends; the horizon if it does not."""
+    for step in range(len(candidates.kicks)):
+        if candidates.paths[step + 1, WEIGHT, lane] == 0:
+            return step
+    return len(candidates.kicks)
+
+
+@inline
+def screening_price(starts: Starts) -> int:
+    """The model calls of `fill_far`."""
+    return len(starts.samples.values) * len(starts.sequence)
+
+
+@compact
+def fill_far(candidates: Candidates, starts: Starts, model: Model) -> None:
+    """Give the lanes that are not kept the best of some random sequences, the very best last."""
+    samples, count = starts.samples, len(starts.samples.values)
+    draw(starts.noise, starts.resting, starts.far, samples.actions, 0, count)
+    score(model, samples, 0, count)
+    rank(samples, count, len(candidates.lanes))
+    candidates.best[0].calls += screening_price(starts)
+    place = 0
+    for lane in range(len(candidates.lanes) - 1, -1, -1):
+        if not candidates.lanes[lane].kept:
+            read(samples.actions, samples.ranking[place], starts.sequence)
+            decode(model, starts.sequence)
+            seed(candidates, lane, starts.sequence)
+            place += 1
+
+
+@compact
+def fill_near(candidates: Candidates, starts: Starts) -> None:
+    """Give them the best candidate with random changes, which its feedback keeps in bounds."""
+    changes, count = starts.samples.actions, len(candidates.lanes)
+    draw(starts.noise, starts.zero, starts.near, changes, 0, count)
+    for lane, each in enumerate(candidates.lanes):
+        if not each.kept:
+            clone(candidates, candidates.best[0].lane, candidates, lane)
+            restart(candidates, lane)
+            each.age, each.kept = 0, False
+            for step in range(len(changes)):
+                for index, size in enumerate(starts.sizes):
+                    candidates.kicks[step, index, lane] = size * changes[step, index, lane]
+
+
+@compact
+def aim(candidates: Candidates, starts: Starts) -> None:
+    """Give about half of the new candidates a goal: to end sooner than the best one does."""
+    horizon, best = len(starts.sequence), candidates.best[0].lane
+    end = _end(candidates, best) if candidates.lanes[best].kept else horizon
+    for lane, each in enumerate(candidates.lanes):
+        if not each.kept and uniform(starts.noise) < 0.5:
+            # Mostly just before that end; anywhere, if there is none.
+            share = uniform(starts.noise) ** (4 if end < horizon else 1)
+            candidates.settings[GOAL, lane] = end - 1 - int(share * end)
+
+
+@compact
+def hold(single: Candidates, starts: Starts, model: Model) -> None:
+    """Make a candidate of the inputs' rest, with the feedback that holds the plant where it is.
+
+    On an unstable plant, every sequence without feedback runs away too far for iLQR to mend.
+    """
+    for step in range(len(starts.sequence)):
+        for index, rest in enumerate(starts.rest):
+            starts.sequence[step, index] = rest
+    seed(single, 0, starts.sequence)
+    for step in range(len(single.paths)):
+        for row in range(len(model.root)):
+            single.paths[step, row, 0] = model.root[row]
+    backward_pass(single)
+
+
+@compact
+def kick(candidates: Candidates, starts: Starts, lane: int) -> None:
+    """Propose a change of one input, which needs no derivative. Feedback then makes up for it."""
+    noise, (horizon, inputs) = starts.noise, starts.sequence.shape
+    step, index = int(horizon * uniform(noise) ** 2), int(inputs * uniform(noise))
+    if uniform(noise) < _TO_REST:
+        change = starts.rest[index] - candidates.paths[step, first_input(candidates) + index, lane]
+    else:
+        change = starts.sizes[index] * _LEAST_KICK ** uniform(noise)
+        change = change if uniform(noise) < 0.5 else -change
+    candidates.kicks[step, index, lane] = change
