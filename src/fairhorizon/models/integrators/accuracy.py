@@ -10,7 +10,7 @@ smooth part is judged: each comparison and `sign` is frozen as it is where the s
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -55,8 +55,8 @@ class Steps(NamedTuple):
         """All the columns of the `parts`."""
         return cls(*map(np.hstack, zip(*parts, strict=True)))
 
-    def only(self, columns: Array) -> "Steps":
-        """Some of the columns."""
+    def only(self, columns: Any) -> "Steps":
+        """Some of the columns, by a mask or by their numbers."""
         return Steps(*(part[:, columns] for part in self))
 
     @property

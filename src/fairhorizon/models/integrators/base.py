@@ -32,7 +32,7 @@ class Integrator(ABC):
     @final
     def integrate(self, rate: Rate, x: Expression, duration: float, substeps: int) -> Expression:
         """The state after `duration`, in equal substeps."""
-        h, at, u, p = duration / substeps, *rate.ode.function.sx_in()
+        h, (at, u, p) = duration / substeps, rate.ode.function.sx_in()
         once = self.substep(rate.ode.held(u, p), at, h)
         if substeps > 1 and (self.implicit or substeps * ca.n_nodes(once) > _MOST_UNROLLED):
             return loop(REPEAT, at, ca.vertcat(u, p), once, substeps)(x, ca.vertcat(rate.u, rate.p))
@@ -77,7 +77,8 @@ class DiagonallyImplicit(RungeKutta):
     implicit: ClassVar[bool] = True
 
     def substep(self, rate: Rate, x: Expression, h: Expression) -> Expression:
-        point, increments = x, []  # Each increment is h k_i.
+        point = x
+        increments: list[Expression] = []  # Each is h k_i.
         for *shares, own in self.a:
             base = sum((share * each for share, each in zip(shares, increments, strict=True)), x)
             point = rate.solve(base, point, h * own)
