@@ -1,4 +1,5 @@
 from . import figures as figures
+from . import metrics as metrics
 from . import models as models
 from .baselines.cem import CEM as CEM
 from .baselines.idle import Idle as Idle

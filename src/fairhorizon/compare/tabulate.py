@@ -17,9 +17,10 @@ from fairhorizon.compare.results.manifest import (
     EntryRecord,
     Manifest,
     ProblemRecord,
+    variable_record,
 )
 from fairhorizon.compare.results.results import Results
-from fairhorizon.models.problem import Problem
+from fairhorizon.loop.episode import layout_of
 
 
 def results(
@@ -38,7 +39,7 @@ def results(
         format=FORMAT,
         version=VERSION,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        problem=_problem(design.problem),
+        problem=_problem(design),
         plant=design.plant.fingerprint if design.plant else None,
         constraints=design.constraints,
         targets=targets,
@@ -85,15 +86,22 @@ def _trouble(label: str, ran: Sequence[JobResult]) -> str:
     return f"{label} lost {len(lost)} of {len(ran)} episodes: {lost[0].reason}"
 
 
-def _problem(problem: Problem) -> ProblemRecord:
+def _problem(design: Design) -> ProblemRecord:
+    problem, layout = design.problem, layout_of(design.problem, design.steps, design.plant)
     return {
         "name": problem.name,
         "fingerprint": problem.fingerprint,
         "discount": problem.discount,
         "dt": problem.dt,
         "slow_calls": problem.slow_calls,
-        "states": [{"name": state.name, "unit": state.unit} for state in problem.states],
-        "inputs": [{"name": channel.name, "unit": channel.unit} for channel in problem.inputs],
+        "states": [variable_record(state) for state in layout.states],
+        "inputs": [variable_record(channel) for channel in layout.inputs],
+        "time_unit": problem.time_unit,
+        "references": {
+            state.name: layout.references[state.name].tolist()
+            for state in layout.states
+            if state.name in layout.references
+        },
     }
 
 

@@ -1,6 +1,6 @@
 """One run of the closed loop on a simulated plant, and its record."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import numpy as np
@@ -11,8 +11,9 @@ from fairhorizon.checks import Array
 from fairhorizon.controller import Controller, Status
 from fairhorizon.loop.adapt import as_controller, as_method
 from fairhorizon.loop.closed_loop import Feedback, Transition, closed_loop
-from fairhorizon.loop.plant import Plant, warn_if_coarse
+from fairhorizon.loop.plant import Plant, as_plant, warn_if_coarse
 from fairhorizon.loop.simulation import Simulation
+from fairhorizon.models.description.layout import Layout
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.stage import FAILURE
 
@@ -56,6 +57,28 @@ class Episode:
     excesses: Array
     total_violation: float
     failed: bool
+    _layout: Layout | None = field(default=None, kw_only=True)
+
+    def described(self, layout: Layout) -> "Episode":
+        """This episode with its `layout`, which workers neither send nor store with each one."""
+        return replace(self, _layout=layout)
+
+    @property
+    def layout(self) -> Layout:
+        """The names, units, limits and references of its states and inputs, and its `dt`."""
+        if self._layout is None:
+            raise ValueError("only an episode from fh.simulate or from a study has its names")
+        return self._layout
+
+    @property
+    def times(self) -> Array:
+        """The time of each row of `states`, in the problem's unit; its step if there is no `dt`."""
+        return np.arange(len(self.states), dtype=np.float64) * self.layout.dt
+
+    def values(self, name: str) -> Array:
+        """The column of `states` or of `inputs` that has this name."""
+        place, size = self.layout.variables.index(self.layout.variable(name)), self.states.shape[1]
+        return self.states[:, place] if place < size else self.inputs[:, place - size]
 
     @property
     def failures(self) -> int:
@@ -91,13 +114,21 @@ def simulate(
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be an fh.Problem, not {problem!r}")
     # Mistakes in the arguments should not wait for a build that may take minutes.
-    episode_length(problem, steps)
+    steps = episode_length(problem, steps)
     Simulation(problem, plant, start, checks.count("seed", seed, 0))
     if start is not None:
         problem = problem.covering([checks.numbers("start", start).reshape(-1)])
     warn_if_coarse(problem, plant)
     controller = as_method(method).build(problem)
-    return run_episode(problem, controller, start=start, steps=steps, seed=seed, plant=plant)
+    episode = run_episode(problem, controller, start=start, steps=steps, seed=seed, plant=plant)
+    return episode.described(layout_of(problem, steps, plant))
+
+
+def layout_of(problem: Problem, steps: int, plant: Plant | Problem | None) -> Layout:
+    """The layout of episodes in which a method that plans on `problem` is scored on `plant`."""
+    true = None if plant is None else as_plant(plant)
+    # Through `observe`, a state of the same name may be another quantity.
+    return Layout.of(problem, steps, true.problem if true and true.observe is None else None)
 
 
 def run_episode(

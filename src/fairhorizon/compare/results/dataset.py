@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fairhorizon.checks import Array
-from fairhorizon.compare.results.manifest import Manifest
+from fairhorizon.compare.results.manifest import Manifest, stored_layout
 from fairhorizon.loop.episode import Episode
 
 _COLUMNS: dict[str, Any] = {
@@ -59,10 +59,12 @@ class Dataset:
         manifest: the problem, the starts and seeds, each entry's settings, and the machine.
         episodes: a table with a row for each entry, start and seed.
         trajectories: the `Episode` of each of those rows; None if it was lost.
+        layout: the names, units, limits and references of their states and inputs.
     """
 
     def __init__(self, manifest: Manifest, outcomes: Sequence[Episode | str]) -> None:
-        self.manifest = manifest
+        self.manifest, self.layout = manifest, stored_layout(manifest)
+        outcomes = [e if isinstance(e, str) else e.described(self.layout) for e in outcomes]
         self.trajectories = [None if isinstance(found, str) else found for found in outcomes]
         keyed = dict(zip(episode_keys(manifest), outcomes, strict=True))
         self._outcomes = keyed

@@ -1,6 +1,11 @@
 """The records of manifest.json. docs/results.md describes the format for other readers."""
 
+import math
 from typing import Any, Literal, TypeAlias, TypedDict, cast
+
+import numpy as np
+
+from fairhorizon.models.description.layout import Layout, Variable
 
 # Every later release must read this version. Fields may be added, if readers can do without them.
 FORMAT, VERSION = "fairhorizon results", 1
@@ -10,8 +15,13 @@ Role: TypeAlias = Literal["timed", "match", "fixed", "idle"]
 
 
 class VariableRecord(TypedDict):
+    """A `Variable`. JSON has no infinity, so an open end of `limits` is None."""
+
     name: str
     unit: str
+    periodic: list[float] | None
+    limits: list[float | None]
+    rest: float
 
 
 class ProblemRecord(TypedDict):
@@ -22,6 +32,8 @@ class ProblemRecord(TypedDict):
     slow_calls: list[str]
     states: list[VariableRecord]
     inputs: list[VariableRecord]
+    time_unit: str
+    references: dict[str, list[float]]
 
 
 class ConstraintRecord(TypedDict):
@@ -100,9 +112,45 @@ def completed(stored: dict[str, Any]) -> Manifest:
         entry.setdefault("spare", None)
         entry.setdefault("disturbance", 0.0)
         entry.setdefault("tuning_disturbance", 0.0)
-    stored["problem"].setdefault("slow_calls", [])
+    problem = stored["problem"]
+    problem.setdefault("slow_calls", [])
+    problem.setdefault("time_unit", "s")
+    problem.setdefault("references", {})
+    for kind in ("states", "inputs"):
+        problem[kind] = [variable_record(Variable(v["name"])) | v for v in problem[kind]]
     stored.setdefault("constraints", [])
     stored.setdefault("targets", sorted({e["target_seconds"] for e in stored["entries"]} - {None}))
     if missing := Manifest.__required_keys__ - stored.keys():
         raise KeyError(min(missing))
     return cast(Manifest, stored)
+
+
+def variable_record(variable: Variable) -> VariableRecord:
+    """`variable` as JSON can hold it."""
+    return {
+        "name": variable.name,
+        "unit": variable.unit,
+        "periodic": list(variable.periodic) if variable.periodic else None,
+        "limits": [end if math.isfinite(end) else None for end in variable.limits],
+        "rest": variable.rest,
+    }
+
+
+def stored_layout(manifest: Manifest) -> Layout:
+    """The layout of a study's episodes."""
+
+    def variable(record: VariableRecord) -> Variable:
+        (low, high), turn = record["limits"], record["periodic"]
+        limits = -math.inf if low is None else low, math.inf if high is None else high
+        periodic = (turn[0], turn[1]) if turn else None
+        return Variable(record["name"], record["unit"], periodic, limits, record["rest"])
+
+    problem = manifest["problem"]
+    return Layout(
+        tuple(map(variable, problem["states"])),
+        tuple(map(variable, problem["inputs"])),
+        manifest["steps"],
+        problem["dt"] or 1.0,
+        problem["time_unit"] if problem["dt"] else "step",
+        {name: np.array(values) for name, values in problem["references"].items()},
+    )

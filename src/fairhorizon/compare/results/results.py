@@ -3,24 +3,43 @@
 import itertools
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from fairhorizon import checks
 from fairhorizon.compare.results import store
 from fairhorizon.compare.results.dataset import Dataset, EpisodeKey
 from fairhorizon.compare.results.manifest import Manifest
+from fairhorizon.compare.results.scores import EpisodeFunction, Scores
 from fairhorizon.compare.results.standings import SCORES, Score, Standings
 from fairhorizon.compare.results.statistics import Estimate
 from fairhorizon.compare.results.verdict import BUSY, busy_share, remarks, verdict
 from fairhorizon.controller import Status
 from fairhorizon.loop.episode import Episode
 
+Metrics: TypeAlias = Mapping[str, EpisodeFunction]
+
+ENDS = ("", "_low", "_high")
+"""What follows a name in the columns of its value and of its interval."""
+
+COLUMNS = frozenset(
+    {"method", "target_seconds", "role", "effort", "settings", "ranked", "note", "disturbance"}
+    | {f"{kind}_seconds" for kind in ("mean", "p95", "max", "build", "tuning", "offline")}
+    | {f"{name}{end}" for name in ("regret", "gap", "relative_gap") for end in ENDS}
+    | {"overruns", "lost_episodes", "violation", "total_violation", "failures"}
+    | {*(f"{score}_return" for score in SCORES), *(status.value for status in Status)}
+    | {"versus", "difference", "low", "high", "wins", "ties", "losses", "verdict"}
+)
+"""Those of the summary and of the differences."""
+
+_LEADERS = 4
+_AS_PRINTED = 5e-3  # A matched time may be typed as a table printed it.
 _CONSTRAINT_COLUMNS = (
     *("method", "target_seconds", "constraint", "worst_excess", "share_broken"),
     *("tolerance", "soft"),
@@ -56,38 +75,105 @@ class Results(Dataset):
         return f"Results(problem={name!r}, entries={entries}, episodes={len(self.episodes)})"
 
     def summary(
-        self, score: Score = "discounted", *, best_known: ArrayLike | None = None
+        self,
+        score: Score = "discounted",
+        *,
+        best_known: ArrayLike | None = None,
+        metrics: Metrics | None = None,
     ) -> pd.DataFrame:
         """A row for each method and time. Regret and the gaps are those of `score`.
 
         Args:
             best_known: for each start, the best return known from elsewhere, or NaN.
+            metrics: name -> a function of an `Episode`, such as those of `fh.metrics`. Each adds
+                a column with its mean, and `_low` and `_high` with that mean's interval.
         """
+        standings = self._by(score)
         if best_known is not None:
-            return self._summarise(Standings(self, score, best_known))
-        if score not in self._summaries:
-            self._summaries[score] = self._summarise(self._by(score))
-        return self._summaries[score].copy()
+            table = self._summarise(Standings(self, score, best_known))
+        elif score in self._summaries:
+            table = self._summaries[score]
+        else:
+            table = self._summaries[score] = self._summarise(standings)
+        if not isinstance(metrics := {} if metrics is None else metrics, Mapping):
+            raise TypeError(f"metrics must be a dict from name to function, not {metrics!r}")
+        for name, metric in metrics.items():
+            columns = [checks.text("the name of a metric", name) + end for end in ENDS]
+            if taken := [column for column in columns if column in table]:
+                raise ValueError(f"the summary has a column {taken[0]!r}: rename that metric")
+            scores = Scores(standings, metric)
+            table = table.join(pd.DataFrame(map(scores.mean, table.index), columns=columns))
+        return table.copy()
+
+    def ranking(
+        self,
+        target_seconds: float | None = None,
+        score: Score = "discounted",
+        *,
+        metrics: Metrics | None = None,
+    ) -> pd.DataFrame:
+        """The summary's rows at one time, by default the longest, with the best method first.
+
+        Methods with no time of their own are among them, and are ranked if they are that fast.
+        """
+        standings, target = self._by(score), self.target(target_seconds)
+        table = self.summary(score, metrics=metrics).loc[standings.group(target)]
+        reasons = ["; ".join(standings.objections(number, target)) for number in table.index]
+        notes = [reason or note for reason, note in zip(reasons, table["note"], strict=True)]
+        return table.assign(ranked=[not reason for reason in reasons], note=notes)
+
+    def leaders(self) -> list[str]:
+        """The few methods that matter: the best at each time, then the best of other families.
+
+        Variants of one method, whose default labels begin with the same word, are a family.
+        """
+        entries, standings = self.manifest["entries"], self._by("discounted")
+        orders = [
+            [n for n in standings.group(target) if n != standings.idle]
+            for target in reversed(self._occasions)
+        ]
+        families: dict[str, int] = {}
+        for number in orders[0]:
+            if not standings.objections(number, self._occasions[-1]):
+                families.setdefault(entries[number]["kind"].partition(" ")[0], number)
+        winners = [order[0] for order in orders if order]
+        places = [*winners, *families.values(), *orders[0]]
+        labels = list(dict.fromkeys(entries[number]["method"] for number in places))
+        # Leaving out only one would gain nothing.
+        count = max(_LEADERS, len({entries[number]["method"] for number in winners}))
+        return labels if len(labels) == count + 1 else labels[:count]
+
+    def target(self, target_seconds: float | None = None) -> float | None:
+        """The target time that is meant, by default the longest; None if the study has none."""
+        if target_seconds is None:
+            return self._occasions[-1]
+        wanted = checks.positive("target_seconds", target_seconds)
+        if not (found := [t for t in self.targets if abs(t / wanted - 1) <= _AS_PRINTED]):
+            raise ValueError(f"target_seconds must be one of {self.targets}, not {wanted}")
+        return min(found, key=lambda target: abs(target - wanted))
 
     def differences(
-        self, score: Score = "discounted", *, margin: float | None = None
+        self, score: Score | EpisodeFunction = "discounted", *, margin: float | None = None
     ) -> pd.DataFrame:
         """Every pair of methods at each time: the paired difference, and what it allows one to say.
 
         Args:
-            margin: the difference in return that counts as none. By default 1% of the distance
-                from doing nothing to the best, or of what the best episodes cost if that is less.
+            score: a return, or a function of an `Episode`. Higher is better, unless it is a
+                `Metric` that says otherwise. The difference is always `method` less `versus`.
+            margin: the difference that counts as none. By default 1% of the distance from doing
+                nothing to the best, or of what the best episodes cost if that is less.
         """
-        standings, entries = self._by(score), self.manifest["entries"]
+        entries = self.manifest["entries"]
+        judge = Scores(self._by("discounted"), score) if callable(score) else self._by(score)
         rows = [
             {
                 "target_seconds": target or math.nan,
                 "method": entries[entry]["method"],
                 "versus": entries[other]["method"],
-                **standings.difference(entry, other, target, margin),
+                **judge.difference(entry, other, target, margin),
             }
             for target in self._occasions
-            for entry, other in itertools.combinations(standings.group(target), 2)
+            for entry, other in itertools.combinations(judge.group(target), 2)
         ]
         return pd.DataFrame(rows)
 
@@ -157,8 +243,7 @@ class Results(Dataset):
             labels = list(dict.fromkeys(entry["method"] for entry in entries))
             raise ValueError(f"there is no method {method!r}: the study has {labels}")
         errors = {n: abs(t / target - 1) if t and target else 0 for n, t in times.items()}
-        # A matched time may be typed as a table printed it.
-        found = [n for n, error in errors.items() if error <= min(5e-3, *errors.values())]
+        found = [n for n, error in errors.items() if error <= min(_AS_PRINTED, *errors.values())]
         if len(found) != 1:
             raise ValueError(f"target_seconds for {method} must be one of {list(times.values())}")
         return found[0]

@@ -25,6 +25,7 @@ class Standings:
     Attributes:
         returns: an array (entries, starts), averaged over seeds. A lost episode has the worst
             return that any entry got from its start. NaN for an entry that could not be built.
+        lost: an array (entries, starts, seeds) of whether that episode was lost.
         best: each start's best return among those that keep the constraints.
         safe: whether each entry keeps the constraints well enough to be ranked.
         idle: the number of the entry that does nothing.
@@ -40,12 +41,12 @@ class Standings:
         name = f"{score}_return"
         raw = np.reshape([[getattr(e, name, np.nan) for e in row] for row in dataset.grid], shape)
         self._ran = np.array([not entry["unavailable"] for entry in entries])
-        self._lost = np.isnan(raw) & self._ran[:, None, None]
+        self.lost = np.isnan(raw) & self._ran[:, None, None]
         worst = np.fmin.reduce(raw, axis=(0, 2), keepdims=True)
-        self.returns: Array = np.where(self._lost, worst, raw).mean(axis=2)
+        self.returns: Array = np.where(self.lost, worst, raw).mean(axis=2)
         self._seconds = [_mean(dataset.seconds(number)) for number in range(len(entries))]
 
-        whole = self._ran[:, None] & ~self._lost.any(axis=2)
+        whole = self._ran[:, None] & ~self.lost.any(axis=2)
         avoidable = violations.avoidable(dataset.grid, manifest["constraints"])
         avoidable = avoidable.reshape(shape).sum(axis=2)
         totals = avoidable.sum(axis=1)
@@ -83,17 +84,8 @@ class Standings:
         """How much better `entry` is than `other`, start by start."""
         margin = self.scale.margin if margin is None else checks.number("margin", margin, 0)
         ours, theirs = self.returns[[entry, other]][:, self._telling]
-        with np.errstate(invalid="ignore"):
-            gains = np.where(ours == theirs, 0.0, ours - theirs)
-        estimate = statistics.mean(gains)
         ranked = not (self.objections(entry, target) or self.objections(other, target))
-        return {
-            **dict(zip(("difference", "low", "high"), estimate, strict=True)),
-            "wins": int((gains > margin).sum()),
-            "ties": int((np.abs(gains) <= margin).sum()),
-            "losses": int((gains < -margin).sum()),
-            "verdict": statistics.verdict(gains, estimate, margin) if ranked else "not ranked",
-        }
+        return statistics.paired(ours, theirs, margin, ranked)
 
     def group(self, target: float | None) -> list[int]:
         """The entries that are held to `target`: the ranked ones first, and the best of all first.
@@ -112,7 +104,7 @@ class Standings:
 
     def objections(self, number: int, target: float | None) -> list[str]:
         """Why an entry is not ranked at `target`, or at its own time; empty if it is."""
-        entry, lost = self._entries[number], self._lost[number]
+        entry, lost = self._entries[number], self.lost[number]
         if entry["unavailable"]:
             return [entry["unavailable"]]
         found = []
@@ -143,7 +135,7 @@ class Standings:
         episodes = self.dataset.episodes_of(number)
         if not (count := sum(episode.total_violation > 0 for episode in episodes)):
             return ""
-        text = f"breaks constraints in {count} of {self._lost[number].size} episodes"
+        text = f"breaks constraints in {count} of {self.lost[number].size} episodes"
         names = violations.broken(episodes, self.dataset.manifest["constraints"])
         if names := [name for name in names if name != FAILED]:
             text += f", on {', '.join(names[:5])}{' and others' * (len(names) > 5)}"
@@ -152,7 +144,7 @@ class Standings:
 
     def _scale(self, leaders: Any, weights: Array) -> scale.Scale:
         """`leaders` has, for each start, the number of the entry that does best from it."""
-        seeds, grid = self._lost.shape[2], self.dataset.grid
+        seeds, grid = self.lost.shape[2], self.dataset.grid
         best = [
             [episode for episode in grid[leaders[n]][n * seeds : (n + 1) * seeds] if episode]
             for n in np.flatnonzero(self._telling).tolist()

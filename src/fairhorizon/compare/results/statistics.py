@@ -57,6 +57,23 @@ def ratio(above: Array, below: Array, confidence: float = CONFIDENCE) -> Estimat
     return Estimate(value, float(low), float(high))
 
 
+def paired(
+    ours: Array, theirs: Array, margin: float, ranked: bool, sign: int = 1
+) -> dict[str, Any]:
+    """`ours` less `theirs`, start by start. `sign` is -1 where less is better."""
+    with np.errstate(invalid="ignore"):
+        gains = sign * np.where(ours == theirs, 0.0, ours - theirs)
+    gain = mean(gains)
+    shown = gain if sign > 0 else Estimate(0 - gain.value, 0 - gain.high, 0 - gain.low)
+    return {
+        **dict(zip(("difference", "low", "high"), shown, strict=True)),
+        "wins": int((gains > margin).sum()),
+        "ties": int((np.abs(gains) <= margin).sum()),
+        "losses": int((gains < -margin).sum()),
+        "verdict": verdict(gains, gain, margin) if ranked else "not ranked",
+    }
+
+
 def verdict(differences: Array, estimate: Estimate, margin: float) -> str:
     """A "tie" if the interval is inside ±`margin`; else "better", "worse" or "cannot tell"."""
     if not differences.any() or -margin <= estimate.low <= estimate.high <= margin:

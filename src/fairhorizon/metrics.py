@@ -1,0 +1,170 @@
+"""The usual measures of a response. Each function here makes a `Metric`: a function of an episode.
+
+A state's *error* is its distance from `target`, the short way round for an angle. By default the
+target is the state's reference: where the problem's cost wants it. It may be a number, or a number
+for each step.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairhorizon import checks
+from fairhorizon.checks import Array
+from fairhorizon.compare.results.scores import EpisodeFunction, Metric
+from fairhorizon.loop.episode import Episode
+from fairhorizon.models.description.layout import Layout, Variable, held
+
+__all__ = [
+    "Metric",
+    "effort",
+    "input_variation",
+    "overshoot",
+    "rms_error",
+    "settling_time",
+    "success",
+]
+
+
+def settling_time(state: str, within: float, target: ArrayLike | None = None) -> Metric:
+    """The time of the first sample from which the error stays `within` that much, in its own unit.
+
+    An episode that does not settle, fails or diverges counts as its full length, so that a mean
+    exists. `success` gives the share that do settle.
+    """
+    error, within = _Error(state, target), checks.positive("within", within)
+
+    def settling_time(episode: Episode) -> float:
+        outside = np.flatnonzero(~(np.abs(error(episode)) <= within))
+        first = outside[-1] + 1 if outside.size else 0
+        unsettled = first == len(episode.states) or episode.failed or episode.diverged
+        return float(episode.layout.steps if unsettled else first) * episode.layout.dt
+
+    return Metric(settling_time, higher_is_better=False, unit=lambda layout: layout.time_unit)
+
+
+def overshoot(state: str, target: ArrayLike | None = None) -> Metric:
+    """The furthest that the state goes past its target, having crossed it, in its own unit.
+
+    Where the target moves in steps, this is the most over the stretches in which it stands still.
+    """
+    error = _Error(state, target)
+
+    def overshoot(episode: Episode) -> float:
+        moves = np.flatnonzero(np.diff(error.target(episode))) + 1
+        variable = episode.layout.variable(state)
+        return max(_overshoot(stretch, variable) for stretch in np.split(error(episode), moves))
+
+    return _cost(overshoot, error.unit)
+
+
+def rms_error(state: str, target: ArrayLike | None = None) -> Metric:
+    """The root of the mean squared error, over the episode's samples."""
+    error = _Error(state, target)
+    return _cost(lambda episode: math.sqrt(np.mean(error(episode) ** 2)), error.unit)
+
+
+def effort(input: str | None = None) -> Metric:
+    """The integral over time of (u - rest)^2: of the input with this name, or summed over all."""
+
+    def effort(episode: Episode) -> float:
+        chosen = _inputs(episode.layout, input)
+        squares = (np.sum((episode.values(u.name) - u.rest) ** 2) for u in chosen)
+        return float(sum(squares)) * episode.layout.dt
+
+    def unit(layout: Layout) -> str:
+        own = _shared_unit(layout, input)
+        return own and f"{own if own.isalpha() else f'({own})'}² {layout.time_unit}"
+
+    return _cost(effort, unit)
+
+
+def input_variation(input: str | None = None) -> Metric:
+    """The sum of |u - previous u|, from rest: of the input with this name, or summed over all."""
+
+    def input_variation(episode: Episode) -> float:
+        chosen = _inputs(episode.layout, input)
+        return float(
+            sum(abs(np.diff(episode.values(u.name), prepend=u.rest)).sum() for u in chosen)
+        )
+
+    return _cost(input_variation, lambda layout: _shared_unit(layout, input))
+
+
+def success(
+    state: str | None = None, within: float | None = None, target: ArrayLike | None = None
+) -> Metric:
+    """1 if the last error is `within` that much, else 0; with no state, 1 if `terminated` ended it.
+
+    An episode that fails or diverges gets 0.
+    """
+    if state is None and not (within is None and target is None):
+        raise ValueError("within and target go with a state: name one")
+    error = None if state is None else _Error(state, target)
+    band = 0.0 if state is None else checks.positive("within", within)
+
+    def success(episode: Episode) -> float:
+        reached = abs(error(episode)[-1]) <= band if error else episode.terminated
+        return float(reached and not (episode.failed or episode.diverged))
+
+    return Metric(success, higher_is_better=True)
+
+
+class _Error:
+    """A state less its target, at each sample of an episode."""
+
+    def __init__(self, state: str, target: ArrayLike | None) -> None:
+        self._name = checks.text("state", state)
+        self._given = None if target is None else checks.numbers("target", target)
+        if self._given is not None and (self._given.ndim > 1 or not self._given.size):
+            raise ValueError(f"target must be a number, or one for each step, not {target!r}")
+
+    def __call__(self, episode: Episode) -> Array:
+        errors = episode.values(self._name) - self.target(episode)
+        return episode.layout.variable(self._name).near(errors, 0.0)
+
+    def target(self, episode: Episode) -> Array:
+        target = episode.layout.references.get(self._name) if self._given is None else self._given
+        if target is None:
+            raise ValueError(
+                f"nothing says where {self._name!r} should be: give the metric a target="
+            )
+        return held(target.reshape(-1), len(episode.values(self._name)))
+
+    def unit(self, layout: Layout) -> str:
+        return layout.variable(self._name).unit
+
+
+def _cost(function: EpisodeFunction, unit: Callable[[Layout], str]) -> Metric:
+    """A metric of which less is better. An episode that diverges has no end of it."""
+
+    def guarded(episode: Episode) -> float:
+        with np.errstate(over="ignore"):
+            return math.inf if episode.diverged else function(episode)
+
+    return Metric(guarded, higher_is_better=False, unit=unit)
+
+
+def _overshoot(errors: Array, variable: Variable) -> float:
+    errors = errors[errors != 0]
+    # An angle's error also changes sign half a turn away, which is no crossing of the target.
+    crossed = (np.diff(np.sign(errors)) != 0) & (np.abs(np.diff(errors)) < variable.period / 2)
+    if not crossed.any():
+        return 0.0
+    after = errors[crossed.argmax() + 1 :]
+    after = np.unwrap(after, period=variable.period) if variable.periodic else after
+    return float((np.sign(after[0]) * after).max())
+
+
+def _inputs(layout: Layout, name: str | None) -> list[Variable]:
+    if not (chosen := [channel for channel in layout.inputs if name in (None, channel.name)]):
+        names = [channel.name for channel in layout.inputs]
+        raise ValueError(f"there is no input {name!r}: the problem has {names}")
+    return chosen
+
+
+def _shared_unit(layout: Layout, name: str | None) -> str:
+    units = {channel.unit for channel in _inputs(layout, name)}
+    return units.pop() if len(units) == 1 else ""

@@ -1,0 +1,1 @@
+"""What it takes to read an episode once its problem is gone: names, units, limits, references."""
