@@ -9,7 +9,9 @@ from .baselines.mppi import MPPI as MPPI
 from .baselines.nmpc import NMPC as NMPC
 from .baselines.value_iteration import ValueIteration as ValueIteration
 from .compare.results.results import Results as Results
+from .compare.results.sweep import SweepResults as SweepResults
 from .compare.study import Study as Study
+from .compare.sweep import Sweep as Sweep
 from .controller import Controller as Controller
 from .controller import Method as Method
 from .controller import Plan as Plan

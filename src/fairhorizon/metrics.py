@@ -126,12 +126,13 @@ class _Error:
         return episode.layout.variable(self._name).near(errors, 0.0)
 
     def target(self, episode: Episode) -> Array:
+        count = len(episode.values(self._name))
         target = episode.layout.references.get(self._name) if self._given is None else self._given
         if target is None:
             raise ValueError(
                 f"nothing says where {self._name!r} should be: give the metric a target="
             )
-        return held(target.reshape(-1), len(episode.values(self._name)))
+        return held(target.reshape(-1), count)
 
     def unit(self, layout: Layout) -> str:
         return layout.variable(self._name).unit

@@ -24,6 +24,15 @@ def unstable():
 class Own(Budgeted):
     gain: float = 0.4
 
+def with_pole(pole):
+    return line(step=lambda x, u: pole * x + u)
+
+def tilted():
+    return line(step=lambda x, u, p: p["a"] * x + u, parameters={"a": 0.8})
+
+def last(episode):
+    return episode.states[-1, 0]
+
 def broken(x):
     return 1 / 0
 
@@ -105,6 +114,28 @@ def test_compare_takes_a_tolerance_and_shows_each_broken_constraint(run, tmp_pat
     assert re.search(r"policy +\S +x +0\.01 +97\.5 ", output)
 
 
+@pytest.mark.parametrize(
+    ("problem", "swept", "gains"),
+    [
+        ("with_pole", "pole=0.8,0.5", [0.4, 0.1]),
+        ("tilted", "a=0.8,0.5", [0.4, 0.1]),
+        ("plant", "gain=0.4,0.1", [0.4, 0.7]),
+        ("plant", "delay=0,8", [0.4, 0.8]),
+    ],
+)
+def test_a_sweep_varies_what_it_names(run, tmp_path, monkeypatch, problem, swept, gains):
+    use_formula_pool(monkeypatch)
+    monkeypatch.setattr(fh.figures, "write_report", lambda *_, **__: None)
+    options = "-m own.py:Own -t 0.001 --starts 1 --metric own.py:last --metric effort"
+    code, output = run(f"compare own.py:{problem} {options} --sweep {swept}")
+    assert code == 0, output
+    (folder,) = (tmp_path / "results").iterdir()
+    studies = fh.SweepResults.load(folder).studies.values()
+    ends = [study.episode("Own").states[-1, 0] for study in studies]
+    assert ends == pytest.approx([gain**8 for gain in gains])
+    assert re.search(r"\(%\) +last +control effort", output)
+
+
 def test_suite_sums_up_several_problems_and_resumes(run, tmp_path, monkeypatch):
     ran = use_formula_pool(monkeypatch)
     command = "suite -p own.py -p own.py:unstable -m own.py:Own -t 0.001 -t 0.01 --starts 2 --out s"
@@ -136,6 +167,12 @@ def test_suite_sums_up_several_problems_and_resumes(run, tmp_path, monkeypatch):
         ("compare own.py -m Idle -t -1", "seconds_per_step must be above 0"),
         ("compare own.py -m Idle --out own.py", "out must be a folder"),
         ("compare own.py -m own.py:broken --starts 1", "no method finished an episode"),
+        ("compare own.py:plant -m Idle --sweep width", "as in width=0,0.5,1"),
+        ("compare own.py:tilted -m Idle --sweep b=1,2", "no 'b' to sweep. There are: a, delay"),
+        ("compare own.py:plant -m Idle --sweep delay=0,x", "This was at delay = x"),
+        ("compare own.py:plant -m SOPC --sweep budget=9,99", "cannot be swept"),
+        ("compare own.py:plant -m SOPC --sweep epsilon=0.3,0.4", "add --trials 0"),
+        ("compare own.py:plant --metric overshoot(state='y')", "no state or input 'y'"),
         ("suite", "suite.md would be overwritten"),
     ],
 )

@@ -1,5 +1,6 @@
 """The command line: parse, call, print. Each command imports what it needs, so help is quick."""
 
+import hashlib
 import inspect
 import re
 import sys
@@ -18,7 +19,8 @@ from rich.table import Column, Table
 import fairhorizon as fh
 
 if TYPE_CHECKING:
-    from fairhorizon.compare.results.results import Results
+    from fairhorizon.compare.results.results import Metrics, Results
+    from fairhorizon.compare.results.sweep import SweepResults
 
 COMPARE_TIMES = (5e-4, 1e-3, 3e-3)
 SUITE_TIMES = (1e-4, 3e-4, 1e-3, 1e-2)
@@ -72,6 +74,21 @@ def compare(
     match: Annotated[
         list[str] | None, typer.Option(help="Or a method, run as set, whose time the others get.")
     ] = None,
+    sweep: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME=A,B,C",
+            help="Compare at each value of a parameter, an argument of the problem's function, "
+            "delay, process_noise, measurement_noise or a method's setting.",
+        ),
+    ] = None,
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="One of fh.metrics, such as \"settling_time(state='angle', within=0.1)\", or "
+            "file.py:name. Repeat for more."
+        ),
+    ] = None,
     starts: Starts = 16,
     seeds: Seeds = 1,
     steps: Steps = None,
@@ -83,27 +100,51 @@ def compare(
     scheduler: Scheduler = None,
 ) -> None:
     """Compare methods on one problem at equal time, and write a report."""
-    from fairhorizon.cli import lookup
+    from fairhorizon.cli import lookup, variation
 
-    chosen = lookup.problem(problem)
-    study = fh.Study(
-        chosen,
-        [lookup.method(text) for text in method] if method else lookup.default_methods(ON_REQUEST),
-        seconds_per_step=seconds_per_step or (None if match else COMPARE_TIMES),
-        match=[lookup.method(text) for text in match] if match else None,
-        starts=_starts(chosen, starts),
-        seeds=seeds,
-        steps=steps,
-        tolerance=tolerance,
-        deadline=deadline,
-        timeout=timeout,
-        trials=trials,
-    )
-    folder = out or Path("results", f"{_slug(chosen.name)}-{chosen.fingerprint[:8]}")
+    def methods(chosen: fh.Problem) -> list[object]:
+        named = [lookup.method(text) for text in method or ()]
+        return named or [*lookup.default_methods(ON_REQUEST)]
+
+    def study(setup: variation.Setup) -> fh.Study:
+        return fh.Study(
+            setup.problem,
+            setup.methods,
+            plant=setup.plant,
+            seconds_per_step=seconds_per_step or (None if match else COMPARE_TIMES),
+            match=[lookup.method(text) for text in match] if match else None,
+            starts=_starts(setup.problem, starts),
+            seeds=seeds,
+            steps=steps,
+            tolerance=tolerance,
+            deadline=deadline,
+            timeout=timeout,
+            trials=trials,
+        )
+
+    job: fh.Study | fh.Sweep
+    if sweep is None:
+        chosen, suffix = lookup.problem(problem), ""
+        job = first = study(variation.Setup(chosen, methods(chosen)))
+    else:
+        name, values = variation.parse(sweep)
+        job = fh.Sweep(
+            name, values, lambda v: study(variation.setup(problem, methods, name, v, trials > 1))
+        )
+        first = next(iter(job.studies.values()))
+        chosen, suffix = first.problem, f"-{_slug(name)}"
+    metrics = _metrics(metric or [], first)
+    # A sweep's problem changes with its values, and its folder must not.
+    mark = hashlib.sha256(problem.encode()).hexdigest() if suffix else chosen.fingerprint
+    folder = out or Path("results", f"{_slug(chosen.name)}{suffix}-{mark[:8]}")
     with _progress() as show:
-        results = study.run(folder, workers=workers, scheduler=scheduler, progress=show)
-    _show(results)
-    _console().print(f"Report: {fh.figures.write_report(results, folder)}", soft_wrap=True)
+        results = job.run(folder, workers=workers, scheduler=scheduler, progress=show)
+    if isinstance(results, fh.SweepResults):
+        _show_sweep(results, metrics)
+    else:
+        _show(results, metrics)
+    report = fh.figures.write_report(results, folder, metrics=metrics)
+    _console().print(f"Report: {report}", soft_wrap=True)
     summary = results.summary()
     if (rivals := summary[summary["role"] != "idle"]).size and rivals["mean_seconds"].isna().all():
         raise ValueError("no method finished an episode: the notes above say why")
@@ -198,7 +239,7 @@ def main() -> None:
     try:
         app(prog_name="fairhorizon")
     except (ValueError, TypeError, OSError, ImportError, RuntimeError) as error:
-        errors.print(f"Error: {error}", soft_wrap=True)
+        errors.print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", soft_wrap=True)
         sys.exit(1)
 
 
@@ -206,6 +247,22 @@ def _starts(problem: "fh.Problem", count: int) -> list[Any]:
     from fairhorizon.compare.starts import draw_starts
 
     return [problem.start, *draw_starts(problem, count - 1)]
+
+
+def _metrics(texts: list[str], study: "fh.Study") -> "Metrics":
+    """The metrics by heading. A wrong name in one is refused now, and not after the study."""
+    from fairhorizon.cli import lookup
+    from fairhorizon.compare.labels import unused
+    from fairhorizon.compare.results.results import COLUMNS
+    from fairhorizon.compare.results.scores import as_metric
+
+    found: dict[str, Any] = {}
+    for text in texts:
+        heading, metric = lookup.metric(text)
+        idle = fh.simulate(study.problem, fh.Idle(), steps=study.steps, plant=study.plant)
+        as_metric(metric)(idle)
+        found[unused(f"{heading} (metric)" if heading in COLUMNS else heading, found)] = metric
+    return found
 
 
 def _slug(name: str) -> str:
@@ -235,10 +292,18 @@ def _progress(prefix: str = "") -> Iterator[Callable[[str, int, int], None]]:
             raise
 
 
-def _show(results: "Results") -> None:
+def _show_sweep(results: "SweepResults", metrics: "Metrics") -> None:
+    from fairhorizon.figures.sweep import sweep_cells
+
+    _print_table(sweep_cells(results, metrics=metrics))
+    key = "The table is at the longest time. \N{DAGGER} marks a method that is not ranked."
+    _console().print("\n\n".join([key, *results.verdict()]), end="\n\n")
+
+
+def _show(results: "Results", metrics: "Metrics") -> None:
     from fairhorizon.figures.tables import constraint_table, offline_line, score_table
 
-    groups = score_table(results)
+    groups = score_table(results, metrics=metrics)
     notes: dict[tuple[str, str], None] = {}
     for row in (row for rows in groups for row in rows):
         if note := row.pop("note"):

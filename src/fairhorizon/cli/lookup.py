@@ -7,7 +7,7 @@ import inspect
 import runpy
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +22,42 @@ def problem(text: str) -> Problem:
 
     The name in a file is that of a `Problem`, or of a function giving one.
     """
+    return problem_function(text)()
+
+
+def problem_function(text: str) -> Callable[..., Problem]:
+    """What makes that problem. It takes the arguments of the function that `text` names, if any."""
     path, name = _split(text)
     if path is None:
         name, bracket, rest = text.partition("(")
         make = CATALOGUE[_known("problem", name, CATALOGUE, "file.py")]
-        return make(**_settings(text, bracket + rest, inspect.signature(make).parameters))
-    found = _member(path, name or _only_problem(path))
-    if callable(found):
-        found = _users(path, found)
-    if not isinstance(found, Problem):
-        raise TypeError(f"{text} must be an fh.Problem or a function giving one, not {found!r}")
-    return found
+        given = _settings(text, bracket + rest, inspect.signature(make).parameters)
+        return functools.partial(make, **given)
+    member = _member(path, name or _only_problem(path))
+    function = member if callable(member) else lambda: member
+
+    @functools.wraps(function)
+    def checked(**arguments: Any) -> Problem:
+        if not isinstance(found := _users(path, lambda: function(**arguments)), Problem):
+            raise TypeError(f"{text} must be an fh.Problem or a function giving one, not {found!r}")
+        return found
+
+    return checked
+
+
+def metric(text: str) -> tuple[str, Any]:
+    """A heading and a metric: one of `fh.metrics`, as in "effort(input='u')", or file.py:name."""
+    path, name = _split(text)
+    if path is not None:
+        return name.replace("_", " "), _member(path, name)
+    name, bracket, rest = text.partition("(")
+    names = [known for known in fairhorizon.metrics.__all__ if known.islower()]
+    make = getattr(fairhorizon.metrics, name := _known("metric", name, names, "file.py:name"))
+    given = _settings(text, bracket + rest, inspect.signature(make).parameters)
+    subject = given.get("state") or given.get("input")
+    # The summary's column "effort" is a method's budget or horizon.
+    heading = "control effort" if name == "effort" else name.replace("_", " ")
+    return heading + (f" of {subject}" if subject else ""), make(**given)
 
 
 def method(text: str) -> object:

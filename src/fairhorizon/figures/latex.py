@@ -59,14 +59,21 @@ def _character(char: str) -> str:
     return rf"{{\ifdefined\Umathchar {char}\else (U+{ord(char):04X})\fi}}"
 
 
-def tabular(groups: Sequence[Sequence[Mapping[str, str]]], key: str = "") -> str:
-    """Groups of rows of text, as LaTeX with a rule between the groups and the `key` below."""
+def tabular(groups: Sequence[Sequence[Mapping[str, str]]], key: str = "", left: int = 1) -> str:
+    """Groups of rows of text, as LaTeX with a rule between the groups and the `key` below.
+
+    The first `left` columns are set flush left.
+    """
 
     def line(cells: Iterable[str]) -> str:
         return " & ".join(_MINUS.sub("$-$", escape(cell)) for cell in cells) + r" \\"
 
     head = list(groups[0][0])
-    lines = [rf"\begin{{tabular}}{{l{'r' * (len(head) - 1)}}}", r"\toprule", line(head)]
+    lines = [
+        rf"\begin{{tabular}}{{{'l' * left}{'r' * (len(head) - left)}}}",
+        r"\toprule",
+        line(head),
+    ]
     for rows in groups:
         lines += [r"\midrule", *(line(row.values()) for row in rows)]
     lines.append(r"\bottomrule")

@@ -1,74 +1,196 @@
-"""One self-contained HTML page about a study, and the files that go with it."""
+"""One self-contained HTML page about a study or a sweep, and the files that go with it."""
 
 import base64
 import io
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 
 import jinja2
 from matplotlib.figure import Figure
 
-from fairhorizon.compare.results import store
+from fairhorizon.compare.results import store, sweep
 from fairhorizon.compare.results.manifest import EntryRecord
-from fairhorizon.compare.results.results import Results
+from fairhorizon.compare.results.results import Metrics, Results
 from fairhorizon.compare.results.scale import MARGIN
 from fairhorizon.compare.results.standings import SCORES, TOO_SLOW, Score
-from fairhorizon.compare.results.statistics import CONFIDENCE
+from fairhorizon.compare.results.statistics import CONFIDENCE, MIN_STARTS
+from fairhorizon.compare.results.sweep import SweepResults, folder_name, shown
 from fairhorizon.compare.storage.spreadsheet import write_csv
 from fairhorizon.controller import Status
 from fairhorizon.figures import style, tables
 from fairhorizon.figures.curves import plot_returns
+from fairhorizon.figures.latex import tabular
+from fairhorizon.figures.sweep import plot_sweep, sweep_cells
 from fairhorizon.figures.tables import Row, number
 from fairhorizon.figures.trajectories import plot_trajectories
 
 _MOST_LOST = 50
+_UNSWEPT = "no swept value"
 
 
-def write_report(results: Results, out: str | PathLike[str]) -> Path:
-    """Write the results, figures, tables and report.html to `out`. Returns the report's path."""
-    with store.claim(Path(out), results.manifest["problem"]["fingerprint"]) as (folder, _):
+def write_report(
+    results: Results | SweepResults, out: str | PathLike[str], *, metrics: Metrics | None = None
+) -> Path:
+    """Write the results, figures, tables and report.html to `out`. Returns the report's path.
+
+    Each study of a sweep gets a report too, in its own folder.
+    """
+    path, table = Path(out), latex_table(results, metrics=metrics)
+    if isinstance(results, SweepResults):
+        with sweep.claim(path, results.name) as folder:
+            for value, study in results.studies.items():
+                write_report(study, path / folder_name(results.name, value), metrics=metrics)
+            sweep.write(folder, results)
+            with folder.writing() as scratch:
+                pictures = _pictures(_sweep_figures(results, metrics), scratch, sweep.FILES)
+                (scratch / "sweep.tex").write_text(table, encoding="utf-8")
+                page = _sweep_page(results, metrics, pictures, linked=True)
+                (scratch / "report.html").write_text(page, encoding="utf-8")
+        return path / "report.html"
+    with store.claim(path, results.manifest["problem"]["fingerprint"]) as (folder, _):
         store.write(folder, results, results.summary())
         with folder.writing() as scratch:
-            drawn = {
-                name: style.save(figure, scratch / name)[1].read_bytes()
-                for name, figure in _figures(results).items()
-            }
+            pictures = _pictures(_study_figures(results), scratch, store.FILES)
             write_csv(results.differences(), scratch / "differences.csv")
             write_csv(results.constraints(), scratch / "constraints.csv")
-            (scratch / "summary.tex").write_text(tables.latex_table(results), encoding="utf-8")
-            (scratch / "report.html").write_text(_page(results, drawn), encoding="utf-8")
-    return folder.path / "report.html"
+            (scratch / "summary.tex").write_text(table, encoding="utf-8")
+            page = _study_page(results, metrics, pictures)
+            (scratch / "report.html").write_text(page, encoding="utf-8")
+    return path / "report.html"
 
 
-def html_report(results: Results) -> str:
+def html_report(results: Results | SweepResults, *, metrics: Metrics | None = None) -> str:
     """The report, as a page that needs no other file and no network."""
-    return _page(results, {name: _png(figure) for name, figure in _figures(results).items()})
+    if isinstance(results, SweepResults):
+        pictures = _pictures(_sweep_figures(results, metrics))
+        return _sweep_page(results, metrics, pictures, linked=False)
+    return _study_page(results, metrics, _pictures(_study_figures(results)))
 
 
-def _figures(results: Results) -> dict[str, Figure]:
-    return {"returns": plot_returns(results), "trajectories": plot_trajectories(results)}
+def latex_table(
+    results: Results | SweepResults,
+    score: Score = "discounted",
+    *,
+    metrics: Metrics | None = None,
+    target_seconds: float | None = None,
+) -> str:
+    """The summary as a LaTeX `tabular`, for the booktabs package. A dagger marks "not ranked".
+
+    Args:
+        target_seconds: the one time to show, with only regret and the metrics. A sweep's table is
+            always of that kind, by default at each study's longest time.
+    """
+    if isinstance(results, SweepResults):
+        groups = sweep_cells(results, score, metrics, target_seconds)
+    elif target_seconds is not None:
+        groups = [_ranking_cells(results, score, metrics, target_seconds)]
+    else:
+        groups = tables.score_table(results, score, metrics)
+        for cells, rows in zip(groups, tables.in_order(results.summary(score)), strict=True):
+            for cell, row in zip(cells, rows, strict=True):
+                del cell["note"]
+                cell["method"] += "" if row["ranked"] else "\N{DAGGER}"
+    barred = any(row["method"].endswith("\N{DAGGER}") for rows in groups for row in rows)
+    key = "\N{DAGGER} Not ranked." if barred else ""
+    return tabular(groups, key, left=list(groups[0][0]).index("method") + 1)
 
 
-def _png(figure: Figure) -> bytes:
-    file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=150)
-    return file.getvalue()
+def _ranking_cells(
+    results: Results, score: Score, metrics: Metrics | None, target: float | None
+) -> list[dict[str, str]]:
+    """Regret and the metrics at one time: a sweep's table for a single value, less that value."""
+    (rows,) = sweep_cells(SweepResults(_UNSWEPT, {0: results}), score, metrics, target)
+    return [{name: cell for name, cell in row.items() if name != _UNSWEPT} for row in rows]
 
 
-def _page(results: Results, pictures: dict[str, bytes]) -> str:
+def _study_figures(results: Results) -> dict[str, Figure]:
+    entries = results.manifest["entries"]
+    leading = [*results.leaders(), *(e["method"] for e in entries if e["role"] == "idle")]
+    figures = {
+        "returns": plot_returns(results, leading),
+        "trajectories": plot_trajectories(results),
+    }
+    if any(e["method"] not in leading and not e["unavailable"] for e in entries):
+        figures["all"] = plot_returns(results)
+    if len(results.manifest["starts"]) >= MIN_STARTS:
+        figures["band"] = plot_trajectories(results, band=True)
+    return figures
+
+
+def _sweep_figures(results: SweepResults, metrics: Metrics | None) -> dict[str, Figure]:
+    size = None if metrics else (5.5, 3.8)
+    figures = {"sweep": plot_sweep(results, metrics=metrics, size=size)}
+    if set(results.ranking().query("role != 'idle'")["method"]) - set(results.leaders()):
+        figures["all"] = plot_sweep(results, metrics=metrics, methods="all", size=size)
+    return figures
+
+
+def _pictures(
+    figures: Mapping[str, Figure], folder: Path = Path(), files: tuple[str, ...] = ()
+) -> dict[str, str]:
+    """Each figure as a PNG in base 64. Those that `files` names are saved in `folder` too."""
+    found = {}
+    for name, figure in figures.items():
+        if f"{name}.png" in files:
+            png = style.save(figure, folder / name)[1].read_bytes()
+        else:
+            figure.savefig(file := io.BytesIO(), format="png", dpi=150)
+            png = file.getvalue()
+        found[name] = base64.b64encode(png).decode()
+    return found
+
+
+def _render(template: str, **values: object) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("fairhorizon.figures", ""),
+        loader=jinja2.PackageLoader("fairhorizon.figures"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    page = environment.get_template(f"{template}.html.jinja")
+    return page.render(confidence=f"{CONFIDENCE:.0%}", **values)
+
+
+def _sweep_page(
+    results: SweepResults, metrics: Metrics | None, pictures: dict[str, str], linked: bool
+) -> str:
+    studies = results.studies
+    times = {study.target() for study in studies.values()}
+    when = "The figure and the table are at each study's longest time."
+    if len(times) == 1:
+        time = times.pop()
+        when = f"The figure and the table are at {1e3 * time:.3g} ms a step." if time else ""
+    return _render(
+        "sweep",
+        name=results.name,
+        problem=", ".join(dict.fromkeys(s.manifest["problem"]["name"] for s in studies.values())),
+        when=when,
+        studies=[(shown(v), folder_name(results.name, v), s.manifest) for v, s in studies.items()],
+        verdicts=results.verdict(),
+        scores=sweep_cells(results, metrics=metrics),
+        pictures=pictures,
+        linked=linked,
+    )
+
+
+def _study_page(results: Results, metrics: Metrics | None, pictures: dict[str, str]) -> str:
+    target, leaders = results.target(), results.leaders()
+    ranking = zip(
+        results.ranking()["method"],
+        _ranking_cells(results, "discounted", metrics, None),
+        strict=True,
+    )
     groups = tables.in_order(results.summary())
     lost = results.episodes[results.episodes["lost"] != ""]
-    return environment.get_template("report.html.jinja").render(
+    return _render(
+        "study",
+        leading=[[cells for label, cells in ranking if label in leaders]],
+        when=f", at {1e3 * target:.3g} ms a step" if target else "",
         manifest=results.manifest,
         verdicts={score: results.verdict(score) for score in SCORES},
-        scores={score: tables.score_table(results, score) for score in SCORES},
+        scores={score: tables.score_table(results, score, metrics) for score in SCORES},
         differences={score: _differences(results, score) for score in SCORES},
         times=[[_times(row) for row in rows] for rows in groups],
         failures=[[_failures(row) for row in rows] for rows in groups],
@@ -76,8 +198,7 @@ def _page(results: Results, pictures: dict[str, bytes]) -> str:
         constraints=tables.constraint_table(results),
         lost_count=len(lost),
         settings=[[_settings(entry) for entry in results.manifest["entries"]]],
-        pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
-        confidence=f"{CONFIDENCE:.0%}",
+        pictures=pictures,
         margin=f"{MARGIN:.0%}",
         too_slow=TOO_SLOW,
     )

@@ -4,12 +4,14 @@ Nothing here touches pyplot or changes matplotlib's global settings.
 """
 
 import itertools
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -43,6 +45,18 @@ STYLES = {
 _SPARE_COLOURS = ("#EE6677", "#4477AA", "#228833", "#CCBB44", "#AA3377", "#44AA99", "#663333")
 _SPARE_MARKERS = ("d", "H", "8", "o", "s", "^")
 
+_PAGE_WIDTH = 7.2  # inches: both columns of a journal's page
+
+
+def chosen(methods: Sequence[str] | str | None, labels: list[str], default: list[str]) -> list[str]:
+    """The `labels` that an argument `methods` means: a list of them, one, "all" or `default`."""
+    if methods is None or (isinstance(methods, str) and methods == "all"):
+        return default if methods is None else labels
+    wanted = [methods] if isinstance(methods, str) else list(methods)
+    if not wanted or any(label not in labels for label in wanted):
+        raise ValueError(f"methods must be 'all', or labels among {labels}, not {methods!r}")
+    return list(dict.fromkeys(wanted))
+
 
 def styles(labels: Iterable[str]) -> dict[str, Style]:
     """A style for each label: its own for a built-in method, else the next spare one."""
@@ -56,6 +70,26 @@ def new_figure(
     """A figure of `size` inches, and its axes row by row."""
     figure = Figure(figsize=size, layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+
+
+def panels(
+    count: int, ax: Axes | Sequence[Axes] | None, size: tuple[float, float] | None, height: float
+) -> tuple[Figure, list[Axes]]:
+    """The `count` axes given, or new ones in rows of `height` inches, at a journal's width."""
+    if ax is not None:
+        axes = list(np.ravel(np.array(ax, dtype=object)))
+        if len(axes) != count:
+            raise ValueError(f"ax must have one Axes for each of {count} panels, not {len(axes)}")
+        return figure_of(axes[0])[0], axes
+    width = size[0] if size else _PAGE_WIDTH / (2 if count == 1 else 1)
+    columns = min(count, 2 if count <= 6 and count != 3 else 3, max(1, int(width / 2.3)))
+    rows = math.ceil(count / columns)
+    figure, axes = new_figure(rows, columns, size or (width, 0.5 + height * rows))
+    for spare in axes[count:]:
+        spare.remove()
+    for each in axes[:count]:
+        each.tick_params(labelsize="small")
+    return figure, axes[:count]
 
 
 def figure_of(ax: Axes | None) -> tuple[Figure, Axes]:
@@ -83,6 +117,19 @@ def legend(owner: Axes | Figure, handles: Mapping[str, Artist], **options: Any) 
     )
     for text, label in zip(made.get_texts(), handles, strict=True):
         text.set(text=label if len(label) <= 60 else f"{label[:59]}…", parse_math=False)
+
+
+def key(owner: Axes | Figure, handles: Mapping[str, Artist]) -> None:
+    """A legend inside an `Axes`, or below a figure in as few rows as its width allows."""
+    if not isinstance(owner, Figure):
+        legend(owner, handles)
+    elif handles:
+        inches = np.array([0.5 + 0.07 * min(len(label), 60) for label in handles])
+        for rows in range(1, len(handles) + 1):
+            columns = math.ceil(len(handles) / rows)
+            if sum(map(np.max, np.array_split(inches, columns))) <= owner.get_figwidth():
+                break
+        legend(owner, handles, loc="outside lower center", ncols=columns, columnspacing=1.2)
 
 
 def save(figure: Figure, path: str | PathLike[str]) -> list[Path]:

@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from fairhorizon.compare.results.results import Results
+from fairhorizon.compare.results.results import ENDS, Metrics, Results
+from fairhorizon.compare.results.scores import as_metric
 from fairhorizon.compare.results.standings import Score
-from fairhorizon.figures.latex import tabular
+from fairhorizon.models.description.layout import Layout
 
 Row: TypeAlias = Mapping[Any, Any]
 
@@ -31,6 +32,18 @@ def interval(value: float, low: float, high: float, pattern: str = ".3g") -> str
     return number(value, pattern) + ends
 
 
+def pattern(values: "pd.Series[float]") -> str:
+    """One format for a metric's column, which gives its typical value three figures."""
+    sizes = values[np.isfinite(values) & (values != 0)].abs()
+    decimals = 2 - math.floor(math.log10(sizes.median())) if sizes.size else 0
+    return f".{max(decimals, 0)}f" if -3 <= decimals <= 5 else ".3g"
+
+
+def headings(metrics: Metrics | None, layout: Layout) -> dict[str, str]:
+    """For each metric's name, that name with its unit."""
+    return {name: as_metric(f).heading(name, layout) for name, f in (metrics or {}).items()}
+
+
 def times(row: Row) -> dict[str, str]:
     """The mean, 95th percentile and worst time of a step."""
     names = {"mean": "mean", "p95": "p95", "max": "worst"}
@@ -44,16 +57,22 @@ def in_order(summary: pd.DataFrame) -> list[list[Row]]:
     return [list(rows.to_dict("records")) for _, rows in groups]
 
 
-def score_table(results: Results, score: Score = "discounted") -> list[list[dict[str, str]]]:
+def score_table(
+    results: Results, score: Score = "discounted", metrics: Metrics | None = None
+) -> list[list[dict[str, str]]]:
     """The main columns of the summary, as text, in the groups of `in_order`."""
-    summary = results.summary(score)
+    summary = results.summary(score, metrics=metrics)
+    measured = {
+        name: (heading, pattern(summary[name]))
+        for name, heading in headings(metrics, results.layout).items()
+    }
     digits = {s: _decimals(summary[f"{s}_return"]) for s in ("discounted", "undiscounted")}
     scaled = summary["regret"].notna().any()
     broken = (summary["violation"] > 0).any()
 
     def cells(row: Row) -> dict[str, str]:
         def estimate(name: str, factor: float, pattern: str) -> str:
-            value, low, high = (factor * row[name + end] for end in ("", "_low", "_high"))
+            value, low, high = (factor * row[name + end] for end in ENDS)
             return interval(value, low, high, pattern)
 
         shortfall = {"regret (%)": estimate("regret", 100, ".1f")}
@@ -66,6 +85,7 @@ def score_table(results: Results, score: Score = "discounted") -> list[list[dict
             **times(row),
             **{name: number(row[f"{name}_return"], f".{d}f") for name, d in digits.items()},
             **shortfall,
+            **{heading: estimate(name, 1, form) for name, (heading, form) in measured.items()},
             **({"violation": number(row["violation"], ".2g")} if broken else {}),
             "failures": f"{row['failures']:,}",
             "note": row["note"],
@@ -98,17 +118,6 @@ def offline_line(results: Results) -> str:
     seconds = methods["build_seconds"].max() + methods["tuning_seconds"].sum()
     listed = ", ".join(f"{label} {spent:.1f}" for label, spent in seconds.items())
     return f"Offline seconds, building and tuning: {listed or 'none'}."
-
-
-def latex_table(results: Results, score: Score = "discounted") -> str:
-    """The summary as a LaTeX `tabular`, for the booktabs package. A dagger marks "not ranked"."""
-    groups = score_table(results, score)
-    for cells, rows in zip(groups, in_order(results.summary(score)), strict=True):
-        for cell, row in zip(cells, rows, strict=True):
-            del cell["note"]
-            cell["method"] += "" if row["ranked"] else "\N{DAGGER}"
-    barred = not results.summary(score)["ranked"].all()
-    return tabular(groups, "\N{DAGGER} Not ranked." if barred else "")
 
 
 def _decimals(returns: "pd.Series[float]") -> int:

@@ -1,63 +1,262 @@
-"""States and inputs over an episode, for every method."""
+"""States and inputs over an episode: against time, or one against another."""
 
-import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
+from fairhorizon import checks
+from fairhorizon.checks import Array
 from fairhorizon.compare.results.results import Results
 from fairhorizon.figures import style
 from fairhorizon.loop.episode import Episode
+from fairhorizon.models.description.layout import Layout, Variable, held
+
+Panel: TypeAlias = str | tuple[str, str]
+"""The name of a state or input, to draw against time; or two names, for a plane."""
 
 _MOST_STATES, _MOST_INPUTS = 12, 6
+_BAND = (0.1, 0.5, 0.9)
+_WILD = 10  # A state whose range is this many times the median method's would flatten the rest.
+_NEAR = 0.5  # A limit within this share of the curves' range is brought into view.
+_REFERENCE: dict[str, Any] = {"color": "black", "linestyle": (0, (4, 2)), "lw": 0.9, "zorder": 1.8}
+_LIMIT: dict[str, Any] = {"color": "#B2182B", "linestyle": (0, (5, 1.5, 1, 1.5)), "lw": 0.8}
+
+
+class _Run(NamedTuple):
+    """One method's episodes. Doing nothing, and a method that diverges, do not set the axes."""
+
+    label: str
+    look: style.Style
+    episodes: list[Episode]
+    sets_axes: bool
+
+
+class _Axis(NamedTuple):
+    """A variable as it is drawn. An angle is shown within half a turn of `centre`."""
+
+    variable: Variable
+    is_input: bool
+    reference: Array | None
+    centre: float
+
+    @classmethod
+    def of(cls, layout: Layout, name: str, references: Mapping[str, Array | None]) -> "_Axis":
+        variable, reference = layout.variable(name), references.get(name)
+        centre = float(np.mean(variable.periodic or 0))
+        if reference is not None:
+            reference = held(reference, layout.steps + 1)
+            # An angle that is held at the end of its period would flit from edge to edge.
+            if abs(variable.near(reference[-1], centre) - centre) > 0.4 * variable.period:
+                centre = reference[-1]
+            reference = variable.near(reference, centre) if variable.periodic else reference
+        return cls(variable, variable in layout.inputs, reference, centre)
+
+    def values(self, episode: Episode) -> Array:
+        """A value for each of the episode's times. The last input is held."""
+        values = held(episode.values(self.variable.name), len(episode.states))
+        values = np.where(abs(values) < 1e100, values, np.nan)  # Past this, ticks overflow.
+        if not self.variable.periodic:
+            return values
+        # A value exactly on the edge stays on the side on which it was stored.
+        inside = abs(values - self.centre) <= self.variable.period / 2
+        return np.where(inside, values, self.variable.near(values, self.centre))
+
+    def wraps(self, values: Array) -> Any:
+        """Whether each step between `values` passes the edge of the period."""
+        return np.abs(np.diff(values)) > self.variable.period / 2
+
+    @property
+    def heading(self) -> str:
+        name, unit = self.variable.name, self.variable.unit
+        return f"{name} ({unit})" if unit else name
 
 
 def plot_trajectories(
-    results: Results, target_seconds: float | None = None, start: int = 0
+    results: Results,
+    target_seconds: float | None = None,
+    start: int = 0,
+    *,
+    methods: Sequence[str] | str | None = None,
+    panels: Sequence[Panel] | str | None = None,
+    band: bool = False,
+    references: Mapping[str, ArrayLike | None] | None = None,
+    size: tuple[float, float] | None = None,
+    ax: Axes | Sequence[Axes] | None = None,
 ) -> Figure:
-    """Each method's episode from the start with this number; by default at the longest time."""
-    problem = results.manifest["problem"]
-    target = target_seconds or max(results.targets, default=None)
-    if target and not any(math.isclose(target, known) for known in results.targets):
-        raise ValueError(f"target_seconds must be one of {results.targets}, not {target}")
+    """Episodes from the start with this number, by default at the longest time.
+
+    Args:
+        methods: their labels, or "all". By default `results.leaders()` and doing nothing.
+        panels: names of states and inputs, by default all. A pair of names is a plane view.
+        band: instead, the median over all starts and seeds, in a band from 10% to 90% of them.
+            A plane view then has every episode.
+        references: name -> a number, or one for each step, to draw in place of the reference that
+            the cost has. None draws none.
+        size: of the figure, in inches. Or give `ax`, with one `Axes` for each panel.
+    """
+    layout, target = results.layout, results.target(target_seconds)
     if start not in range(count := len(results.manifest["starts"])):
         raise ValueError(f"start must be a start's number, from 0 to {count - 1}, not {start}")
-    states, inputs = problem["states"][:_MOST_STATES], problem["inputs"][:_MOST_INPUTS]
-    panels = len(states) + len(inputs)
-    columns = 2 if panels in (2, 4) else 3
-    rows = math.ceil(panels / columns)
-    figure, axes = style.new_figure(rows, columns, size=(11, 0.8 + 2.2 * rows))
-    looks = style.styles(entry["method"] for entry in results.manifest["entries"])
+    drawn: dict[str, Array | None] = dict(layout.references)
+    for name, given in (references or {}).items():
+        values = None if given is None else checks.numbers(f"the reference of {name!r}", given)
+        drawn[layout.variable(name).name] = None if values is None else values.reshape(-1)
+    views = [[_Axis.of(layout, name, drawn) for name in names] for names in _panels(layout, panels)]
+    runs = _runs(results, target, methods, None if checks.flag("band", band) else start)
+    planar = any(len(view) == 2 for view in views)
+    figure, axes = style.panels(len(views), ax, size, height=2.8 if planar else 1.8)
     handles: dict[str, Artist] = {}
-    for label, episode in _episodes(results, target, start).items():
-        times = np.arange(len(episode.states)) * (problem["dt"] or 1)
-        look = {**looks[label]._asdict(), "lw": 1.1, "ms": 4, "markevery": max(1, len(times) // 8)}
-        held = np.vstack([episode.inputs, episode.inputs[-1:]])
-        for ax, values in zip(axes, episode.states.T[: len(states)], strict=False):
-            # Past this, matplotlib overflows in placing its ticks.
-            (handles[label],) = ax.plot(
-                times, np.where(abs(values) < 1e100, values, np.nan), **look
-            )
-        for ax, values in zip(axes[len(states) : panels], held.T, strict=False):
-            ax.plot(times, values, drawstyle="steps-post", **look)
-    for ax, variable in zip(axes, [*states, *inputs], strict=False):
-        unit = f" ({variable['unit']})" if variable["unit"] else ""
-        style.dress(ax, "time (s)" if problem["dt"] else "step", variable["name"] + unit)
-    for ax in axes[panels:]:
-        ax.remove()
-    style.legend(figure, handles, loc="outside right upper")
-    title = f"{problem['name']}: start {start}" + (
-        f", {1e3 * target:.3g} ms a step" if target else ""
-    )
-    figure.suptitle(title, parse_math=False, fontsize="medium")
+    for axis, view in zip(axes, views, strict=True):
+        if len(view) == 2:
+            handles |= _draw_plane(axis, view[0], view[1], runs)
+        else:
+            handles |= _draw_against_time(axis, view[0], runs, layout)
+    style.key(figure if ax is None else axes[0], handles)
     return figure
 
 
-def _episodes(results: Results, target: float | None, start: int) -> dict[str, Episode]:
-    table = results.episodes
-    times = table["target_seconds"]
-    wanted = (table["start"] == start) & (table["seed"] == results.manifest["seeds"][0])
-    rows = table[wanted & (times.isna() | np.isclose(times, target or np.nan, atol=0))]
-    found = zip(rows["method"], (results.trajectories[row] for row in rows.index), strict=True)
-    return {label: episode for label, episode in found if episode}
+def _panels(layout: Layout, panels: Sequence[Panel] | str | None) -> list[Sequence[str]]:
+    if panels is None:
+        return [[v.name] for v in (*layout.states[:_MOST_STATES], *layout.inputs[:_MOST_INPUTS])]
+    listed = [panels] if isinstance(panels, str) else panels
+    found: list[Sequence[str]] = [[panel] if isinstance(panel, str) else panel for panel in listed]
+    if not found or not all(isinstance(n, Sequence) and len(n) in (1, 2) for n in found):
+        raise ValueError(f"panels must be a list of names, or of pairs of names, not {panels!r}")
+    return found
+
+
+def _runs(
+    results: Results, target: float | None, methods: Sequence[str] | str | None, start: int | None
+) -> list[_Run]:
+    """The episodes from `start` with the first seed; or all, if it is None."""
+    entries, seeds = results.manifest["entries"], len(results.manifest["seeds"])
+    looks = style.styles(entry["method"] for entry in entries)
+    idle = [entry["method"] for entry in entries if entry["role"] == "idle"]
+    numbers = {entries[number]["method"]: number for number in results.ranking(target).index}
+    runs = []
+    for label in style.chosen(methods, list(looks), [*results.leaders(), *idle]):
+        row = results.grid[numbers[label]] if label in numbers else []
+        wanted = row if start is None else row[start * seeds :][:1]
+        if episodes := [episode for episode in wanted if episode]:
+            steady = label not in idle and not any(episode.diverged for episode in episodes)
+            runs.append(_Run(label, looks[label], episodes, steady))
+    if any(run.sets_axes for run in runs):
+        return runs
+    return [run._replace(sets_axes=True) for run in runs]
+
+
+def _draw_against_time(ax: Axes, y: _Axis, runs: list[_Run], layout: Layout) -> dict[str, Artist]:
+    handles: dict[str, Artist] = {}
+    shown, lengths = [], [2]
+    times = layout.dt * np.arange(layout.steps + 1.0)
+    for order, run in enumerate(runs):
+        low, middle, high = _quantiles([y.values(episode) for episode in run.episodes])
+        t = times[: len(middle)]
+        # Doing nothing has no band, since it would cover the others.
+        if len(run.episodes) > 1 and run.sets_axes:
+            fill: dict[str, Any] = {"step": "post" if y.is_input else None, "alpha": 0.15, "lw": 0}
+            ax.fill_between(t, low, high, color=run.look.color, **fill)
+        (handles[run.label],) = ax.plot(
+            *_broken(y.wraps(middle), t, middle),
+            drawstyle="steps-post" if y.is_input else "default",
+            **_line(run, order, len(runs), len(t)),
+        )
+        if run.sets_axes:
+            shown.append(np.concatenate([low, high]))
+            lengths.append(len(t))
+    t = times[: max(lengths)]
+    if y.reference is not None:
+        reference = y.reference[: len(t)]
+        broken = _broken(y.wraps(reference), t, reference)
+        (handles["reference"],) = ax.plot(*broken, **_REFERENCE)
+    ax.set_xlim(0, t[-1])
+    handles |= _frame(ax, "y", y, shown, len(t))
+    style.dress(
+        ax, "step" if layout.time_unit == "step" else f"time ({layout.time_unit})", y.heading
+    )
+    return handles
+
+
+def _draw_plane(ax: Axes, x: _Axis, y: _Axis, runs: list[_Run]) -> dict[str, Artist]:
+    handles: dict[str, Artist] = {}
+    marks: dict[str, Artist] = {}
+    shown, lengths = [], [1]
+    for order, run in enumerate(runs):
+        paths = [np.array([x.values(episode), y.values(episode)]) for episode in run.episodes]
+        for xs, ys in paths:
+            look = _line(run, order, len(runs), len(xs))
+            look |= {"lw": 0.7, "alpha": 0.7, "marker": ""} if len(paths) > 1 else {}
+            (handles[run.label],) = ax.plot(*_broken(x.wraps(xs) | y.wraps(ys), xs, ys), **look)
+            (marks["start"],) = ax.plot(xs[0], ys[0], "o", c="black", mfc="white", ms=4, zorder=4)
+        if run.sets_axes:
+            shown.append(np.hstack(paths))
+            lengths += [path.shape[1] for path in paths]
+    count = max(lengths)
+    if x.reference is not None and y.reference is not None:
+        xs, ys = x.reference[:count], y.reference[:count]
+        point: dict[str, Any] = {"marker": "+", "linestyle": "", "ms": 9, "zorder": 4}
+        look = _REFERENCE | ({} if np.ptp(xs) or np.ptp(ys) else point)
+        (marks["reference"],) = ax.plot(*_broken(x.wraps(xs) | y.wraps(ys), xs, ys), **look)
+    marks |= _frame(ax, "x", x, [path[0] for path in shown], count)
+    marks |= _frame(ax, "y", y, [path[1] for path in shown], count)
+    # Like quantities get like scales, so that a circle is round, unless that leaves only a sliver.
+    widths = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1)
+    if x.variable.unit and x.variable.unit == y.variable.unit and widths.max() < 3 * widths.min():
+        ax.set_aspect("equal")
+    style.dress(ax, x.heading, y.heading)
+    return handles | marks
+
+
+def _line(run: _Run, order: int, count: int, length: int) -> dict[str, Any]:
+    """The first method lies on top. Markers are staggered, to show lines that coincide."""
+    gap = max(1, length // 5)
+    placed = {"markevery": (gap * (order + 1) // (count + 1), gap), "zorder": 3 - order / count}
+    return {**run.look._asdict(), "lw": 1.1, "ms": 4, **placed}
+
+
+def _quantiles(columns: list[Array]) -> Array:
+    """The rows of `_BAND` at each time, over the episodes that are still running."""
+    table = np.full((len(columns), max(map(len, columns))), np.nan)
+    for row, column in zip(table, columns, strict=True):
+        row[: len(column)] = column
+    found, known = np.full((len(_BAND), table.shape[1]), np.nan), np.isfinite(table).any(axis=0)
+    if known.any():
+        found[:, known] = np.nanquantile(table[:, known], _BAND, axis=0)
+    return found
+
+
+def _broken(cuts: Any, *coordinates: Array) -> list[Array]:
+    """`coordinates` with NaN, where matplotlib lifts the pen, in each step that `cuts` marks."""
+    return [np.insert(values, np.flatnonzero(cuts) + 1, np.nan) for values in coordinates]
+
+
+def _frame(ax: Axes, which: str, axis: _Axis, shown: list[Array], count: int) -> dict[str, Artist]:
+    """Fit the "x" or "y" axis to the curves `shown` and `count` steps of the reference.
+
+    Draws the limits that are then in view, and returns the legend's entry for them.
+    """
+    curves = [values[np.isfinite(values)] for values in shown if np.isfinite(values).any()]
+    if (
+        curves
+        and not axis.is_input
+        and (usual := np.quantile([*map(np.ptp, curves)], 0.5, method="lower"))
+    ):
+        curves = [curves[0], *(values for values in curves if np.ptp(values) <= _WILD * usual)]
+    if axis.reference is not None:
+        curves.append(axis.reference[:count])
+    values = np.concatenate(curves or [np.zeros(1)])
+    low, high = values.min(), values.max()
+    width = high - low if high - low > 1e-12 * abs(high) else abs(high) or 1.0
+    reach = _NEAR * width
+    limits = [end for end in axis.variable.limits if low - reach <= end <= high + reach]
+    low, high = min([low, *limits]), max([high, *limits])
+    margin = 0.06 * max(high - low, width)
+    ax.set(**{f"{which}lim": (low - margin, high + margin)})
+    draw = ax.axvline if which == "x" else ax.axhline
+    lines = [draw(end, **_LIMIT, zorder=1.7) for end in limits]
+    return {"limit": lines[0]} if lines else {}

@@ -10,7 +10,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Write `table` with an apostrophe before any text that a spreadsheet would evaluate."""
     names = table.select_dtypes(["object", "string"]).columns
     text = {name: table[name].map(_guarded) for name in names}
-    table.assign(**text).to_csv(
+    table.assign(**text).rename(columns=_guarded).to_csv(
         path, index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"
     )
 

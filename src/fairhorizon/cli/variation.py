@@ -1,0 +1,81 @@
+"""What `--sweep name=a,b,c` varies."""
+
+import ast
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from fairhorizon.cli import lookup
+from fairhorizon.compare.fitting.calibration import strategy_for
+from fairhorizon.controller import Method
+from fairhorizon.loop.adapt import as_method
+from fairhorizon.loop.plant import Plant
+from fairhorizon.models.problem import Problem
+
+_OF_THE_PLANT = ("delay", "process_noise", "measurement_noise")
+
+
+class Setup(NamedTuple):
+    """The arguments of a study that a sweep may change."""
+
+    problem: Problem
+    methods: list[object]
+    plant: Plant | None = None
+
+
+def parse(text: str) -> tuple[str, list[Any]]:
+    """The name and the values. They are Python's literals, or else plain words."""
+    name, _, listed = (part.strip() for part in text.partition("="))
+    if not (name and listed):
+        raise ValueError(f"--sweep takes a name and its values, as in width=0,0.5,1, not {text!r}")
+    try:
+        return name, ast.literal_eval(f"[{listed}]")
+    except (SyntaxError, ValueError):
+        return name, [_literal(word.strip()) for word in listed.split(",")]
+
+
+def setup(
+    problem: str, methods: Callable[[Problem], list[object]], name: str, value: Any, tuned: bool
+) -> Setup:
+    """The study of the problem named by the text `problem`, with `name` set to `value`.
+
+    The name is looked for among the arguments of the function that gives the problem, then its
+    parameters, the true plant's noise and delay, and last the methods' settings.
+    """
+    make = lookup.problem_function(problem)
+    if name in (arguments := inspect.signature(make).parameters):
+        made = make(**{name: value})
+        return Setup(made, methods(made))
+    made = make()
+    if name in made.parameters:
+        made = made.replace(parameters={name: value})
+        return Setup(made, methods(made))
+    if name in _OF_THE_PLANT:
+        return Setup(made, methods(made), Plant(made, **{name: value}))
+    given = [as_method(method) for method in methods(made)]
+    if not any(name in method.settings for method in given):
+        settings = (setting for method in given for setting in method.settings)
+        known = dict.fromkeys([*arguments, *made.parameters, *_OF_THE_PLANT, *settings])
+        raise ValueError(f"there is no {name!r} to sweep. There are: {', '.join(known)}")
+    return Setup(made, [_changed(method, name, value, made, tuned) for method in given])
+
+
+def _changed(method: Method, name: str, value: Any, problem: Problem, tuned: bool) -> Method:
+    """Refuses a setting that the study would set again, which would make every value the same."""
+    if name not in method.settings:
+        return method
+    if (strategy := strategy_for(method)) and name in strategy.names:
+        raise ValueError(
+            f"the study sets {name} of {method.label} to fit the time, so it cannot be swept: "
+            "give several times with -t"
+        )
+    if tuned and name in method.tunable(problem):
+        raise ValueError(f"tuning would change {name} of {method.label}: add --trials 0")
+    return method.replace(**{name: value})
+
+
+def _literal(word: str) -> Any:
+    try:
+        return ast.literal_eval(word)
+    except (SyntaxError, ValueError):
+        return word

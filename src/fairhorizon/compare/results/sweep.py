@@ -1,0 +1,194 @@
+"""What a sweep found: a study's results for each value, in one table and one folder."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from fairhorizon import checks
+from fairhorizon.compare.execution.origins import digest
+from fairhorizon.compare.results.results import COLUMNS, ENDS, Metrics, Results
+from fairhorizon.compare.results.scores import EpisodeFunction
+from fairhorizon.compare.results.standings import Score
+from fairhorizon.compare.storage.folder import OutputFolder
+from fairhorizon.compare.storage.spreadsheet import write_csv
+
+Value: TypeAlias = float | str
+"""A swept value as tables show it: a number, or else its label."""
+
+# Every later release must read this version.
+FORMAT, VERSION = "fairhorizon sweep", 1
+MANIFEST, SUMMARY = "sweep.json", "sweep.csv"
+FILES = (MANIFEST, SUMMARY, "sweep.tex", "sweep.pdf", "sweep.png", "report.html")
+"""All that a sweep and its report write, besides a folder for each study."""
+
+
+class SweepResults:
+    """The results of a `Sweep`. Each table is that of `Results`, with the value in a first column.
+
+    Attributes:
+        name: of the swept quantity, and so of that column.
+        studies: for each value, in the order given, its `Results`.
+    """
+
+    def __init__(self, name: str, studies: Mapping[Value, Results]) -> None:
+        self.name, self.studies = checked_name(name), dict(studies)
+        if not self.studies:
+            raise ValueError("studies is empty: give the results for at least one value")
+
+    @classmethod
+    def load(cls, out: str | PathLike[str]) -> "SweepResults":
+        """Read the results that a sweep wrote to the folder `out`."""
+        if (manifest := _manifest(path := Path(out))) is None:
+            raise FileNotFoundError(
+                f"{path} holds no finished sweep: it has no {MANIFEST}. If one was stopped, run "
+                "it again, and it resumes"
+            )
+        studies = {}
+        for point in manifest["points"]:
+            folder = path / folder_name(manifest["name"], point["value"])
+            studies[point["value"]] = results = Results.load(folder)
+            if _digest(results) != point["digest"]:
+                raise ValueError(
+                    f"the study in {folder} has changed since the sweep was written: run the "
+                    "sweep again, and it resumes"
+                )
+        return cls(manifest["name"], studies)
+
+    def save(self, out: str | PathLike[str]) -> None:
+        """Write to the folder `out`, as `Sweep.run(out=)` does."""
+        with claim(Path(out), self.name) as folder:
+            for value, results in self.studies.items():
+                results.save(folder.path / folder_name(self.name, value))
+            write(folder, self)
+
+    def __repr__(self) -> str:
+        return f"SweepResults(name={self.name!r}, values={list(self.studies)})"
+
+    def summary(
+        self, score: Score = "discounted", *, metrics: Metrics | None = None
+    ) -> pd.DataFrame:
+        """A row for each value, method and time. Regret is against the best at the same value."""
+        return self._stacked(lambda results: results.summary(score, metrics=metrics))
+
+    def ranking(
+        self,
+        target_seconds: float | None = None,
+        score: Score = "discounted",
+        *,
+        metrics: Metrics | None = None,
+    ) -> pd.DataFrame:
+        """For each value the rows at one time, by default its longest, with the best first."""
+        return self._stacked(lambda each: each.ranking(target_seconds, score, metrics=metrics))
+
+    def differences(
+        self, score: Score | EpisodeFunction = "discounted", *, margin: float | None = None
+    ) -> pd.DataFrame:
+        """Every pair of methods at each value and time."""
+        return self._stacked(lambda results: results.differences(score, margin=margin))
+
+    def verdict(self, score: Score = "discounted") -> list[str]:
+        """What the sweep shows, in plain words: a few sentences for each value and time."""
+        return [
+            f"{self.name} = {shown(value)}: {text}"
+            for value, results in self.studies.items()
+            for text in results.verdict(score)
+        ]
+
+    def leaders(self) -> list[str]:
+        """The few methods that matter: every winner, then those most often among the leaders."""
+        each = [results.leaders() for results in self.studies.values()]
+        winners = dict.fromkeys(label for labels in each for label in labels[:1])
+        often = pd.Series([label for labels in each for label in labels]).value_counts(sort=False)
+        order = [*winners, *often.sort_values(ascending=False, kind="stable").index]
+        return list(dict.fromkeys(order))[: max(len(winners), *map(len, each))]
+
+    def _stacked(self, table_of: Callable[[Results], pd.DataFrame]) -> pd.DataFrame:
+        tables = [table_of(results) for results in self.studies.values()]
+        stacked = pd.concat(tables, ignore_index=True)
+        if self.name in stacked:
+            raise ValueError(
+                f"{self.name!r} is what is swept, so no metric may have that name, or that name "
+                f"less {' or '.join(ENDS[1:])}"
+            )
+        values = [v for v, table in zip(self.studies, tables, strict=True) for _ in table.index]
+        stacked.insert(0, self.name, values)
+        return stacked
+
+
+def checked_name(name: object) -> str:
+    """`name`, if it can head a column beside the others."""
+    if (text := checks.text("name", name)) in COLUMNS:
+        raise ValueError(
+            f"the results already have a column {text!r}: give the sweep another name, such as "
+            f"'swept {text}'"
+        )
+    return text
+
+
+def shown(value: Value) -> str:
+    """A value as text, without the last digits of 0.1 + 0.2."""
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def folder_name(name: str, value: Value) -> str:
+    """The folder of one value's study. It does not depend on the other values, or their order."""
+    words = (re.sub(r"[^a-z0-9.]+", "-", text.lower())[:24] for text in (name, shown(value)))
+    return "-".join([*words, digest(name, shown(value))[:8]]).lstrip("-.")
+
+
+@contextmanager
+def claim(path: Path, name: str) -> Iterator[OutputFolder]:
+    """Lock `path` for a sweep of `name`, or refuse it untouched."""
+    if (manifest := _manifest(path)) and manifest["name"] != name:
+        raise ValueError(f"{path} holds a sweep of {manifest['name']!r}: choose another folder")
+    if (path / "manifest.json").exists():
+        raise ValueError(f"{path} holds a study: choose another folder for the sweep")
+    with OutputFolder(path, foreign=() if manifest else FILES) as folder:
+        yield folder
+
+
+def write(folder: OutputFolder, results: SweepResults) -> None:
+    """Write the sweep's own files. Different ones that the folder holds move to earlier/."""
+    points = [{"value": value, "digest": _digest(each)} for value, each in results.studies.items()]
+    manifest = {"format": FORMAT, "version": VERSION, "name": results.name, "points": points}
+    summary = results.summary()
+    with folder.writing() as scratch:
+        text = json.dumps(manifest, indent=1, allow_nan=False)
+        (scratch / MANIFEST).write_text(text + "\n", encoding="utf-8")
+        write_csv(summary, scratch / SUMMARY)
+        if folder.differs(scratch / MANIFEST) or folder.differs(scratch / SUMMARY):
+            folder.set_aside(FILES)
+        # The manifest goes first, since it vouches for the other files if the run is killed now.
+        (scratch / MANIFEST).replace(folder.path / MANIFEST)
+
+
+def _digest(results: Results) -> str:
+    """Tells a study from a later run into its folder, so that a table never mixes two sweeps."""
+    table = results.episodes
+    return digest(table["method"].tolist(), table["discounted_return"].tolist())
+
+
+def _manifest(folder: Path) -> dict[str, Any] | None:
+    try:
+        stored = json.loads((folder / MANIFEST).read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except ValueError:
+        stored = None
+    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+        raise ValueError(
+            f"{folder / MANIFEST} is damaged, or is not a sweep's: choose another folder, or move "
+            f"those of {', '.join(FILES)} that are there. The studies beside it still resume"
+        )
+    if stored.get("version") != VERSION:
+        raise ValueError(
+            f"{folder} holds a sweep of format version {stored.get('version')}, and this release "
+            f"reads version {VERSION}: upgrade fairhorizon"
+        )
+    return stored

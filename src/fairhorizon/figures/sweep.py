@@ -1,0 +1,157 @@
+"""Regret and metrics against a swept value, as a figure and as a table."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fairhorizon.compare.results.results import ENDS, Metrics
+from fairhorizon.compare.results.standings import Score
+from fairhorizon.compare.results.sweep import SweepResults, Value, shown
+from fairhorizon.figures import curves, style, tables
+
+_DODGE = 0.012  # between neighbouring methods' bars, as a share of the axis
+_MOST_TICKS = 8
+
+
+class Column(NamedTuple):
+    """A column of the summary, and how it is shown."""
+
+    name: str
+    heading: str
+    factor: float = 1.0
+
+    def ends(self, table: pd.DataFrame) -> list["pd.Series[float]"]:
+        """Its values and the two ends of their intervals, which are NaN if it has none."""
+        found = table.reindex(columns=[self.name + end for end in ENDS]).astype(float)
+        return [self.factor * found[name] for name in found]
+
+
+def plot_sweep(
+    results: SweepResults,
+    columns: str | Sequence[str] | None = None,
+    *,
+    metrics: Metrics | None = None,
+    methods: Sequence[str] | str | None = None,
+    target_seconds: float | None = None,
+    score: Score = "discounted",
+    size: tuple[float, float] | None = None,
+    ax: Axes | Sequence[Axes] | None = None,
+) -> Figure:
+    """A panel for each column against the swept value, with intervals. Hollow is not ranked.
+
+    Args:
+        columns: of the summary or of `metrics`. By default regret, and then every metric.
+        methods: their labels, or "all". By default `results.leaders()`.
+        target_seconds: by default each study's longest.
+        size: of the figure, in inches. Or give `ax`, with one `Axes` for each column.
+    """
+    if not isinstance(results, SweepResults):
+        raise TypeError(f"plot_sweep takes the results of an fh.Sweep, not {results!r}")
+    table = results.ranking(target_seconds, score, metrics=metrics)
+    panels = _columns(results, table, columns, metrics)
+    looks = style.styles(results.summary()["method"])
+    labels = style.chosen(methods, list(looks), results.leaders())
+    figure, axes = style.panels(len(panels), ax, size, height=2.7)
+    handles: dict[str, Artist] = {}
+    for axis, column in zip(axes, panels, strict=True):
+        places = _place_values(axis, list(results.studies))
+        if column.name in ("regret", "relative_gap"):
+            curves.regret_axis(axis)
+        for order, label in enumerate(labels):
+            rows = table[table["method"] == label].set_index(results.name)
+            rows = rows.reindex(sorted(places, key=places.__getitem__))  # A gap breaks the line.
+            x = _dodged(axis, places, _DODGE * (order - (len(labels) - 1) / 2))
+            ranked = rows["ranked"].ne(False)
+            y, low, high = column.ends(rows)
+            handles[label] = curves.curve(axis, x, y, low, high, ranked, looks[label])
+        if column.name in ("regret", "relative_gap"):
+            curves.floor_regret(axis, column.ends(table[table["method"].isin(labels)])[0])
+        style.dress(axis, results.name, column.heading)
+    if not table[table["method"].isin(labels)]["ranked"].all():
+        handles["not ranked"] = curves.hollow_key()
+    style.key(figure if ax is None else axes[0], handles)
+    return figure
+
+
+def sweep_cells(
+    results: SweepResults,
+    score: Score = "discounted",
+    metrics: Metrics | None = None,
+    target_seconds: float | None = None,
+) -> list[list[dict[str, str]]]:
+    """For each value, a row of text for each method, best first. A dagger marks "not ranked"."""
+    table = results.ranking(target_seconds, score, metrics=metrics)
+    texts = {}
+    for column in _columns(results, table, None, metrics):
+        ends = column.ends(table)
+        pattern = tables.pattern(ends[0]) if column.name in (metrics or {}) else ".1f"
+        texts[column.heading] = [
+            tables.interval(value, low, high, pattern)
+            for value, low, high in zip(*ends, strict=True)
+        ]
+    marks = ["" if ranked else "\N{DAGGER}" for ranked in table["ranked"]]
+    cells = pd.DataFrame({results.name: "", "method": table["method"] + marks, **texts})
+    groups: list[Any] = []
+    for value in results.studies:
+        groups.append(rows := cells[table[results.name] == value].to_dict("records"))
+        rows[0][results.name] = shown(value)
+    return groups
+
+
+def _columns(
+    results: SweepResults,
+    table: pd.DataFrame,
+    names: str | Sequence[str] | None,
+    metrics: Metrics | None,
+) -> list[Column]:
+    layout = next(iter(results.studies.values())).layout
+    headings = tables.headings(metrics, layout)
+    if names is None:
+        # Doing nothing may give no scale at some values, and one axis cannot show both measures.
+        scaled = table["regret"].notna().groupby(table[results.name], sort=False).any().all()
+        names = ["regret" if scaled else "relative_gap", *headings]
+    found = []
+    for name in [names] if isinstance(names, str) else names:
+        if name not in (known := list(table.select_dtypes("number"))):
+            raise ValueError(f"there is no column {name!r} of numbers: there are {known}")
+        words = name.replace("_", " ")
+        if name in headings:
+            found.append(Column(name, headings[name]))
+        elif name in ("regret", "relative_gap"):
+            found.append(Column(name, f"{words} (%)", 100))
+        else:
+            found.append(Column(name, words))
+    return found
+
+
+def _place_values(ax: Axes, values: list[Value]) -> dict[Value, float]:
+    """Lay out the x axis: numbers on a plain or logarithmic scale, and labels evenly."""
+    places: dict[Value, float] = {value: float(place) for place, value in enumerate(values)}
+    if numeric := not any(isinstance(value, str | bool) for value in values):
+        places = {value: float(value) for value in values}
+        if len(values) > 2 and 0 < 20 * min(places.values()) <= max(places.values()):
+            spacings = (np.diff(np.sort(f([*places.values()]))) for f in (np.array, np.log))
+            plain, logarithmic = (gaps.min() / gaps.sum() for gaps in spacings)
+            if logarithmic > plain:
+                ax.set_xscale("log")
+    scaled = np.sort(ax.xaxis.get_transform().transform([*places.values()]))
+    if not numeric or (len(values) <= _MOST_TICKS and all(np.diff(scaled) > np.ptp(scaled) / 12)):
+        texts = [f"{value:.4g}" if numeric else shown(value) for value in values]
+        slanted: dict[str, Any] = (
+            {"rotation": 30, "ha": "right"} if sum(map(len, texts)) > 30 else {}
+        )
+        ax.set_xticks([*places.values()], texts, parse_math=False, **slanted)
+        ax.set_xticks([], minor=True)
+    return places
+
+
+def _dodged(ax: Axes, places: dict[Value, float], share: float) -> "pd.Series[float]":
+    """The places in rising order, moved by a `share` of their range so that bars do not overlap."""
+    scale = ax.xaxis.get_transform()
+    x = scale.transform(sorted(places.values()))
+    return pd.Series(scale.inverted().transform(x + share * np.ptp(x)))
