@@ -15,6 +15,7 @@ from typing import NamedTuple
 import casadi as ca
 import numpy as np
 
+from fairhorizon.models.graphs.products import transposed_product
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Expression, operations
 from fairhorizon.solvers.columns import WEIGHT
@@ -29,6 +30,7 @@ from fairhorizon.solvers.ilqr.lagrangian import (
     Lagrangian,
     lagrangian,
 )
+from fairhorizon.solvers.size import require_moderate_size
 
 # The first rows of a *future*, summed from a step to the end: the fall in cost that a full step
 # promises, `Forces.cost`, and the largest `Forces.residual` and multiplier. Then come V's gradient
@@ -79,20 +81,20 @@ def backward(problem: Problem) -> ca.Function:
 
     Derivatives that are not finite give zero gains.
     """
+    require_moderate_size(problem)
     terms, stage = lagrangian(problem), problem.stage
     states, settings, last = terms.node.numel(), terms.settings, Policy.symbols(terms)
     triangle = ca.Sparsity.upper(states)
     future = ca.SX.sym("future", GRADIENT + states + triangle.nnz())
-    x, previous = stage.split(terms.node)
-    moved = stage.settle(problem.equations.advance(x, terms.u, terms.context.p))
-    following = stage.node(moved, terms.u)
+    previous = stage.split(terms.node)[1]
+    following, dynamics = _dynamics(problem, terms)
 
     updated = terms.forces(last.multipliers, settings[LAST_RHO], settings[LAST_BACK_OFF]).estimates
     multipliers = ca.if_else(settings[LAST_RHO] > 0, updated, last.multipliers)
     forces = terms.forces(multipliers, settings[RHO], settings[BACK_OFF])
     slope, curvature = future[GRADIENT : GRADIENT + states], future[GRADIENT + states :]
     gradient, hessian = _expand(
-        terms, following, forces, slope, ca.triu2symm(ca.SX(triangle, curvature))
+        terms, dynamics, forces, slope, ca.triu2symm(ca.SX(triangle, curvature))
     )
     summary = ca.vertcat(forces.cost, forces.residual, ca.mmax(ca.vertcat(0, forces.estimates)))
     gradient, hessian, multipliers, summary = ca.substitute(
@@ -118,6 +120,8 @@ def backward(problem: Problem) -> ca.Function:
     )
     feedback = held - solve_free(damped, 1 - at_low - at_high, q_uz + damped @ held)
 
+    q_zz += transposed_product(q_uz, feedback)
+
     weight = terms.column[WEIGHT]
     k = ca.if_else(weight > 0, finite(k), 0)
     fall = -ca.dot(k, q_u + damped @ k / 2)
@@ -127,7 +131,7 @@ def backward(problem: Problem) -> ca.Function:
         ca.fmax(future[RESIDUAL], summary[1]),
         ca.fmax(future[FORCE], summary[2]),
         q_z + q_uz.T @ k + held.T @ (q_u + damped @ k),
-        ca.project(q_zz + q_uz.T @ feedback + held.T @ (q_uz + damped @ feedback), triangle).nz[:],
+        ca.project(q_zz + held.T @ (q_uz + damped @ feedback), triangle).nz[:],
     )
     policy = Policy(multipliers, k, finite(feedback))
     given = terms.column, terms.u, last.multipliers, future, settings, terms.clock
@@ -141,8 +145,19 @@ def finite(value: Expression) -> Expression:
     return ca.if_else(ca.fabs(value) < 1e100, value, 0)
 
 
+def _dynamics(problem: Problem, terms: Lagrangian) -> tuple[Expression, Expression]:
+    """The following node, and its Jacobian by (node, u)."""
+    stage, point = problem.stage, ca.vertcat(terms.node, terms.u)
+    x, unsettled = stage.split(terms.node)[0], ca.SX.sym("moved", len(problem.states))
+    moved, slopes = problem.discretisation.linearised(x, terms.u, terms.context.p)
+    following = stage.node(stage.settle(unsettled), terms.u)
+    jacobians = [ca.jacobian(following, by) for by in (unsettled, point)]
+    following, stopped, direct = ca.substitute([following, *jacobians], [unsettled], [moved])
+    return following, direct + stopped @ slopes @ ca.jacobian(ca.vertcat(x, terms.u), point)
+
+
 def _expand(
-    terms: Lagrangian, following: Expression, forces: Forces, slope: Expression, bend: Expression
+    terms: Lagrangian, dynamics: Expression, forces: Forces, slope: Expression, bend: Expression
 ) -> tuple[Expression, Expression]:
     """The gradient and Hessian of Q by (node, u), where V has this `slope` and Hessian `bend`."""
     point, last = ca.vertcat(terms.node, terms.u), terms.clock[1]
@@ -151,12 +166,12 @@ def _expand(
     slope = terms.onward * (slope + ca.if_else(last, final_slope, 0)) + row_slope
     bend = terms.onward * (bend + ca.if_else(last, final_bend, 0)) + row_bend
 
-    dynamics = ca.jacobian(following, point)
     hessian, gradient = ca.hessian(terms.smooth, point)
     row_slope, row_bend, shared = _row_terms(terms, forces, point)
     shared += dynamics.T @ shared_after
     gradient += row_slope + dynamics.T @ slope
-    hessian += row_bend + dynamics.T @ (bend @ dynamics) - terms.reward_size * shared @ shared.T
+    hessian += row_bend + transposed_product(dynamics, transposed_product(bend, dynamics))
+    hessian -= terms.reward_size * shared @ shared.T
     return ca.densify(gradient), ca.densify(ca.triu2symm(ca.triu(hessian)))
 
 
