@@ -54,7 +54,8 @@ def test_each_plant_is_well_formed(name):
     assert problem.name == name
     assert problem.discretisation.enough_substeps == problem.substeps
     idle = fh.simulate(problem, fh.Idle())
-    assert (idle.diverged, idle.violation) == (False, 0)
+    assert not idle.diverged
+    assert (idle.violation > 0) == (name == "polymerisation-reactor")  # It cannot be left alone.
     low, high = problem.reward_bounds or (-np.inf, np.inf)
     assert all(low <= problem.transition(x, u)[1] <= high for x, u in samples(problem, 50))
 
@@ -177,3 +178,34 @@ def test_the_backlash_servo_leaves_its_load_alone_until_the_play_is_taken_up():
     assert_allclose(states[:5, 2], 5 * t - 2.5 * (1 - np.exp(-2 * t)), atol=1e-8)
     assert (states[:5, :2] == 0).all()
     assert (states[5:, 1] > 0).all()
+
+
+def test_van_der_pol_follows_the_oscillator_with_its_algebraic_state_put_in():
+    states = fh.simulate(PLANTS["van-der-pol"], lambda x: 0.3, steps=6).states
+    speed, position = solve_ivp(
+        lambda t, x: [(1 - x[1] ** 2) * x[0] - x[1] + 0.3, x[0]],
+        (0, 3),
+        [0, 1],
+        t_eval=np.linspace(0, 3, 7),
+        rtol=1e-10,
+    ).y
+    assert_allclose(states.T, [speed, position, 1 - position**2], atol=5e-3)
+
+
+def test_the_reactor_keeps_its_mass_and_heat():
+    problem = PLANTS["polymerisation-reactor"]
+    for x, u in samples(problem, 5):
+        change, mass = rate(problem, x, u), x[:3].sum()
+        assert change[:3].sum() == pytest.approx(u[0])
+        stored = np.dot([5 * mass, 0.47 * 39000, 4.2 * 5000, 5 * 200, 4.2 * 1000], change[3:8])
+        brought = np.dot([3 * u[0], 4.2 * 3e5, 4.2 * 1e5], [298.15, u[1], u[2]] - x[[3, 5, 7]])
+        assert stored == pytest.approx(brought + 950 * change[2])
+
+
+@pytest.mark.timeout(200, method="thread")
+def test_nmpc_turns_the_reactors_whole_feed_into_polymer_at_its_limits():
+    episode = fh.simulate(PLANTS["polymerisation-reactor"], fh.NMPC())
+    water, monomer, polymer, reactor, *_, fed, adiabatic = episode.states.T
+    assert_allclose(adiabatic, reactor + 190 * monomer / (water + monomer + polymer), atol=1e-3)
+    assert_allclose([fed[-1], adiabatic.max(), reactor.max()], [30000, 382.15, 365.15], atol=0.005)
+    assert polymer[-1] > 20000

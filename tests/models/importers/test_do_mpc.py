@@ -91,6 +91,8 @@ def assert_same_closed_loop(mpc, atol=2e-3):
 
     simulator = do_mpc.simulator.Simulator(mpc.model)
     simulator.set_param(t_step=DT)
+    if mpc.model.model_type == "continuous":
+        simulator.set_param(integration_tool="idas")
     simulator.set_tvp_fun(lambda t: mpc.model.tvp(mpc.tvp_fun(t)["_tvp", 0]))
     simulator.set_p_fun(lambda t: mpc.model.p(mpc.p_fun(t)["_p", 0]))
     simulator.setup()
@@ -209,6 +211,23 @@ def test_a_discrete_model_solves_for_its_algebraic_states_in_each_step(residual)
     problem, _ = assert_same_closed_loop(mpc)
     assert (len(problem.states), problem.stage.names) == (1, ("flow",))
     assert mpc.data["_z"].max() == pytest.approx(0.8, abs=1e-5)
+
+
+def test_a_continuous_model_keeps_its_algebraic_states():
+    mpc = valve("continuous", lambda z, x, u: z + z**3 + x - u)
+    mpc.z0 = np.array([0.3])
+    problem, ours = assert_same_closed_loop(mpc)
+    assert [state.algebraic for state in problem.states] == [False, True]
+    assert problem.start.tolist() == [0, 0.3]
+    x, z = ours.states[1:].T
+    assert_allclose(z + z**3 + x, ours.inputs[:, 0], atol=1e-6)
+
+
+def test_a_cost_reads_the_algebraic_state_of_its_own_input():
+    mpc = valve("continuous", lambda z, x, u: 2 * z + x - u)
+    mpc.set_objective(ca.DM(0), mpc.model.z["flow"] * mpc.model.u["u"])
+    mpc.setup()
+    assert fh.models.from_do_mpc(mpc).transition([1, -7], [2])[1] == pytest.approx(-1)
 
 
 def edited(change):

@@ -50,22 +50,26 @@ def from_do_mpc(mpc: Any, discount: float = 1, *, steps: int | None = None) -> P
     states = _states(mpc, "x", names)
     inputs = _inputs(mpc, names)
     start = _numbers(mpc.x0)
-    if model.model_type == "continuous":
+    if continuous := model.model_type == "continuous":
         states += _states(mpc, "z", names)
         start = np.concatenate([start, _numbers(mpc.z0)])
     parameters = _Parameters(mpc, max(steps, _RECORDED_STEPS))
-    solve_for_z = _algebraic_solver(mpc) if model.model_type == "discrete" and model.n_z else None
+    # An algebraic state holds the value that the last step left. That is out of date where it
+    # follows the input or a tvp at once, so costs and constraints then solve for it again.
+    jumps = any(model._alg_fun.jac_sparsity(0, argument).nnz() for argument in (1, 3))
+    solve_for_z = _algebraic_solver(mpc) if model.n_z and (jumps or not continuous) else None
 
-    def of_point(function: Callable[..., Any]) -> Equation:
-        def equation(x: Expression, u: Expression, p: Expression) -> Any:
-            tvp, fixed = parameters.vectors(p)
-            z = solve_for_z(x, u, tvp, fixed) if solve_for_z else x[model.n_x :, 0]
-            return function(x[: model.n_x], u, z, tvp, fixed)
+    def of_point(function: Callable[..., Any], *, solved: bool = True) -> Equation:
+        def equation(state: Expression, u: Expression, p: Expression) -> Any:
+            x, z = state[: model.n_x], state[model.n_x :, 0] if continuous else mpc.z0.cat
+            given = parameters.vectors(p)
+            z = solve_for_z(x, u, z, *given) if solve_for_z and solved else z
+            return function(x, u, z, *given)
 
         return equation
 
     def dynamics(*point: Expression) -> list[Expression]:
-        parts = [model._rhs_fun] if solve_for_z else [model._rhs_fun, model._alg_fun]
+        parts = [model._rhs_fun, model._alg_fun] if continuous else [model._rhs_fun]
         return [part(*point, ca.DM(model.n_w, 1)) for part in parts]
 
     def cost(x: Expression, u: Expression, *others: Expression) -> Expression:
@@ -73,10 +77,10 @@ def from_do_mpc(mpc: Any, discount: float = 1, *, steps: int | None = None) -> P
         held = _custom_rterm(mpc, x, u, u, *others) if mpc.flags["rterm_fun"] else 0
         return mpc.lterm_fun(x, u, *others) + held
 
-    rows = [*_nonlinear_rows(mpc, names), *(_algebraic_rows(mpc, names) if solve_for_z else ())]
+    rows = [*_nonlinear_rows(mpc, names), *(() if continuous else _algebraic_rows(mpc, names))]
     ends = _terminal_bounds(mpc, states, names)
     given: dict[str, Any] = {
-        "step" if model.model_type == "discrete" else "ode": of_point(dynamics)
+        "ode" if continuous else "step": of_point(dynamics, solved=not continuous)
     }
     if rows:
         given["constraints"] = of_point(lambda *at: {row.name: row.g(*at) for row in rows})
@@ -191,7 +195,7 @@ def _states(mpc: Any, kind: str, names: _Names) -> list[State]:
         State(
             names.claim(name, "algebraic"),
             limits=bounds if np.isfinite(bounds).any() else None,
-            **({"algebraic": True} if kind == "z" else {}),
+            algebraic=kind == "z",
         )
         for name, bounds in _bounds(mpc, kind)
     ]
@@ -299,17 +303,17 @@ class _Parameters:
 
 
 def _algebraic_solver(mpc: Any) -> ca.Function:
-    """(x, u, tvp, p) -> z for a discrete model, in which z belongs to a step and not to a state."""
+    """(x, u, a guess of z, tvp, p) -> the z that meets the algebraic equations."""
     residual, noise = mpc.model._alg_fun.expand(), ca.DM(mpc.model.n_w, 1)
     x, u, z, tvp, p, _ = residual.sx_in()
-    g, known = residual(x, u, z, tvp, p, noise), [x, u, tvp, p]
+    g = residual(x, u, z, tvp, p, noise)
     if ca.is_linear(g, z):
         at_zero = ca.substitute(g, z, ca.SX.zeros(z.shape))
-        return ca.Function("z", known, [-ca.solve(ca.jacobian(g, z), at_zero)])
-    root = ca.rootfinder("z", "newton", {"x": z, "p": ca.vertcat(*known), "g": g})
-    known = [ca.MX.sym("known", part.numel()) for part in known]
-    found = root(x0=mpc.z0.cat, p=ca.vertcat(*known))["x"]
-    return ca.Function("z", known, [found], {"never_inline": True})
+        return ca.Function("z", [x, u, z, tvp, p], [-ca.solve(ca.jacobian(g, z), at_zero)])
+    root = ca.rootfinder("z", "newton", {"x": z, "p": ca.vertcat(x, u, tvp, p), "g": g})
+    x, u, z, tvp, p = point = residual.mx_in()[:5]
+    found = root(x0=z, p=ca.vertcat(x, u, tvp, p))["x"]
+    return ca.Function("z", point, [found], {"never_inline": True})
 
 
 class _Row(NamedTuple):

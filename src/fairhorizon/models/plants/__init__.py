@@ -10,10 +10,12 @@ from fairhorizon.models.plants.gym_pendulum import gym_pendulum
 from fairhorizon.models.plants.inverted_pendulum import inverted_pendulum
 from fairhorizon.models.plants.mountain_car import mountain_car
 from fairhorizon.models.plants.path_vehicle import path_vehicle
+from fairhorizon.models.plants.polymerisation_reactor import polymerisation_reactor
 from fairhorizon.models.plants.quadrotor import quadrotor
 from fairhorizon.models.plants.rotary_pendulum import deadzone_pendulum, rotary_pendulum
 from fairhorizon.models.plants.stirred_tank import stirred_tank
 from fairhorizon.models.plants.two_link_arm import two_link_arm
+from fairhorizon.models.plants.van_der_pol import van_der_pol
 
 __all__ = [
     "acrobot",
@@ -27,8 +29,10 @@ __all__ = [
     "inverted_pendulum",
     "mountain_car",
     "path_vehicle",
+    "polymerisation_reactor",
     "quadrotor",
     "rotary_pendulum",
     "stirred_tank",
     "two_link_arm",
+    "van_der_pol",
 ]

@@ -33,7 +33,7 @@ def chain(masses: int = 5) -> Problem:
         y = number / (masses - 1)
         states += [
             State(f"x{number}", span=(x - 0.5, x + 0.5), unit="m"),
-            State(f"y{number}", span=(y - 0.1, y + 0.1), limits=(_WALL, None), unit="m"),
+            State(f"y{number}", span=(y - 0.1, y + 0.1), limits=(_WALL, ca.inf), unit="m"),
             State(f"z{number}", span=(z - 0.5, z + 0.5), unit="m"),
         ]
     states += [State(f"v{state.name}", span=(-0.5, 0.5), unit="m/s") for state in states[:-3]]
