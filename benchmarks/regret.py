@@ -28,6 +28,7 @@ OTHERS = {
     "CEM": fh.CEM(),
     "MPPI": fh.MPPI(),
 }
+DEADZONE_TARGETS = {("NMPC, compensated", 1e-3): 0.015}
 
 
 def best_known(problem, starts):
@@ -57,7 +58,8 @@ def main(folder, starts=STARTS):
     for problem in (fh.models.rotary_pendulum(), fh.models.deadzone_pendulum()):
         smooth, methods = problem.name == "rotary-pendulum", dict(MAIN)
         if not smooth:
-            methods["NMPC, smoothed"] = fh.OnModel(fh.NMPC(), fh.smooth(problem, 0.1))
+            methods["NMPC, smoothed"] = fh.OnModel(fh.NMPC(), fh.smooth(problem))
+            methods["NMPC, compensated"] = fh.Compensated(fh.NMPC())
         studies = {
             name: fh.Study(problem, entrants, seconds_per_step=times, starts=starts, trials=0)
             for name, entrants, times in (
@@ -72,7 +74,7 @@ def main(folder, starts=STARTS):
         print("| method | target (ms) | mean (ms) | regret (%) | goal | note |")
         print("|---|---|---|---|---|---|")
         for run in runs:
-            show(run, best, TARGETS if smooth else {})
+            show(run, best, TARGETS if smooth else DEADZONE_TARGETS)
 
 
 if __name__ == "__main__":

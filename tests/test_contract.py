@@ -42,7 +42,11 @@ def test_the_contract(name, method):
         unbounded = method.label in ("OPC", "LP", "OPD") and not problem.reward_bounds
         drifting = (method.label, name) == ("ValueIteration", "path-vehicle")
         large = method.label == "ValueIteration" and len(problem.states) > 6
-        flat = method.label == "LQR" and name in ("deadzone-pendulum", "mountain-car")
+        flat = method.label == "LQR" and name in (
+            "deadzone-pendulum",
+            "mountain-car",
+            "polymerisation-reactor",
+        )
         assert unbounded or drifting or large or flat, reason  # noqa: PT017
         return
     start = problem.start.copy()

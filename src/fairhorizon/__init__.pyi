@@ -19,6 +19,7 @@ from .controller import Range as Range
 from .controller import Status as Status
 from .controller import Unsupported as Unsupported
 from .loop import gym as gym
+from .loop.compensated import Compensated as Compensated
 from .loop.episode import Episode as Episode
 from .loop.episode import simulate as simulate
 from .loop.on_model import OnModel as OnModel

@@ -18,3 +18,16 @@ def test_a_built_in_plant_takes_its_options_in_brackets():
 def test_a_wrong_option_is_named(text, message):
     with pytest.raises(ValueError, match=message):
         lookup.problem(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "added"),
+    [
+        ("rotary-pendulum", []),
+        ("backlash-servo", ["NMPC on smoothed model"]),
+        ("deadzone-pendulum", ["NMPC on smoothed model", "NMPC compensated"]),
+    ],
+)
+def test_a_plant_with_kinks_gets_their_remedies_by_default(name, added):
+    plain, ours = lookup.default_methods(), lookup.default_methods(problem=lookup.problem(name))
+    assert [method.label for method in ours[len(plain) :]] == added

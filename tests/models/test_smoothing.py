@@ -28,7 +28,10 @@ def test_each_operation_has_its_smooth_form(step, expected):
 def test_a_narrow_width_gives_the_problem_back_without_its_kinks(name):
     problem = fh.models.CATALOGUE[name]()
     smoothed = fh.smooth(problem, 1e-9)
-    assert not operations(smoothed.equations.transition) & KINKS
+    equations = smoothed.equations
+    assert (
+        not (operations(equations.rate or equations.advance) | operations(equations.reward)) & KINKS
+    )
     x, u = problem.start + 0.013, 0.7 * problem.high
     assert_allclose(np.hstack(smoothed.transition(x, u)), np.hstack(problem.transition(x, u)), 1e-6)
 
@@ -144,3 +147,19 @@ def test_a_row_says_smoothed_only_if_something_was():
     unchanged = fh.OnModel(fh.Idle(), fh.smooth(integrator(name="line"), 1))
     assert (unchanged.label, unchanged.tunable(integrator())) == ("Idle on line", {})
     assert unchanged.replace(smoothing_width=2).settings["smoothing_width"] == 2
+
+
+def test_with_no_width_each_kink_is_rounded_in_its_own_unit():
+    def smoothed(metre, volt):
+        def step(x, u):
+            force = fh.models.deadzone(u, 0.3 * volt) / volt
+            return x + metre * (force - 0.1 * ca.sign(x) + ca.if_else(x > metre, 1 - x / metre, 0))
+
+        states, inputs = [fh.State("x", span=(-2 * metre, 2 * metre))], [fh.Input("u", -volt, volt)]
+        return fh.smooth(integrator(states=states, inputs=inputs, step=step, start=[metre]))
+
+    plain, scaled = smoothed(1, 1), smoothed(1e3, 1e-4)
+    for x, u in [(0.01, 0), (1, 0.3), (-1.5, 0.8)]:
+        found = scaled.transition([1e3 * x], [1e-4 * u])[0]
+        assert_allclose(found, 1e3 * plain.transition([x], [u])[0])
+    assert 0.005 < plain.transition([0], [0.3])[0][0] < 0.03

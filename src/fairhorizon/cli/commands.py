@@ -104,7 +104,7 @@ def compare(
 
     def methods(chosen: fh.Problem) -> list[object]:
         named = [lookup.method(text) for text in method or ()]
-        return named or [*lookup.default_methods(ON_REQUEST)]
+        return named or [*lookup.default_methods(ON_REQUEST, chosen)]
 
     def study(setup: variation.Setup) -> fh.Study:
         return fh.Study(
@@ -176,7 +176,7 @@ def suite(
     from fairhorizon.figures.suite import suite_cells, suite_folder
 
     suite_folder(out)  # Refuse it now, and not after an hour of studies.
-    methods = [lookup.method(text) for text in method] if method else lookup.default_methods()
+    named = [lookup.method(text) for text in method or ()]
     shared: dict[str, Any] = {"seeds": seeds, "steps": steps, "trials": trials, "timeout": timeout}
     shared |= {"seconds_per_step": seconds_per_step or SUITE_TIMES, "deadline": deadline}
     shared["tolerance"] = tolerance
@@ -184,6 +184,7 @@ def suite(
     for chosen in map(lookup.problem, problem or fh.models.CATALOGUE):
         if (name := _slug(chosen.name)) in studies:
             raise ValueError(f"two problems would share the folder {name}: rename one")
+        methods = named or lookup.default_methods(problem=chosen)
         studies[name] = fh.Study(chosen, methods, starts=_starts(chosen, starts), **shared)
     found = {}
     for number, (name, study) in enumerate(studies.items(), 1):

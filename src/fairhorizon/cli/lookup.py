@@ -4,17 +4,22 @@ import ast
 import difflib
 import functools
 import inspect
+import re
 import runpy
 import sys
 import traceback
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import fairhorizon
 from fairhorizon.controller import Method
+from fairhorizon.loop.adapt import as_method
 from fairhorizon.models import CATALOGUE
+from fairhorizon.models.actuators.model import compensate
 from fairhorizon.models.problem import Problem
+from fairhorizon.models.smoothing import is_smoothed, smooth
 
 
 def problem(text: str) -> Problem:
@@ -61,7 +66,12 @@ def metric(text: str) -> tuple[str, Any]:
 
 
 def method(text: str) -> object:
-    """A built-in name, with any settings as in "NMPC(horizon=10)", or file.py:name."""
+    """A built-in name, with any settings as in "NMPC(horizon=10)", or file.py:name.
+
+    Either may be wrapped, as in "Compensated(NMPC)".
+    """
+    if wrapped := re.fullmatch(r"compensated\((.+)\)", text.strip(), re.IGNORECASE):
+        return fairhorizon.Compensated(as_method(method(wrapped[1])))
     path, name = _split(text)
     if path is not None:
         if not name:
@@ -85,14 +95,27 @@ def method_classes() -> dict[str, type[Method]]:
     }
 
 
-def default_methods(without: Iterable[str] = ()) -> list[Method]:
-    """Every built-in method as it comes; and undiscounted too, where that is a choice."""
+def default_methods(without: Iterable[str] = (), problem: Problem | None = None) -> list[Method]:
+    """Every built-in method as it comes; and undiscounted too, where that is a choice.
+
+    On a `problem` with kinks, NMPC also runs with the remedies that its users would apply.
+    """
     found = []
     for name, kind in method_classes().items():
         if name not in without:
             found.append(made := kind())
             if made.settings.get("discounted"):
                 found.append(made.replace(discounted=False))
+    return found + (_remedies(problem) if problem and "NMPC" not in without else [])
+
+
+def _remedies(problem: Problem) -> list[Method]:
+    found: list[Method] = []
+    with suppress(ValueError):  # The kinks are inside a call, where they cannot be smoothed.
+        if is_smoothed(smoothed := smooth(problem)):
+            found.append(fairhorizon.OnModel(fairhorizon.NMPC(), smoothed))
+    if not all(actuator.curve.straight for actuator in compensate(problem).actuators):
+        found.append(fairhorizon.Compensated(fairhorizon.NMPC()))
     return found
 
 

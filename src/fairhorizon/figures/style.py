@@ -35,6 +35,8 @@ STYLES = {
     "OPD": Style("#AA4499", ">"),
     "NMPC": Style("#0072B2", "^"),
     "NMPC undiscounted": Style("#56B4E9", "v"),
+    "NMPC on smoothed model": Style("#6699CC", "d", "--"),
+    "NMPC compensated": Style("#004488", "H", "--"),
     "ILQR": Style("#332288", "D"),
     "CEM": Style("#009E73", "P"),
     "MPPI": Style("#999933", "X"),

@@ -22,10 +22,12 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import casadi as ca
+import numpy as np
 
 from fairhorizon import checks
 from fairhorizon.models.graphs.rewriting import call_on_nonzeros
 from fairhorizon.models.problem import Problem
+from fairhorizon.models.scaling import spread
 from fairhorizon.models.tracing import Expression, Traced, operations
 
 WIDTH = "smoothing_width"
@@ -55,19 +57,24 @@ _RESTRICTED_OPERAND = {
 """The operations that are undefined for some values of an operand, and which operand that is."""
 
 
-def smooth(problem: Problem, width: float) -> Problem:
+_USUAL_SHARE = 0.03  # of an argument's spread. On the deadzone pendulum that is 0.3 V.
+
+
+def smooth(problem: Problem, width: float | None = None) -> Problem:
     """`problem` with its kinks and jumps made smooth, to give to `OnModel`.
 
     That covers `fabs`, `fmin`, `fmax`, `sign`, `<`, `<=`, `>`, `>=` and `if_else`, where they
     depend on a state or an input. `width` has the unit of each one's argument. It is the parameter
-    "smoothing_width", so another width compiles nothing.
+    "smoothing_width", so another width compiles nothing. Without it, each is rounded over 3% of
+    its own argument's usual spread, whatever the units; the parameter is then that share.
 
     These stay as they are: `terminated`, `failed`, wrapping, `saturate`, `==`, `floor`, and an
     `if_else` that keeps a branch inside its domain, such as `if_else(x > 0, sqrt(x), 0)`.
     """
-    parameters = {**problem.parameters, WIDTH: checks.positive("width", width)}
+    given = _USUAL_SHARE if width is None else checks.positive("width", width)
+    parameters = {**problem.parameters, WIDTH: given}
     changed = {
-        name: _smoothed(name, traced)
+        name: _smoothed(name, traced, problem if width is None else None)
         for name, traced in problem.traced.items()
         if name not in _YES_OR_NO
     }
@@ -83,17 +90,31 @@ def _size(value: Expression, width: Expression) -> Expression:
     return ca.sqrt(value**2 + width**2)
 
 
-def _smoothed(name: str, traced: Traced) -> Traced:
+def _smoothed(name: str, traced: Traced, measured_on: Problem | None) -> Traced:
     rough = operations(traced.function) & {*_KINKS, *_COMPARISONS}
     if WIDTH in traced.reads or not rough:
         return traced
     # Which comparisons guard a domain is known only once their branches have been met.
-    survey = _Copy(name, traced, guards=set())
-    copy = _Copy(name, traced, survey.guards_found) if survey.guards_found else survey
+    copy = survey = _Copy(name, traced, guards=set(), units={})
+    units = _spreads(measured_on, traced, survey) if measured_on and survey.arguments else {}
+    if survey.guards_found or units:
+        copy = _Copy(name, traced, survey.guards_found, units)
     if not ca.depends_on(copy.result, copy.width):
         return traced
     function = ca.Function("traced", [*copy.symbols, copy.width], [copy.result])
     return replace(traced, function=function, reads=(*traced.reads, WIDTH))
+
+
+def _spreads(problem: Problem, traced: Traced, survey: "_Copy") -> dict[int, float]:
+    """How much the argument of each kink and comparison varies, where the plant usually is."""
+    sizes = problem.parameters.sizes
+    stacked = ca.vertsplit(ca.DM(problem.parameters.at(0)), [0, *accumulate(sizes.values())])
+    read = [dict(zip(sizes, stacked, strict=True))[name] for name in traced.reads]
+    arguments = ca.Function("arguments", survey.symbols, [ca.vertcat(*survey.arguments.values())])
+    rows = arguments(*problem.scales.samples()[: len(survey.symbols) - len(read)], *read).full()
+    # An argument that is mostly constant, as one behind a wide deadzone, has no quartiles.
+    found = (spread(row) or float(np.ptp(np.nan_to_num(row))) or 1.0 for row in rows)
+    return dict(zip(survey.arguments, found, strict=True))
 
 
 @dataclass(frozen=True)
@@ -121,14 +142,20 @@ class _Value:
 class _Copy:
     """The smooth copy of one equation, in which the comparisons in `guards` stay exact.
 
+    The width of an instruction in `units` is multiplied by that.
+
     Attributes:
+        arguments: by instruction, the value that is 0 on each kink or jump.
         guards_found: the comparisons that were blended although a branch of theirs restricts a
             variable that they test. A blend evaluates that branch where it may be undefined.
     """
 
-    def __init__(self, name: str, traced: Traced, guards: set[int]) -> None:
+    def __init__(
+        self, name: str, traced: Traced, guards: set[int], units: dict[int, float]
+    ) -> None:
         function = traced.function
-        self._name, self._guards = name, guards
+        self._name, self._guards, self._units = name, guards, units
+        self.arguments: dict[int, Expression] = {}
         self.guards_found: set[int] = set()
         self._restricted_variables: list[int] = []
         self.symbols, self.width = function.sx_in(), ca.SX.sym("width")
@@ -177,10 +204,14 @@ class _Copy:
             self._restricted_variables.append(operands[_RESTRICTED_OPERAND[operation]].variables)
         first, last = operands[0], operands[-1]
         comparisons: frozenset[int] = frozenset()
+        if variables and operation in (*_KINKS, *_COMPARISONS):
+            self.arguments[index] = first.exact - (last.exact if len(operands) == 2 else 0)
         if not variables:
             smooth = exact
         elif operation in _KINKS:
-            smooth = _KINKS[operation](self.width, *(operand.smooth for operand in operands))
+            smooth = _KINKS[operation](
+                self._width(index), *(operand.smooth for operand in operands)
+            )
         elif operation in _COMPARISONS and index not in self._guards:
             smooth, comparisons = self._weight(index, first, last), frozenset([index])
         elif operation in _LOGIC and (comparisons := first.comparisons | last.comparisons):
@@ -201,8 +232,12 @@ class _Copy:
             smooth = apply(operation, *(operand.smooth for operand in operands))
         return _Value(exact, smooth, variables, restricted, comparisons)
 
+    def _width(self, index: int) -> Expression:
+        return self.width * self._units.get(index, 1)
+
     def _weight(self, index: int, lesser: _Value, greater: _Value) -> Expression:
-        weight = self._stand_in((1 + ca.tanh((greater.smooth - lesser.smooth) / self.width)) / 2)
+        margin = greater.smooth - lesser.smooth
+        weight = self._stand_in((1 + ca.tanh(margin / self._width(index))) / 2)
         normal = ca.gradient(greater.exact - lesser.exact, self._variables)
         if normal.is_constant() and not normal.is_zero():
             # The move of the variables that raises the comparison's margin by 1.
@@ -216,7 +251,7 @@ class _Copy:
             s, direction = self._across[index]
             slope = ca.jtimes(branch.smooth, self._variables, ca.SX(direction))
             entropy = -sum(share * ca.log(share + _TINY) for share in (s, 1 - s))
-            total += ca.gradient(condition.smooth, s) * self.width / 2 * entropy * slope
+            total += ca.gradient(condition.smooth, s) * self._width(index) / 2 * entropy * slope
         return self._stand_in(total)
 
     def _stand_in(self, definition: Expression) -> Expression:
