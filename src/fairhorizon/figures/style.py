@@ -44,7 +44,7 @@ STYLES = {
     "ValueIteration": Style("#000000", "h", "--"),
     "Idle": Style("#777777", ".", ":"),
 }
-_SPARE_COLOURS = ("#EE6677", "#4477AA", "#228833", "#CCBB44", "#AA3377", "#44AA99", "#663333")
+_SPARE_COLOURS = ("#EE6677", "#228833", "#CCBB44", "#AA3377", "#44AA99", "#663333", "#4477AA")
 _SPARE_MARKERS = ("d", "H", "8", "o", "s", "^")
 
 _PAGE_WIDTH = 7.2  # inches: both columns of a journal's page
@@ -84,13 +84,14 @@ def panels(
             raise ValueError(f"ax must have one Axes for each of {count} panels, not {len(axes)}")
         return figure_of(axes[0])[0], axes
     width = size[0] if size else _PAGE_WIDTH / (2 if count == 1 else 1)
-    columns = min(count, 2 if count <= 6 and count != 3 else 3, max(1, int(width / 2.3)))
+    columns = min(count, 2 if count in (2, 4) else 3, max(1, int(width / 2.3)))
     rows = math.ceil(count / columns)
     figure, axes = new_figure(rows, columns, size or (width, 0.5 + height * rows))
     for spare in axes[count:]:
         spare.remove()
     for each in axes[:count]:
         each.tick_params(labelsize="small")
+    figure.align_ylabels()
     return figure, axes[:count]
 
 

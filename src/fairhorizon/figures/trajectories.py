@@ -113,7 +113,10 @@ def plot_trajectories(
     handles: dict[str, Artist] = {}
     for axis, view in zip(axes, views, strict=True):
         if len(view) == 2:
-            handles |= _draw_plane(axis, view[0], view[1], runs)
+            found = _draw_plane(axis, view[0], view[1], runs)
+            handles |= (
+                found | handles
+            )  # A curve against time, which has markers, is the better key.
         else:
             handles |= _draw_against_time(axis, view[0], runs, layout)
     style.key(figure if ax is None else axes[0], handles)
