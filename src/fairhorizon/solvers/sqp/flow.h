@@ -4,7 +4,7 @@
  * compile depends neither on the substeps nor much on the number of states.
  */
 static const double fh_a[][FH_EVALUATIONS] = FH_A, fh_b[] = FH_B;
-static const int fh_slopes_at[][3] = FH_SLOPES_AT; /* of f's Jacobian: row, variable, nonzero */
+static const int fh_slopes_at[][4] = FH_SLOPES_AT; /* of f's Jacobian: row, variable, nonzero, is 1 */
 static const int fh_curved[] = FH_CURVED_AT;       /* the variables in which f is not linear */
 static const int fh_bends_at[][2] = FH_BENDS_AT;   /* of its Hessian, as places in that list */
 
@@ -69,10 +69,11 @@ FH_INLINE void fh_evaluate_flow(int e, fh_vec *at, fh_vec *y, fh_table p, fh_vec
 }
 
 FH_INLINE void fh_tangent(int e, fh_evaluation *record, fh_vec *at, fh_vec *k) {
-    FH_UNROLLED(i, FH_STATES) k[i] = ZERO;
+    FH_UNROLLED(i, FH_STATES) k[i] = -ZERO; /* Adding to -0 is nothing, so the compiler drops it. */
     FH_SPARSE(n, FH_SLOPES) {
         const int *place = fh_slopes_at[n];
-        k[place[0]] += record->slopes[place[2]] * at[place[1]];
+        if (FH_SLOPES <= FH_MOST_SPARSE && place[3]) k[place[0]] += at[place[1]];
+        else k[place[0]] += record->slopes[place[2]] * at[place[1]];
     }
 }
 

@@ -48,13 +48,24 @@ static void fh_linearise_flow(fh_solver *s, int k, int wanted) {
         }
         fh_bend(s, d, FROM(s->parameters, k));
     }
-    if (wanted & (SLOPES | CURVATURE)) FH_EACH(j, POINT) {
-        fh_vec *tangents = wanted & CURVATURE ? s->tangents + j * EVALUATIONS * FH_CURVED : NULL;
-        fh_differentiate(s, j, d, tangents);
-        if (wanted & CURVATURE) fh_curvature_row(s, j, FROM(s->flow_curvature, k));
+    if (wanted & (SLOPES | CURVATURE)) FH_EACH(v, VECTORS) {
+        /* The columns of the Jacobian that make one vector of its rows. */
+        fh_vec columns[FH_LANES][FH_STATES];
+        FH_EACH(lane, FH_LANES) {
+            const int own = v * FH_LANES + lane, j = own < NODE ? own : own - FH_REMEMBERED;
+            if (own >= OWN || (own >= FH_STATES && own < NODE)) {
+                FH_UNROLLED(i, FH_STATES) columns[lane][i] = ZERO;
+                continue;
+            }
+            fh_vec *tangents = wanted & CURVATURE ? s->tangents + j * EVALUATIONS * FH_CURVED : NULL;
+            fh_differentiate(s, j, columns[lane], tangents);
+            if (wanted & CURVATURE) fh_curvature_row(s, j, FROM(s->flow_curvature, k));
+        }
         if (wanted & SLOPES) FH_EACH(i, FH_STATES) {
-            fh_vec slope = d[i] * unstopped[i];
-            FH_UNROLLED(lane, FH_LANES) steps[lane].dynamics[i].at[fh_own(j)] = slope[lane];
+            fh_vec square[FH_LANES];
+            FH_UNROLLED(lane, FH_LANES) square[lane] = columns[lane][i] * unstopped[i];
+            fh_transpose(square);
+            FH_UNROLLED(lane, FH_LANES) steps[lane].dynamics[i].v[v] = square[lane];
         }
     }
 }

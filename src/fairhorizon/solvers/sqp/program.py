@@ -80,6 +80,7 @@ class Program:
         places: of the nonzeros of the flow's Jacobian ("slopes") and Hessian ("bends"), of the
             rows' Jacobian ("rows"), and of the Hessian of the step's Lagrangian ("hessian").
             Only the lower triangle of a Hessian is kept.
+        unit_slopes: for each nonzero of the flow's Jacobian, whether it is always 1.
         curved_rows: whether any row is not linear.
         may_be_blind: whether a plan is void if no input reaches the cost through the state.
     """
@@ -103,6 +104,7 @@ class Program:
         if ca.n_nodes(slopes) <= _MOST_SLOPE_OPERATIONS and not is_interpreted(self.flow.function):
             bends = ca.tril(ca.hessian(ca.dot(seed, rate), point)[0])
         self.places |= {"slopes": _places(slopes), "bends": _places(bends)}
+        self.unit_slopes = [value.is_one() for value in slopes.nonzeros()]
         moved = self._following
         settled = self.problem.stage.settle(moved)
         return [

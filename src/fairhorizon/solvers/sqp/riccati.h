@@ -63,6 +63,24 @@ static void fh_couple(fh_solver *s, int k) {
     if (!s->now.joined) fh_add(&step->pull, -inverse * fh_dot(&following, &step->gap), &own, OWN);
 }
 
+/* The symmetric P whose lower triangle is that of M's first NODE rows. */
+FH_INLINE void fh_mirror(fh_row *restrict P, const fh_row *restrict M) {
+    enum { WHOLE = NODE < 2 * FH_LANES ? 0 : NODE / FH_LANES };
+    FH_EACH(down, WHOLE) FH_EACH(across, down + 1) {
+        fh_vec below[FH_LANES], above[FH_LANES], lanes;
+        FH_UNROLLED(r, FH_LANES) above[r] = below[r] = M[down * FH_LANES + r].v[across], lanes[r] = r;
+        fh_transpose(above);
+        FH_UNROLLED(r, FH_LANES) {
+            if (across == down) above[r] = below[r] = fh_select(lanes > (double)r, above[r], below[r]);
+            P[down * FH_LANES + r].v[across] = below[r], P[across * FH_LANES + r].v[down] = above[r];
+        }
+    }
+    FH_SMALL(rest, NODE - WHOLE * FH_LANES) FH_SMALL(j, NODE) {
+        const int i = WHOLE * FH_LANES + rest;
+        if (j <= i) P[i].at[j] = P[j].at[i] = M[i].at[j];
+    }
+}
+
 /* Factorise. Returns 0 if the program is not convex. */
 static int fh_factorise(fh_solver *s) {
     WITH_STRIDE;
@@ -74,7 +92,7 @@ static int fh_factorise(fh_solver *s) {
         fh_step *step = &s->steps[k];
         FH_SPARSE(n, FH_ENTRIES) if (fh_entries[n][1] >= OWN)
             M[fh_entries[n][0] - OWN].at[fh_entries[n][1] - OWN] += ONE(s->full_hessian, n, k);
-        FH_SMALL(i, NODE) FH_SMALL(j, NODE) if (j <= i) P[i].at[j] = P[j].at[i] = M[i].at[j];
+        fh_mirror(P, M);
 
         for (int r = 0; r < NODE; r += TILE)
             fh_multiply(PF + r, P[r].at, WIDTH, 1, step->dynamics, VECTORS);

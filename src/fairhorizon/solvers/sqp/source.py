@@ -42,7 +42,7 @@ def _macros(program: Program) -> dict[str, object]:
     ]
     curved = sorted({variable for place in places["bends"] for variable in place})
     tables: dict[str, list[Any]] = {
-        "SLOPES": sorted((*place, number) for number, place in enumerate(places["slopes"])),
+        "SLOPES": sorted((*at, n, program.unit_slopes[n]) for n, at in enumerate(places["slopes"])),
         "BENDS": [(curved.index(i), curved.index(j)) for i, j in places["bends"]],
         "CURVED": curved,
         "NORMALS": places["rows"],

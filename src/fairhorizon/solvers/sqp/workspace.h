@@ -12,7 +12,8 @@
 /* Loops of a constant length, unrolled so that their indices are constants and their arrays are
  * registers. Past these lengths they stay loops, which compile quickly. */
 #define FH_UNROLLED(i, count) FH_UNROLL(32, i, count)
-#define FH_SPARSE(i, count) FH_UNROLL(160, i, count)
+#define FH_MOST_SPARSE 160
+#define FH_SPARSE(i, count) FH_UNROLL(FH_MOST_SPARSE, i, count)
 #define FH_SMALL(i, count) FH_UNROLL(8, i, count)
 
 /* Unlike fh_fmax and fh_fmin, these pass on NaN in `b`, and take one instruction less. */
@@ -30,6 +31,29 @@ FH_INLINE double fh_largest(fh_vec x) {
     double largest = x[0];
     FH_UNROLLED(lane, FH_LANES) largest = x[lane] > largest || x[lane] != x[lane] ? x[lane] : largest;
     return largest;
+}
+
+/* Lane l of the result is lane which[l] of `a` and `b` in succession. */
+FH_INLINE fh_vec fh_shuffle(fh_vec a, fh_vec b, fh_mask which) {
+#ifdef __clang__
+    fh_vec result;
+    FH_UNROLLED(l, FH_LANES) result[l] = which[l] < FH_LANES ? a[which[l]] : b[which[l] - FH_LANES];
+    return result;
+#else
+    return __builtin_shuffle(a, b, which);
+#endif
+}
+
+/* Transpose a square of vectors, by swapping its off-diagonal blocks of 1, 2 and 4 lanes. */
+FH_INLINE void fh_transpose(fh_vec *square) {
+    FH_UNROLLED(level, 3) FH_UNROLLED(row, FH_LANES) {
+        const int block = 1 << level;
+        if (block >= FH_LANES || row & block) continue;
+        fh_mask low;
+        FH_UNROLLED(l, FH_LANES) low[l] = l & block ? FH_LANES + l - block : l;
+        const fh_vec a = square[row], b = square[row + block];
+        square[row] = fh_shuffle(a, b, low), square[row + block] = fh_shuffle(a, b, low + block);
+    }
 }
 
 enum {
