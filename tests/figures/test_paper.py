@@ -32,7 +32,7 @@ from fairhorizon.figures.paper import (
     trajectory,
     tuning,
 )
-from fairhorizon.figures.paper.claims import FAILS, HOLDS, UNTOLD
+from fairhorizon.figures.paper.claims import DEPENDS, FAILS, HOLDS, UNTOLD
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -192,6 +192,39 @@ def test_a_verdict_needs_all_starts_to_agree(returns, expected, evidence):
 
 
 @pytest.mark.parametrize(
+    ("returns", "expected"),
+    [([2, 3], HOLDS), ([0, 0], FAILS), ([2, 0], DEPENDS), ([2, np.nan], UNTOLD)],
+)
+def test_a_verdict_needs_all_of_our_choices_to_agree(returns, expected):
+    def beats_the_shared_row(rows):
+        shared, own = rows["discounted_return"]
+        return own > shared, "the same"
+
+    table = pd.DataFrame({"start": 0, "ties": [None, "a", "b"], "discounted_return": [1, *returns]})
+    claim = claims.judge_by("ties", "It is", table, beats_the_shared_row)
+    assert claim.verdict == expected
+    if expected == DEPENDS:
+        assert claim[1:3] == ("the same", "*a:* 1 of 1. *b:* 0 of 1")
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "held", "dropped"),
+    [
+        (["held", "held"], True, False),
+        (["dropped", "never up"], False, True),
+        (["dropped", "held"], False, False),
+        (["never up", "never up"], False, False),
+        (["held", episodes.UNSETTLED], None, False),
+        (["dropped", episodes.UNSETTLED], False, None),
+        ([], None, None),
+    ],
+)
+def test_holding_and_dropping_over_several_budgets(outcomes, held, dropped):
+    rows = pd.DataFrame({"budget": 1, "outcome": outcomes})
+    assert (episodes.holds(rows)[0], episodes.drops(rows)[0]) == (held, dropped)
+
+
+@pytest.mark.parametrize(
     ("angles", "expected"),
     [
         ([3, 2, 3, 4, 3, 2, 1] + [0] * 12, (episodes.HELD, 2)),
@@ -220,7 +253,19 @@ def figure_3():
     table = pd.DataFrame(
         rows, columns=["settings", "method", "budget", "start", "discounted_return"]
     )
-    return table.assign(outcome=np.where(table["method"] == "SOPC", "held", "dropped"))
+    return table.assign(
+        outcome=np.where(table["method"] == "SOPC", "held", "dropped"),
+        ties=np.where(table["method"] == "OPC", "shallowest", None),
+        label=table["method"],
+    )
+
+
+def test_a_claim_of_figure_3_that_one_tie_rule_breaks_depends():
+    table = figure_3()
+    other = table.query("method == 'OPC'").assign(ties="first", outcome="held")
+    table = pd.concat([table, other])
+    assert verdict(budgets, table, ", OPC swings") == DEPENDS
+    assert verdict(budgets, table, "paper's settings, SOPC is best") == HOLDS
 
 
 @pytest.mark.parametrize(
@@ -242,31 +287,76 @@ def test_each_claim_of_figure_3_can_hold_and_fail(method, column, value, words):
     assert verdict(budgets, table, words) == FAILS
 
 
+def figure_6(lead, share):
+    """MPC scores 2 in 1 s. SOPC has this `lead` and `share` of the time, or a fixed budget."""
+    cases = product(["undiscounted", "discounted"], [1, 2])
+    rows = [
+        {"solver": "SQP", "objective": objective, "horizon_seconds": horizon}
+        | {"method": method, "score": score, "seconds": seconds}
+        for objective, horizon in cases
+        for method, score, seconds in [("NMPC", 2, 1), ("SOPC", 2 + lead, share)]
+    ]
+    rows += [{"method": "SOPC", "budget": n, "score": n / 100, "seconds": n} for n in (100, 300)]
+    table = pd.DataFrame([*rows, {"method": "Idle", "score": 0}]).assign(start=0, busy=False)
+    return table.assign(discounted_return=table["score"], undiscounted_return=table["score"])
+
+
+def on_the_deadzone(lead, share):
+    """The same against each kind of MPC, from eight starts, with a target of 1 s."""
+    methods = [("SOPC", 2 + lead, share, 1), ("Idle", 0, 0, np.nan)]
+    methods += [(rival, 2, 1, 1) for rival in ("raw", "smoothed", "compensated")]
+    rows = [
+        (method, start, score * (1 + start / 9), seconds, target)
+        for (method, score, seconds, target), start in product(methods, range(8))
+    ]
+    columns = ["method", "start", "discounted_return", "seconds", "target_seconds"]
+    table = pd.DataFrame(rows, columns=columns).assign(busy=False, converged=1, width=0.1)
+    return table.assign(undiscounted_return=table["discounted_return"])
+
+
 @pytest.mark.parametrize(
     ("lead", "share", "expected"),
     [(1, 1.1, HOLDS), (-1, 0.9, FAILS), (1, 2, UNTOLD), (-1, 0.5, UNTOLD), (-1, 2, FAILS)],
 )
 def test_a_lead_gained_with_more_time_shows_nothing(lead, share, expected):
-    def results(facts, starts):
-        rows = [
-            {**fact, "method": method, "start": start, "seconds": seconds, "converged": 1}
-            | dict.fromkeys(["discounted_return", "undiscounted_return"], score * (1 + start / 9))
-            for fact, start in product(facts, range(starts))
-            for method, score, seconds in [("NMPC", 0, 1), ("SOPC", lead, share)]
-        ]
-        return pd.DataFrame(rows)
-
-    cases = product(["undiscounted", "discounted"], [1, 2])
-    table = results(
-        [{"solver": "ipopt", "objective": o, "horizon_seconds": h} for o, h in cases], 2
-    )
+    table = figure_6(lead, share)
     assert verdict(mpc, table, "against undiscounted") == expected
     mirrored = {HOLDS: FAILS, FAILS: HOLDS, UNTOLD: UNTOLD}
     assert verdict(mpc, table, "better undiscounted") == mirrored[expected]
-    table = results([{"model": model, "width": 1} for model in ("raw", "smoothed", "sweep")], 8)
-    assert verdict(deadzone_mpc, table, "smoothed") == expected
-    if expected == HOLDS:
-        drawn(deadzone_mpc, table)
+    assert verdict(mpc, table.assign(busy=True), "against undiscounted") == UNTOLD
+    assert f"at {2 * (lead < 0)} of 2 horizons" in mpc.summary(table)
+
+
+def test_a_lead_over_an_mpc_that_is_stuck_shows_nothing():
+    table = figure_6(1, 1)
+    longest = (table["method"] == "NMPC") & (table["horizon_seconds"] == 2)
+    table.loc[longest, "undiscounted_return"] = 1.9
+    assert verdict(mpc, table, "better undiscounted") == UNTOLD
+    assert verdict(mpc, table, "against undiscounted") == UNTOLD
+    assert verdict(mpc, table, "against discounted") == HOLDS  # Its own score did not fall.
+
+
+def test_the_budget_at_which_sopc_overtakes_mpc():
+    table = figure_6(-1, 1)
+    overtaking = mpc.claims(table)[-1]
+    assert overtaking.verdict == HOLDS
+    assert overtaking.measured.endswith("first ahead at n = 300")
+    assert mpc.claims(table[table["budget"] != 300])[-1].verdict == FAILS
+
+
+@pytest.mark.parametrize(
+    ("lead", "share", "expected", "words"),
+    [
+        (1, 1.1, HOLDS, "loses to it"),
+        (-1, 1, FAILS, "beats it"),
+        (1, 2, UNTOLD, "cannot be ranked against it"),
+    ],
+)
+def test_the_winner_on_the_deadzone_is_named(lead, share, expected, words):
+    table = on_the_deadzone(lead, share)
+    assert verdict(deadzone_mpc, table, "compensated") == expected
+    assert f"compensated MPC {words}" in deadzone_mpc.summary(table)
+    assert verdict(deadzone_mpc, table.assign(busy=True), "compensated") == UNTOLD
 
 
 @pytest.mark.parametrize(
@@ -292,10 +382,12 @@ def test_figure_1_is_the_papers_example_and_its_leaves_fill_the_space():
 
 def test_figure_2_and_the_settings_that_it_chooses():
     table = drawn(tuning)
-    best = table[table["start"] == 0].groupby("method")["discounted_return"].max()
+    hanging = table[table["start"] == 0].fillna({"ties": ""})
+    best = hanging.groupby(["method", "ties"])["discounted_return"].max()
     problem = fh.models.rotary_pendulum()
     for planner in tuning.best_planners(problem):
-        assert fh.simulate(problem, planner).discounted_return == pytest.approx(best[planner.label])
+        expected = best[planner.label, planner.settings.get("ties", "")]
+        assert fh.simulate(problem, planner).discounted_return == pytest.approx(expected)
     for value, expected in [(0.45, HOLDS), (0.25, FAILS)]:
         peaked = table.assign(discounted_return=1.0 * (table["value"] == value))
         assert verdict(tuning, peaked, "SOPC does best") == expected
@@ -307,7 +399,8 @@ def test_figure_3_and_the_times(monkeypatch):
     monkeypatch.setattr(tuning, "best_planners", lambda problem: episodes.PLANNERS)
     table = drawn(budgets)
     first = table.query("start == 0 and settings == 'paper' and budget == 500")
-    returns = first.set_index("method")["discounted_return"]
+    assert sorted(first["ties"].dropna()) == ["first", "shallowest"]
+    returns = first[first["ties"] != "first"].set_index("method")["discounted_return"]
     assert returns[["SOPC", "OPC"]].tolist() == pytest.approx([6.2115, 6.2066], abs=0.002)
     assert verdict(budgets, table, "SOPC holds") == UNTOLD  # No budget was large enough to say.
     assert len(drawn(timing)) == 5 * 2 * 2
@@ -338,7 +431,26 @@ def test_figure_6_pairs_each_mpc_with_the_sopc_that_got_its_time(monkeypatch):
         assert sorted(rows["method"]) == ["NMPC", "NMPC", "SOPC", "SOPC"]
         theirs = rows[rows["method"] == "NMPC"]["seconds"].mean()
         np.testing.assert_allclose(rows["target_seconds"], theirs)
-    assert len(mpc.claims(table)) == 3
+    assert len(mpc.claims(table)) == 6
+    assert "of 3 horizons" in mpc.summary(table)
+
+
+def test_mpc_is_not_stuck_at_the_papers_long_horizons():
+    problem = fh.models.rotary_pendulum()
+    short, *long = (
+        fh.simulate(problem, fh.NMPC(horizon, discounted=False)).undiscounted_return
+        for horizon in (20, 30, 35, 40)
+    )
+    assert min(long) > short - 0.03  # 1% of the gain over doing nothing
+
+
+def test_every_mpc_on_the_deadzone_meets_sopc_from_the_same_starts(monkeypatch):
+    monkeypatch.setattr(deadzone_mpc, "Study", partial(fh.Study, steps=3))
+    table = drawn(deadzone_mpc)
+    starts = table.groupby("method")["start"].agg(sorted).to_dict()
+    methods = "SOPC", "raw", "smoothed", "compensated", "Idle"
+    assert starts == {method: list(range(6)) for method in methods}
+    assert len(deadzone_mpc.claims(table)) == 3
 
 
 def test_the_real_time_run_reports_late_steps():

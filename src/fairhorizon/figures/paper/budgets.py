@@ -1,7 +1,7 @@
 """Figure 3: return against budget, with value iteration on as many samples.
 
 The settings that the paper found best need not be the best for a reconstruction. So each method
-runs both at the paper's settings and at its best here.
+runs both at the paper's settings and at its best here, and OPC under both tie rules.
 """
 
 from dataclasses import replace
@@ -13,9 +13,10 @@ from matplotlib.figure import Figure
 
 from fairhorizon.baselines.idle import Idle
 from fairhorizon.baselines.value_iteration import ValueIteration
+from fairhorizon.controller import Method
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import drawing, episodes, tuning
-from fairhorizon.figures.paper.claims import Claim, Finding, Test, judge, listing
+from fairhorizon.figures.paper.claims import Claim, Finding, Test, combine, judge, judge_by, listing
 from fairhorizon.models import Problem, rotary_pendulum
 
 _LARGE = 5000
@@ -33,7 +34,8 @@ def grid_points(budget: int) -> int:
 def measure(quick: bool) -> pd.DataFrame:
     """A row for each choice of settings, method, budget and start."""
     problem, budgets = rotary_pendulum(), episodes.QUICK_BUDGETS if quick else episodes.BUDGETS
-    choices = {"paper": episodes.PLANNERS, "best": tuning.best_planners(problem)}
+    given: list[Method] = [*episodes.PLANNERS, episodes.LITERAL_OPC]
+    choices = {"paper": given, "best": tuning.best_planners(problem)}
     measured: dict[str, list[episodes.Row]] = {}
     rows: list[episodes.Row] = []
     for settings, planners in choices.items():
@@ -65,8 +67,8 @@ def plot(table: pd.DataFrame) -> Figure:
     figure, axes = style.new_figure(1, 2, (9, 4.6), sharey=True)
     for ax, settings in zip(axes, _GRIDS, strict=True):
         chosen = table[table["settings"] == settings]
-        for (method, label), rows in chosen.groupby(["method", "label"], sort=False):
-            look = drawing.look(str(method), label=label)
+        for label, rows in chosen.groupby("label", sort=False):
+            look = drawing.planner_look(rows, label=label)
             drawing.curve(ax, rows, "budget", "discounted_return", look)
         drawing.idle_line(ax, table)
         style.dress(ax, drawing.BUDGET, drawing.RETURN * (ax is axes[0]))
@@ -79,6 +81,7 @@ def plot(table: pd.DataFrame) -> Figure:
 def claims(table: pd.DataFrame) -> list[Claim]:
     """What the paper says of this figure, and whether its ranking survives other settings."""
     large = f"From n = {_LARGE:,}"
+    drops = "swings it up and drops it at some budget, and holds it at none"
     ranking: dict[str, Test] = {
         "LP is the worst of the four planners": _lp_last,
         "SOPC is best, SOOP next, then OPC": _order,
@@ -86,16 +89,25 @@ def claims(table: pd.DataFrame) -> list[Claim]:
     }
     tests: dict[str, Test] = {
         **{f"At the paper's settings, {text}": test for text, test in ranking.items()},
-        f"LP is unpredictable (a larger budget loses over {_ROUNDING})": _lp_erratic,
         f"SOPC, SOOP and OPC gain reliably with n (rank correlation {_RISING} or more)": _rising,
-        f"{large}, SOPC holds the pendulum up": partial(_fate, "SOPC", episodes.HELD),
-        f"{large}, SOOP swings it up and drops it": partial(_fate, "SOOP", episodes.DROPPED),
-        f"{large}, OPC swings it up and drops it": partial(_fate, "OPC", episodes.DROPPED),
+        f"{large}, SOPC holds the pendulum up": partial(_large, "SOPC", episodes.holds),
+        f"{large}, SOOP {drops}": partial(_large, "SOOP", episodes.drops),
+        f"{large}, OPC {drops}": partial(_large, "OPC", episodes.drops),
     }
     paper, best = (table[table["settings"] == settings] for settings in _GRIDS)
-    return [judge(statement, paper, test) for statement, test in tests.items()] + [
-        judge(f"At the settings that are best here, {text}", best, test, in_paper=False)
-        for text, test in ranking.items()
+    # At the paper's L our LP does not look ahead, so that L alone would be no test of this claim.
+    erratic = f"LP is unpredictable (a larger budget loses over {_ROUNDING})"
+    lp = table[table["method"] == "LP"].drop_duplicates(["label", "budget", "start"])
+    cases = {str(label): judge(erratic, rows, _lp_erratic) for label, rows in lp.groupby("label")}
+    return [
+        *(judge_by("ties", statement, paper, test) for statement, test in tests.items()),
+        combine(cases),
+        *(
+            judge_by(
+                "ties", f"At the settings that are best here, {text}", best, test, in_paper=False
+            )
+            for text, test in ranking.items()
+        ),
     ]
 
 
@@ -135,5 +147,5 @@ def _grids_lose(rows: pd.DataFrame) -> Finding:
     return bool(worse.all()), found
 
 
-def _fate(method: str, claimed: str, rows: pd.DataFrame) -> Finding:
-    return episodes.fate(claimed, rows[(rows["method"] == method) & (rows["budget"] >= _LARGE)])
+def _large(method: str, test: Test, rows: pd.DataFrame) -> Finding:
+    return test(rows[(rows["method"] == method) & (rows["budget"] >= _LARGE)])

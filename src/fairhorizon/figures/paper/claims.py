@@ -1,15 +1,20 @@
 """From a table of results to a verdict on a claim.
 
 The paper runs one episode, from hanging. Near-ties in a search make such a return fragile, so
-each test is repeated from starts that differ very little, and they must agree.
+each test is repeated from starts that differ very little, and they must agree. Where the paper
+leaves a choice to us, the test is also repeated under each alternative.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
 import pandas as pd
 
 HOLDS, FAILS, UNTOLD = "holds", "does not hold", "cannot be told"
+DEPENDS = "depends"
+
+MISMATCH = 1.25
+"""Times that differ by more than this factor are not the same time."""
 
 Finding: TypeAlias = tuple[bool | None, str]
 """Whether a claim is true of one start's rows, or None if they cannot say; and the figures."""
@@ -46,6 +51,39 @@ def judge(statement: str, table: pd.DataFrame, test: Test, *, in_paper: bool = T
     return Claim(statement, findings[0][1], evidence, verdict, in_paper)
 
 
+def combine(cases: Mapping[str, Claim]) -> Claim:
+    """One claim from its verdicts in several named cases. It depends if it both holds and fails."""
+    verdicts = {claim.verdict for claim in cases.values()}
+    verdict = DEPENDS if verdicts >= {HOLDS, FAILS} else UNTOLD if UNTOLD in verdicts else None
+
+    def by_case(texts: list[str]) -> str:
+        if len(set(texts)) == 1:
+            return texts[0]
+        return ". ".join(f"*{name}:* {text}" for name, text in zip(cases, texts, strict=True))
+
+    claims = list(cases.values())
+    return claims[0]._replace(
+        measured=by_case([claim.measured for claim in claims]),
+        evidence=by_case([claim.evidence for claim in claims]),
+        verdict=verdict or claims[0].verdict,
+    )
+
+
+def judge_by(
+    column: str, statement: str, table: pd.DataFrame, test: Test, *, in_paper: bool = True
+) -> Claim:
+    """`judge` for each value in `column`, combined. Rows that have none take part in every case."""
+    choices = table[column]
+    return combine(
+        {
+            name: judge(
+                statement, table[choices.isna() | (choices == name)], test, in_paper=in_paper
+            )
+            for name in choices.dropna().unique()
+        }
+    )
+
+
 def listing(values: "pd.Series[float]", digits: int = 4) -> str:
     """As in "SOPC 6.2216, OPC 6.2101"."""
     return ", ".join(f"{name} {value:.{digits}f}" for name, value in values.items())
@@ -58,7 +96,8 @@ def markdown(table: pd.DataFrame, notes: Iterable[str]) -> str:
         if (rows := table[table["in_paper"] == in_paper]).empty:
             continue
         counts = rows["verdict"].value_counts()
-        tally = ", ".join(f"{word}: {counts.get(word, 0)}" for word in (HOLDS, FAILS, UNTOLD))
+        words = HOLDS, FAILS, DEPENDS, UNTOLD
+        tally = ", ".join(f"{word}: {counts.get(word, 0)}" for word in words)
         lines += [f"## {title}", "", f"{tally.capitalize()}.", ""]
         lines.append("| figure | claim | measured | true from starts | verdict |")
         lines.append("|---" * 5 + "|")

@@ -1,7 +1,5 @@
 """Figure 5: a deadzone with unequal gains, and SOPC's returns behind it."""
 
-from functools import partial
-
 import casadi as ca
 import numpy as np
 import pandas as pd
@@ -58,7 +56,7 @@ def claims(table: pd.DataFrame) -> list[Claim]:
     """What the paper says of this figure."""
     tests: dict[str, Test] = {
         "gets the rod up with one swing": _one_swing,
-        "holds the rod up": partial(episodes.fate, episodes.HELD),
+        "holds the rod up": episodes.holds,
     }
     rows = table[table["budget"] >= _ENOUGH]
     return [

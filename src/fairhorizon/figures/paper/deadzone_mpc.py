@@ -1,120 +1,147 @@
-"""The deadzone as a full comparison: SOPC against NMPC on the raw and on a smoothed model.
+"""The deadzone as a full comparison: SOPC against NMPC, raw, smoothed and compensated.
 
-All are scored on the true plant. MPC gets the smoothing width that was best in hindsight, on the
-very starts that it is scored on.
+It is an ordinary study: each method is fitted to the same times and tuned alike, on starts that are
+not scored. So is the smoothing width. All are scored on the true plant.
 """
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fairhorizon.baselines.nmpc import NMPC
 from fairhorizon.checks import Array
+from fairhorizon.compare.fitting.tuning import DEFAULT_TRIALS
 from fairhorizon.compare.results import statistics
-from fairhorizon.compare.starts import draw_starts
 from fairhorizon.compare.study import Study
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import drawing, episodes
-from fairhorizon.figures.paper.claims import FAILS, HOLDS, UNTOLD, Claim
-from fairhorizon.figures.paper.mpc import MISMATCH
+from fairhorizon.figures.paper.claims import FAILS, HOLDS, MISMATCH, UNTOLD, Claim, combine, listing
+from fairhorizon.loop.compensated import Compensated
 from fairhorizon.loop.on_model import OnModel
-from fairhorizon.models import rotary_pendulum
+from fairhorizon.models import Problem, rotary_pendulum
 from fairhorizon.models.smoothing import smooth
 from fairhorizon.planners.sopc import SOPC
 
-_MODELS = ("raw", "smoothed")
+_TIMES = (3e-4, 1e-3)  # s
+_WIDTHS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)  # V
+_RIVALS = {"raw": "NMPC", "smoothed": "NMPC on smoothed model", "compensated": "NMPC compensated"}
 
 
 def measure(quick: bool) -> pd.DataFrame:
-    """A row for each method and start, and before them the rows of the sweep over widths."""
-    problem, method = rotary_pendulum(deadzone=True), NMPC(10 if quick else 20)
-    starts = np.vstack([problem.start, draw_starts(problem, 1 if quick else 11)])
-    widths = (0.1, 1.0) if quick else (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
-    smoothed = {str(width): OnModel(method, smooth(problem, width)) for width in widths}
-    sweep = episodes.studied(Study(problem, smoothed, starts=starts, trials=0).run())
-    sweep = sweep[sweep["method"] != "Idle"]
-    means = sweep.fillna({"discounted_return": -np.inf}).groupby("method")["discounted_return"]
-    best = str(means.mean().idxmax())
-    references = {"raw": method, "smoothed": smoothed[best]}
-    results = Study(problem, [SOPC()], match=references, starts=starts, trials=0).run()
-    facts: dict[str, episodes.Row] = {model: {"model": model} for model in _MODELS}
-    facts["smoothed"]["width"] = float(best)
-    sweep = sweep.assign(width=sweep["method"].astype(float), method="NMPC", model="sweep")
-    return pd.concat([sweep, episodes.matched(results, facts)])
+    """A row for each method, time and start."""
+    problem, starts = rotary_pendulum(deadzone=True), 6 if quick else 100
+    width = _best_width(problem, starts, _WIDTHS[3::2] if quick else _WIDTHS)
+    methods = {
+        "SOPC": SOPC(),
+        "raw": NMPC(),
+        "smoothed": OnModel(NMPC(), smooth(problem, width)),
+        "compensated": Compensated(NMPC()),
+    }
+    times, trials = (_TIMES[:1], 0) if quick else (_TIMES, DEFAULT_TRIALS)
+    results = Study(problem, methods, seconds_per_step=times, starts=starts, trials=trials).run()
+    return episodes.studied(results).assign(width=width)
+
+
+def _best_width(problem: Problem, starts: int, widths: tuple[float, ...]) -> float:
+    """The width with which NMPC does best on the tuning starts of a study of so many `starts`."""
+    unscored = Study(problem, [SOPC()], starts=starts).tuning_starts()
+    smoothed = {str(width): OnModel(NMPC(), smooth(problem, width)) for width in widths}
+    sweep = episodes.studied(Study(problem, smoothed, starts=unscored, trials=0).run())
+    sweep = sweep[sweep["method"] != "Idle"].fillna({"discounted_return": -np.inf})
+    return float(str(sweep.groupby("method")["discounted_return"].mean().idxmax()))
 
 
 def plot(table: pd.DataFrame) -> Figure:
-    """The sweep over widths, and each start's lead of MPC over SOPC in the same time."""
-    figure, axes = style.new_figure(1, 3, (10.5, 4))
-    sweep = table[table["model"] == "sweep"].groupby("width")["discounted_return"].mean()
-    axes[0].plot(sweep, **drawing.look("NMPC", label="NMPC, smoothed"))
-    for method, model, label, dashes in (
-        ("NMPC", "raw", "NMPC, raw", "--"),
-        ("SOPC", "smoothed", "SOPC in smoothed NMPC's time", "-"),
-        ("SOPC", "raw", "SOPC in raw NMPC's time", "--"),
-    ):
-        level = _rows(table, method, model)["discounted_return"].mean()
-        axes[0].axhline(level, **drawing.look(method, label=label, marker=None, linestyle=dashes))
-    style.dress(axes[0], "smoothing width (V)", "mean discounted return")
-    drawing.log_axis(axes[0], sweep.index[:: 1 + len(sweep) // 5])
-    for ax, score in zip(axes[1:], ("discounted", "undiscounted"), strict=True):
-        _draw_leads(ax, table, f"{score}_return")
-        style.dress(ax, "NMPC's model, and its time a step", "NMPC's lead over SOPC")
-    drawing.legend(figure, loc="outside lower center", ncols=4)
-    first = f"Mean of {table['start'].nunique()} starts"
-    drawing.titles(axes, first, "Discounted return", "Undiscounted return")
+    """Each MPC's lead over SOPC at each time: from every start, and the mean with its interval."""
+    figure, axes = style.new_figure(1, 2, (9, 4))
+    times = _times(table)
+    for ax, score in zip(axes, ("discounted_return", "undiscounted_return"), strict=True):
+        for number, rival in enumerate(_RIVALS):
+            look = drawing.look(_RIVALS[rival], label=f"NMPC, {rival}", linestyle="", markersize=6)
+            for group, seconds in enumerate(times):
+                place, leads = group + 0.28 * (number - 1), _leads(table, rival, seconds, score)
+                spread = place + np.linspace(-0.15, -0.04, len(leads))
+                ax.plot(spread, leads, ".", color=look["color"], alpha=0.35, markersize=3)
+                mean, low, high = statistics.mean(leads)
+                ax.vlines(place + 0.02, low, high, color="black", linewidth=1.2, zorder=3)
+                ax.plot(place + 0.02, mean, **look)
+        ax.axhline(0, color=style.STYLES["SOPC"].color, linewidth=1, label="SOPC")
+        style.dress(ax, "time a step", "lead over SOPC")
+        ax.set_xticks(range(len(times)), map(_milliseconds, times))
+        ax.grid(visible=False, axis="x")
+    note = f"Dots are {table['start'].nunique()} random starts; bars are 95% intervals of the mean"
+    drawing.legend(figure, loc="outside lower center", ncols=4, title=note, title_fontsize="small")
+    drawing.titles(axes, "Discounted return", "Undiscounted return")
     return figure
-
-
-def _rows(table: pd.DataFrame, method: str, model: str) -> pd.DataFrame:
-    return table[(table["method"] == method) & (table["model"] == model)].sort_values("start")
-
-
-def _leads(table: pd.DataFrame, model: str, score: str) -> Array:
-    mpc, sopc = (_rows(table, method, model)[score].to_numpy() for method in ("NMPC", "SOPC"))
-    return np.asarray(mpc - sopc)
-
-
-def _draw_leads(ax: Axes, table: pd.DataFrame, score: str) -> None:
-    colour, names = style.STYLES["NMPC"].color, []
-    for place, model in enumerate(_MODELS):
-        leads = _leads(table, model, score)
-        spread = place + np.linspace(-0.25, 0, len(leads))
-        ax.plot(spread[0], leads[0], "*", color=colour, markersize=9, label="from hanging")
-        ax.plot(spread[1:], leads[1:], ".", color=colour, alpha=0.6, label="random start")
-        mean, low, high = statistics.mean(leads)
-        ax.vlines(place + 0.15, low, high, color="black", linewidth=1.2)
-        ax.plot(place + 0.15, mean, "s", color="black", markersize=4, label="mean, 95% interval")
-        names.append(f"{model}\n{1e3 * _rows(table, 'NMPC', model)['seconds'].mean():.3g} ms")
-    ax.axhline(0, color="black", linewidth=0.7)
-    ax.set_xticks([0, 1], names)
-    ax.set_xlim(-0.55, 1.45)
 
 
 def claims(table: pd.DataFrame) -> list[Claim]:
     """Whether the kinks decide the comparison. The paper does not run MPC on this plant."""
-    return [_sopc_leads(table, model) for model in _MODELS]
+    return [
+        combine({_milliseconds(time): _sopc_leads(table, rival, time) for time in _times(table)})
+        for rival in _RIVALS
+    ]
 
 
-def _sopc_leads(table: pd.DataFrame, model: str) -> Claim:
+def summary(table: pd.DataFrame) -> str:
+    """Who wins at the longest time."""
+    seconds = _times(table)[-1]
+    words = {HOLDS: "loses to", FAILS: "beats", UNTOLD: "cannot be ranked against"}
+    found = [
+        f"{rival} MPC {words[_sopc_leads(table, rival, seconds).verdict]}" for rival in _RIVALS
+    ]
+    gains = {
+        name: _returns(table, name, seconds).mean() - _returns(table, "Idle").mean()
+        for name in ("SOPC", *_RIVALS)
+    }
+    return (
+        f"With the deadzone, over {table['start'].nunique()} random starts at "
+        f"{_milliseconds(seconds)} a step, {found[0]} SOPC, {found[1]} it, and {found[2]} it. "
+        f"The mean gains in discounted return over doing nothing are: {listing(pd.Series(gains))}. "
+        f"The smoothing width is {table['width'].iloc[0]:g} V."
+    )
+
+
+def _times(table: pd.DataFrame) -> list[float]:
+    return sorted(table[table["method"] == "SOPC"]["target_seconds"].unique())
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{1e3 * seconds:g} ms"
+
+
+def _rows(table: pd.DataFrame, method: str, seconds: float | None) -> pd.DataFrame:
+    rows = table[table["method"] == method].set_index("start")
+    return rows if seconds is None else rows[rows["target_seconds"] == seconds]
+
+
+def _returns(table: pd.DataFrame, method: str, seconds: float | None = None) -> "pd.Series[float]":
+    return _rows(table, method, seconds)["discounted_return"]
+
+
+def _leads(table: pd.DataFrame, rival: str, seconds: float, score: str) -> Array:
+    mpc, sopc = (_rows(table, method, seconds)[score] for method in (rival, "SOPC"))
+    return np.asarray(mpc - sopc)
+
+
+def _sopc_leads(table: pd.DataFrame, rival: str, seconds: float) -> Claim:
     """These starts are random, so the verdict is that of a paired interval."""
-    mpc, sopc = _rows(table, "NMPC", model), _rows(table, "SOPC", model)
-    leads = -_leads(table, model, "discounted_return")
+    mpc, sopc = _rows(table, rival, seconds), _rows(table, "SOPC", seconds)
+    leads = -_leads(table, rival, seconds, "discounted_return")
     mean, low, high = statistics.mean(leads)
-    share = sopc["seconds"].mean() / mpc["seconds"].mean()
-    wins, loses = low > 0 and share <= MISMATCH, high < 0 and share >= 1 / MISMATCH
     interval = "no interval" if np.isnan(low) else f"95%: {low:+.4f} to {high:+.4f}"
+    taken = [rows["seconds"].mean() for rows in (sopc, mpc)]
     measured = (
-        f"mean lead {mean:+.4f} ({interval}) in {1e3 * mpc['seconds'].mean():.3g} ms; "
-        f"MPC converged at {mpc['converged'].mean():.0%} of steps"
+        f"mean lead {mean:+.4f} ({interval}), in {1e3 * taken[0]:.2g} ms against "
+        f"{1e3 * taken[1]:.2g}; MPC converged at {mpc['converged'].mean():.0%} of steps"
     )
-    if model == "smoothed":
-        measured += f"; width {mpc['width'].iloc[0]:g} V, the best in hindsight"
-    return Claim(
-        f"With the deadzone, SOPC beats discounted MPC on the {model} model in the same time",
-        measured,
-        f"{(leads > 0).sum()} of {len(leads)}",
-        HOLDS if wins else FAILS if loses else UNTOLD,
-        in_paper=False,
+    # Both were offered the same time, so only a winner that overran it has shown nothing.
+    wins, loses = (
+        low > 0 and taken[0] <= MISMATCH * seconds,
+        high < 0 and taken[1] <= MISMATCH * seconds,
     )
+    verdict = HOLDS if wins else FAILS if loses else UNTOLD
+    if table["busy"].any():
+        verdict, measured = UNTOLD, f"{measured}; the machine was busy"
+    statement = f"With the deadzone, SOPC beats {rival} MPC in the same time"
+    return Claim(statement, measured, f"{(leads > 0).sum()} of {len(leads)}", verdict, False)

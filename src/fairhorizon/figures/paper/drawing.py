@@ -23,6 +23,14 @@ def look(method: str, **changes: Any) -> dict[str, Any]:
     return {**own, "markersize": 4.5, "linewidth": 1.3, **changes}
 
 
+def planner_look(rows: pd.DataFrame, **changes: Any) -> dict[str, Any]:
+    """`look` for the rows of one planner. OPC's other tie rule is dashed and hollow."""
+    first = rows.iloc[0]
+    if first["ties"] == "first":
+        changes |= {"linestyle": "--", "markerfacecolor": "white"}
+    return look(first["method"], **changes)
+
+
 def curve(ax: Axes, rows: pd.DataFrame, x: str, y: str, options: dict[str, Any]) -> None:
     """A line for the paper's start, in a band that covers the nudged ones."""
     values = rows.pivot(index=x, columns="start", values=y)
@@ -61,7 +69,7 @@ def legend(owner: Axes | Figure, **options: Any) -> None:
 
 def titles(axes: list[Axes], *texts: str) -> None:
     """Letter the panels, and say what each shows."""
-    for ax, letter, text in zip(axes, "abcdefgh", texts, strict=False):
+    for ax, letter, text in zip(axes, "abcdefghi", texts, strict=False):
         ax.set_title(f"({letter}) {text}", loc="left", fontsize="medium")
 
 

@@ -25,6 +25,8 @@ BUDGETS = (100, 200, 500, 1000, 1500, 2000, 3000, 5000, 10_000)
 QUICK_BUDGETS = (100, 500, 2000, 3000, 5000)
 PLANNERS = (SOPC(epsilon=0.45), SOOP(alpha=0.8), OPC(lipschitz=1.1), LP(lipschitz=1.0), OPD())
 """At the settings that the paper found best. OPD, with three inputs, is not in the paper."""
+LITERAL_OPC = OPC(lipschitz=1.1, ties="first")
+"""Under the other tie rule. The paper does not say which it used, so OPC is judged under both."""
 
 NUDGE = 0.01  # rad
 UPRIGHT = 0.5  # rad
@@ -53,13 +55,23 @@ def swing_up(angles: Array, speeds: Array) -> tuple[str, int]:
     return HELD if len(up) - arrival > HOLDING else UNSETTLED, swings
 
 
-def fate(claimed: str, rows: pd.DataFrame) -> Finding:
-    """Whether the rod's outcome is `claimed` at every budget of `rows`."""
-    outcomes = rows["outcome"]
-    found = "; ".join(f"{n:,.0f}: {o}" for n, o in zip(rows["budget"], outcomes, strict=True))
-    if not outcomes.isin([claimed, UNSETTLED]).all():
-        return False, found
-    return True if set(outcomes) == {claimed} else None, found
+def holds(rows: pd.DataFrame) -> Finding:
+    """Whether the rod is held at every budget of `rows`."""
+    outcomes = set(rows["outcome"])
+    truth = False if outcomes - {HELD, UNSETTLED} else True if outcomes == {HELD} else None
+    return truth, _outcomes(rows)
+
+
+def drops(rows: pd.DataFrame) -> Finding:
+    """Whether the rod is swung up and dropped at some budget of `rows`, and held at none."""
+    outcomes = set(rows["outcome"])
+    truth = False if HELD in outcomes else None if UNSETTLED in outcomes else DROPPED in outcomes
+    return truth if outcomes else None, _outcomes(rows)
+
+
+def _outcomes(rows: pd.DataFrame) -> str:
+    pairs = zip(rows["budget"], rows["outcome"], strict=True)
+    return "; ".join(f"{budget:,.0f}: {outcome}" for budget, outcome in pairs)
 
 
 def scores(episode: Episode | None) -> Row:
@@ -80,7 +92,7 @@ def scores(episode: Episode | None) -> Row:
 
 def scored(problem: Problem, method: Method, quick: bool, **labels: Any) -> Iterator[Row]:
     """A row for each of the `starts`, run in this process."""
-    controller = method.build(problem)
+    controller, labels = method.build(problem), {**labels, "ties": method.settings.get("ties")}
     for number, start in enumerate(starts(problem, quick)):
         episode = run_episode(problem, controller, start=start)
         yield {"method": method.label, **labels, "start": number, **scores(episode)}
@@ -99,7 +111,8 @@ def studied(results: Results) -> pd.DataFrame:
         raise RuntimeError(f"{unbuilt[0]['method']} cannot run: {unbuilt[0]['unavailable']}")
     table = results.episodes[["method", "target_seconds", "start"]]
     budgets = [entries[n]["settings"].get("budget", np.nan) for n in results.episodes["entry"]]
-    return table.assign(budget=budgets).join(pd.DataFrame(map(scores, results.trajectories)))
+    table = table.assign(budget=budgets, busy=results.busy)
+    return table.join(pd.DataFrame(map(scores, results.trajectories)))
 
 
 def matched(results: Results, references: dict[str, Row]) -> pd.DataFrame:

@@ -147,10 +147,13 @@ def _write_claims(output: OutputFolder, quick: bool) -> None:
     folder = output.path
     judging = [name for name in FIGURES if hasattr(_module(name), "claims")]
     held: dict[str, list[claims.Claim]] = {}
+    summaries = []
     for name in judging:
         if _held(folder, name, quick):
             with suppress(*_DAMAGE):  # One damaged table must not stop the run that replaces it.
-                held[name] = _module(name).claims(pd.read_csv(_table(folder, name, quick)))
+                module, measured = _module(name), pd.read_csv(_table(folder, name, quick))
+                summaries += [module.summary(measured)] if hasattr(module, "summary") else []
+                held[name] = module.claims(measured)
     rows = [(name, *claim) for name, found in held.items() for claim in found]
     table = pd.DataFrame(rows, columns=["figure", *claims.Claim._fields])
     runs = _runs(folder)
@@ -160,6 +163,7 @@ def _write_claims(output: OutputFolder, quick: bool) -> None:
     notes += [f"Measured on {where}." for where in machines]
     if absent := [name for name in judging if name not in held]:
         notes.append(f"No usable table, so their claims are missing: {', '.join(absent)}.")
+    notes += ["## SOPC against MPC", *summaries] if summaries else []
     with output.writing() as scratch:
         table.to_csv(path := _table(scratch, "claims", quick), index=False)
         path.with_suffix(".md").write_text(claims.markdown(table, notes), encoding="utf-8")

@@ -9,7 +9,7 @@ from fairhorizon.baselines.idle import Idle
 from fairhorizon.controller import Method
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import drawing, episodes
-from fairhorizon.figures.paper.claims import Claim, Finding, Test, judge, listing
+from fairhorizon.figures.paper.claims import Claim, Finding, Test, judge_by, listing
 from fairhorizon.loop.episode import run_episode
 from fairhorizon.models import Problem, rotary_pendulum
 
@@ -22,7 +22,7 @@ _SETTINGS = {
     "SOOP": ("alpha", (0.5, 0.7, 0.8, 0.85, 0.9, 0.95)),
 }
 _SYMBOLS = {"epsilon": "ε", "lipschitz": "L", "alpha": "\N{GREEK SMALL LETTER ALPHA}"}
-_TUNED = [planner for planner in episodes.PLANNERS if planner.label in _SETTINGS]
+_TUNED = [each for each in (*episodes.PLANNERS, episodes.LITERAL_OPC) if each.label in _SETTINGS]
 
 
 def measure(quick: bool) -> pd.DataFrame:
@@ -56,7 +56,12 @@ def describe(planner: Method) -> str:
     if planner.label not in _SETTINGS:
         return planner.label
     setting = _SETTINGS[planner.label][0]
-    return f"{planner.label}, {_SYMBOLS[setting]} = {planner.settings[setting]:.3g}"
+    name = _name(planner.label, planner.settings.get("ties"))
+    return f"{name}, {_SYMBOLS[setting]} = {planner.settings[setting]:.3g}"
+
+
+def _name(method: object, ties: object) -> str:
+    return f"{method} (first maximum)" if ties == "first" else str(method)
 
 
 def plot(table: pd.DataFrame) -> Figure:
@@ -65,16 +70,17 @@ def plot(table: pd.DataFrame) -> Figure:
     table = table.assign(x=table["value"])
     table.loc[table["method"] == "SOPC", "x"] = BUDGET ** table["value"]
     for ax, methods in zip(axes, (["SOPC"], ["OPC", "LP"], ["SOOP"]), strict=True):
-        for method in methods:
-            rows = table[table["method"] == method]
-            drawing.curve(ax, rows, "x", "discounted_return", drawing.look(method))
+        chosen = table[table["method"].isin(methods)]
+        for planner, rows in chosen.groupby(["method", "ties"], dropna=False, sort=False):
+            look = drawing.planner_look(rows, label=_name(*planner))
+            drawing.curve(ax, rows, "x", "discounted_return", look)
     for ax in axes:
         drawing.idle_line(ax, table, label="doing nothing" if ax is axes[-1] else None)
     style.dress(axes[0], ylabel=drawing.RETURN)
     axes[0].set_xlabel(r"greatest depth $h_{\max} = n^\varepsilon$", parse_math=True)
     style.dress(axes[1], "Lipschitz constant L")
     style.dress(axes[2], f"weight {_SYMBOLS['alpha']} in the choice of dimension")
-    drawing.legend(figure, loc="outside lower center", ncols=5)
+    drawing.legend(figure, loc="outside lower center", ncols=6)
     drawing.titles(axes, "SOPC", "OPC and LP", "SOOP")
     return figure
 
@@ -90,7 +96,7 @@ def claims(table: pd.DataFrame) -> list[Claim]:
         "SOPC and SOOP are less sensitive to their setting than OPC and LP": _robust,
         "SOPC beats OPC at the best of these L": _beats_tuned,
     }
-    return [judge(statement, table, test) for statement, test in tests.items()]
+    return [judge_by("ties", statement, table, test) for statement, test in tests.items()]
 
 
 def _best_between(method: str, low: float, high: float, rows: pd.DataFrame) -> Finding:
