@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 
 import fairhorizon as fh
@@ -6,16 +5,10 @@ from study_tools import (
     aims_at,
     ranked,
     row,
-    use_formula_pool,
     wall,
 )
 
-STARTS = np.array([-1.8, -0.9, -0.4, 0.3, 0.7, 1.1, 1.5, 1.9])
-
-
-@pytest.fixture(autouse=True)
-def ran(monkeypatch):
-    return use_formula_pool(monkeypatch)
+pytestmark = pytest.mark.usefixtures("ran")
 
 
 @pytest.mark.parametrize(

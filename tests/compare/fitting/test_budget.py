@@ -4,14 +4,9 @@ from dataclasses import dataclass
 import pytest
 
 import fairhorizon as fh
-from study_tools import Budgeted, line, row, use_formula_pool
+from study_tools import Budgeted, line, row
 
 TIMES = [5e-4, 5e-3, 5e-2]
-
-
-@pytest.fixture
-def ran(monkeypatch):
-    return use_formula_pool(monkeypatch)
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 import fairhorizon as fh
-from study_tools import Budgeted, Gain, line, row, use_formula_pool
-
-
-@pytest.fixture
-def ran(monkeypatch):
-    return use_formula_pool(monkeypatch)
+from study_tools import Budgeted, Gain, line, row
 
 
 @dataclass(frozen=True)

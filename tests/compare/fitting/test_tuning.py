@@ -6,12 +6,7 @@ import pytest
 import fairhorizon as fh
 from fairhorizon.compare.fitting.tuning import trial_settings
 from fairhorizon.loop.adapt import as_method
-from study_tools import Budgeted, Gain, line, row, use_formula_pool
-
-
-@pytest.fixture
-def ran(monkeypatch):
-    return use_formula_pool(monkeypatch)
+from study_tools import Budgeted, Gain, line, row
 
 
 @dataclass(frozen=True)

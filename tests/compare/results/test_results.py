@@ -4,14 +4,12 @@ import numpy as np
 import pytest
 
 import fairhorizon as fh
-from study_tools import Budgeted, Faulty, Gain, line, line_return, row, use_formula_pool
+from study_tools import Budgeted, Faulty, Gain, line, line_return, row
 
 STARTS = np.array([-1.8, -0.9, -0.4, 0.3, 0.7, 1.1, 1.5, 1.9])
 
 
-@pytest.fixture(autouse=True)
-def ran(monkeypatch):
-    return use_formula_pool(monkeypatch)
+pytestmark = pytest.mark.usefixtures("ran")
 
 
 def pair(results, method, versus):

@@ -12,6 +12,15 @@ def test_intervals_cover_the_true_mean_at_about_their_stated_rate(count, least):
     assert least <= np.mean(covered) <= 0.98
 
 
+def test_the_interval_of_a_difference_covers_students_and_follows_skew():
+    even, skewed = np.linspace(-1, 1, 6), np.exp(np.linspace(0, 3, 100) ** 2)
+    expected = stats.ttest_1samp(even, 0).confidence_interval()
+    assert statistics.difference(even)[1:] == pytest.approx(expected)
+    found, student = statistics.difference(skewed), stats.ttest_1samp(skewed, 0)
+    assert found.low == pytest.approx(student.confidence_interval().low)
+    assert found.high > student.confidence_interval().high
+
+
 def test_intervals_of_a_ratio_cover_it():
     generator, covered = np.random.default_rng(0), []
     for _ in range(300):

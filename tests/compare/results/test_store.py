@@ -28,9 +28,7 @@ from study_tools import (
 STORED = Path(__file__).with_name("stored_v1")
 
 
-@pytest.fixture(autouse=True)
-def ran(monkeypatch):
-    return use_formula_pool(monkeypatch)
+pytestmark = pytest.mark.usefixtures("ran")
 
 
 def test_results_and_awkward_labels_come_back_exactly(tmp_path):

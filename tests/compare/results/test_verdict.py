@@ -11,16 +11,10 @@ from study_tools import (
     Gain,
     line,
     row,
-    use_formula_pool,
     wall,
 )
 
-STARTS = np.array([-1.8, -0.9, -0.4, 0.3, 0.7, 1.1, 1.5, 1.9])
-
-
-@pytest.fixture(autouse=True)
-def ran(monkeypatch):
-    return use_formula_pool(monkeypatch)
+pytestmark = pytest.mark.usefixtures("ran")
 
 
 def test_a_target_binds_a_method_that_has_no_effort():

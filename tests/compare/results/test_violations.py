@@ -9,16 +9,13 @@ from study_tools import (
     line,
     ranked,
     row,
-    use_formula_pool,
     wall,
 )
 
 STARTS = np.array([-1.8, -0.9, -0.4, 0.3, 0.7, 1.1, 1.5, 1.9])
 
 
-@pytest.fixture(autouse=True)
-def ran(monkeypatch):
-    return use_formula_pool(monkeypatch)
+pytestmark = pytest.mark.usefixtures("ran")
 
 
 def test_breaking_constraints_neither_wins_nor_sets_the_best():

@@ -29,6 +29,21 @@ def mean(values: Array, confidence: float = CONFIDENCE) -> Estimate:
     return ratio(values, np.ones(len(values)), confidence)
 
 
+def difference(gains: Array) -> Estimate:
+    """The mean of paired differences, with an interval on which a winner may be claimed.
+
+    The bootstrap's follows skew, but cannot reach beyond the values seen, so with few starts it
+    falls short of Student's even when widened. This one covers both.
+    """
+    value, low, high = found = mean(gains)
+    if math.isnan(low):
+        return found
+    with np.errstate(over="ignore"):
+        error = float(gains.std(ddof=1)) / math.sqrt(len(gains))
+    reach = error * float(stats.t.ppf((1 + CONFIDENCE) / 2, len(gains) - 1))
+    return Estimate(value, min(low, value - reach), max(high, value + reach))
+
+
 def ratio(above: Array, below: Array, confidence: float = CONFIDENCE) -> Estimate:
     """sum(above) / sum(below), each with a value for each start, resampled in pairs."""
 
@@ -63,7 +78,7 @@ def paired(
     """`ours` less `theirs`, start by start. `sign` is -1 where less is better."""
     with np.errstate(invalid="ignore"):
         gains = sign * np.where(ours == theirs, 0.0, ours - theirs)
-    gain = mean(gains)
+    gain = difference(gains)
     shown = gain if sign > 0 else Estimate(0 - gain.value, 0 - gain.high, 0 - gain.low)
     return {
         **dict(zip(("difference", "low", "high"), shown, strict=True)),
