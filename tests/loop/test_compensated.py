@@ -164,3 +164,17 @@ def test_a_model_of_its_own_goes_outside():
     assert_allclose(first_inputs(sticky(), fh.OnModel(asking(1), believed)), [1.5])
     with pytest.raises(TypeError, match=r"write fh.OnModel\(fh.Compensated"):
         fh.Compensated(fh.OnModel(fh.NMPC(), believed))
+
+
+def test_an_actuator_is_found_in_an_algebraic_equation():
+    problem = sticky(
+        states=[fh.State("x", limits=(-0.1, 3)), fh.State("flow", algebraic=True)],
+        step=None,
+        ode=lambda x, u: [x[1], x[1] + x[1] ** 3 - deadzone(u, 1)],
+        dt=0.5,
+        cost=lambda x, u: x[0] ** 2 + 1e-3 * u**2,
+        start=[1.2, 0],
+    )
+    episode = fh.simulate(problem, fh.Compensated(fh.NMPC()))
+    assert_allclose(episode.states[:3, 0], [1.2, 0.7, 0.2], atol=1e-3)
+    assert (abs(episode.states[-1, 0]) < 0.05, episode.violation) == (True, 0)

@@ -111,10 +111,12 @@ def default_methods(without: Iterable[str] = (), problem: Problem | None = None)
 
 def _remedies(problem: Problem) -> list[Method]:
     found: list[Method] = []
-    with suppress(ValueError):  # The kinks are inside a call, where they cannot be smoothed.
+    # The kinks may be inside a call, or behind a solver that fails where they would be measured.
+    with suppress(ValueError, RuntimeError):
         if is_smoothed(smoothed := smooth(problem)):
             found.append(fairhorizon.OnModel(fairhorizon.NMPC(), smoothed))
-    if not all(actuator.curve.straight for actuator in compensate(problem).actuators):
+    # One that parameters shape counts even while it is straight, so that a sweep has no gap.
+    if any(each.reads or not each.curve.straight for each in compensate(problem).actuators):
         found.append(fairhorizon.Compensated(fairhorizon.NMPC()))
     return found
 

@@ -158,7 +158,7 @@ def compensate(problem: Problem) -> Compensation:
     if not actuators:
         return Compensation(problem, [], reasons)
     changes = {"inputs": inputs, "parameters": parameters, **rewriter.equations()}
-    return Compensation(Problem(**{**problem.arguments, **changes}), actuators, reasons)
+    return Compensation(problem.replace(**changes), actuators, reasons)
 
 
 class _Rewriter:
@@ -205,9 +205,10 @@ class _Rewriter:
     def take_out(self, index: int) -> Actuator:
         """Put the level of an input's actuator in its place. Raises `NoActuator`."""
         probe = self._probe(index)
-        graphs = {n: Graph(e, self._variables, self._p) for n, e in self._expressions.items()}
-        found, changed = search.find(graphs[self._dynamics], probe), {}
-        for name, graph in graphs.items():
+        dynamics = Graph(self._expressions[self._dynamics], self._variables, self._p)
+        found, changed = search.find(dynamics, probe), {}
+        for name, given in self._expressions.items():
+            graph = dynamics if name == self._dynamics else Graph(given, self._variables, self._p)
             nodes = found.nodes if name == self._dynamics else search.repeats(graph, found, probe)
             level = self._levels[index]
             changed[name] = graph.replaced(

@@ -65,7 +65,10 @@ class Probe(NamedTuple):
         function = ca.Function("sweep", [self.variables, self.parameters], [expression])
         points = np.tile(self.samples[:, [sample]], _POINTS)
         points[self.index] = np.linspace(*self.ends, _POINTS)
-        return np.array([function(points, ca.DM(p)).full() for p in self.settings])
+        try:
+            return np.array([function(points, ca.DM(p)).full() for p in self.settings])
+        except RuntimeError:
+            raise NoActuator("goes through a solver that fails between its bounds") from None
 
     def straightened(self, expression: Expression, level: Expression) -> Expression:
         """`expression`, which is linear in the actuator's output, in terms of its `level`."""
@@ -99,8 +102,9 @@ def find(dynamics: Graph, probe: Probe) -> Found:
         last = [n for n in bottlenecks if nodes[n].variables == alone][-1]
         if _is_nearly_flat_somewhere(probe.sweep(dynamics.values[last])[0, 0]):
             return _examine(dynamics, [last], probe)
-        if any(probe.index in nodes[n].variables for n in shaping):
-            raise NoActuator("meets a kink only together with a state or another input")
+        if met := {nodes[n].operation for n in shaping if probe.index in nodes[n].variables}:
+            what = "a table or other call" if met == {ca.OP_CALL} else "a kink"
+            raise NoActuator(f"meets {what} only together with a state or another input")
         raise NoActuator("has no deadzone, change of gain or saturation")
 
     # The first node past all the shaping is the actuator and no more. Failing that, a part of the
