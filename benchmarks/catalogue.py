@@ -16,7 +16,7 @@ SECONDS, POINTS = 1e-2, 0.01
 def highest(results):
     """Each start's best return, among the episodes that keep the constraints."""
     episodes = results.episodes
-    kept = episodes["discounted_return"].where(episodes["violation"] <= 1e-6)
+    kept = episodes["discounted_return"].where(episodes["total_violation"] == 0)
     return kept.groupby(episodes["start"]).max()
 
 

@@ -29,7 +29,7 @@ from fairhorizon.solvers.shooting import Result, ShootingMethod
 
 _LEAST_BUDGET = 100
 _LEAST_LANES = 3  # the last plan, the tree's answer, and one that is kept
-_LARGE_SHARE = 0.1  # From here on, the tree's other branches are better seeds than random ones.
+_LARGE_SHARE = 0.1  # A smaller tree's other branches would only take lanes from random starts.
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,8 @@ class RefinedSOPC(ShootingMethod):
 
     Attributes:
         horizon: as for other methods, but never shorter than the tree's longest sequence.
-        tree_share: of the budget, for SOPC unchanged. 0 leaves the tree out.
+        tree_share: of the budget, for SOPC unchanged. 0 leaves the tree out. It is small because
+            more seldom pays: see benchmarks/tree_share.py.
         epsilon: the tree's. A shallow one, since its part is to be broad.
         memory: whether it carries its best sequences from one step to the next.
         derivatives: whether it uses them. Trials without them are always made too.
