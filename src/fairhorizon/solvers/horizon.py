@@ -148,7 +148,8 @@ def _settling(model: _Local, discount: float) -> int:
 def _gains(model: _Local, discount: float) -> Array:
     """K(1), K(2) and so on, until they stop changing or a mode that no input reaches overflows."""
     a, b, q, r = model.a, model.b, np.diag(model.q), np.diag(model.r)
-    gains, future = [], np.zeros_like(a)
+    gains: list[Array] = []
+    future = np.zeros_like(a)
     while len(gains) < 2 * _LONGEST and np.abs(future).max() < 1e12:
         gains.append(np.linalg.solve(r + b.T @ future @ b, b.T @ future @ a))
         closed = a - b @ gains[-1]

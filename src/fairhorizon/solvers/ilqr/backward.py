@@ -115,9 +115,8 @@ def backward(problem: Problem) -> ca.Function:
     damped = q_uu + ca.diag(_DAMPING * ca.fabs(q_u) / reach + walls)
     k, at_low, at_high = solve_box_qp(damped, q_u, low - terms.u, high - terms.u)
     # An input that is held at its `max_change` moves with the previous input.
-    held = sum(
-        ca.diag(at) @ ca.jacobian(end, terms.node) for at, end in ((at_low, low), (at_high, high))
-    )
+    held = ca.diag(at_low) @ ca.jacobian(low, terms.node)
+    held += ca.diag(at_high) @ ca.jacobian(high, terms.node)
     feedback = held - solve_free(damped, 1 - at_low - at_high, q_uz + damped @ held)
 
     q_zz += transposed_product(q_uz, feedback)

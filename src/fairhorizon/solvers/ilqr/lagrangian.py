@@ -22,6 +22,7 @@ An augmented Lagrangian nears a constraint from outside, and only a plan that is
 So inequalities are moved in by a *back-off*, which shrinks as the multipliers converge.
 """
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -45,7 +46,8 @@ STEEP = 1e7
 _HINGE_RHO = 0.1
 _MOST_PIECES, _DEEPEST = 16, 8  # into which a row is split, and how far into it that looks
 
-# The rows of a candidate's settings. The LAST ones are for updating the multipliers, with a rho
+# The rows of a candidate's settings. For CAUTION, see `Forces.walls`.
+# The LAST ones are for updating the multipliers, with a rho
 # of 0 for no update. GOAL is the step at which it aims to end, or -1. Then come `Lagrangian.sizes`.
 STEP_SIZE, RHO, BACK_OFF, LAST_RHO, LAST_BACK_OFF, CAUTION, GOAL, SIZES = range(8)
 
@@ -108,7 +110,7 @@ class Lagrangian:
         self.final, final_hinges = split_hinges(-step.terminal_reward, self.following)
         wanted = keeping(_good_end(problem, x, self.u, p), True)
         goals = [piece for g in wanted for piece in _pieces(g, weights)]
-        self._unscaled = ca.vertcat(ca.SX(0, 1), *hinges, *final_hinges, *goals)
+        self._unscaled = _column([*hinges, *final_hinges, *goals])
         self.has_goals, self._failed = bool(goals), step.failed
 
         counts = SIZES, 1, len(problem.states), len(problem.inputs), self._unscaled.numel()
@@ -144,8 +146,8 @@ class Lagrangian:
         for g, s in zip(goals, size, strict=False):
             rows.append(_Row(g / s, self.reward_size, aimed, backs_off=True))
         self._rows = rows
-        self.g = ca.vertcat(ca.SX(0, 1), *(row.g for row in rows))
-        self.prices = ca.vertcat(ca.SX(0, 1), *(row.price for row in rows))
+        self.g = _column(row.g for row in rows)
+        self.prices = _column(row.price for row in rows)
 
     def sizes(self) -> Array:
         """The values of `settings` from SIZES on: what is typical of this problem."""
@@ -156,7 +158,8 @@ class Lagrangian:
         symbols = [self.node, self.u, self.following, context.p, context.next_p]
         rows = ca.Function("rows", symbols, [ca.densify(self._unscaled)])(nodes, u, nodes, p, p)
         halves = np.ptp(np.hstack([scales.states, scales.inputs]), axis=0) / 2
-        return np.r_[scales.reward, halves, [spread(g) or scales.reward for g in rows.full()]]
+        spreads = [spread(g) or scales.reward for g in rows.full()]
+        return np.array([scales.reward, *halves, *spreads])
 
     def forces(self, multipliers: Expression, rho: Expression, back_off: Expression) -> Forces:
         """The rows' forces, for these multipliers."""
@@ -181,10 +184,12 @@ class Lagrangian:
             if row.hinge:
                 term -= ca.if_else(row.cap > 0, ca.fmax(row.g, 0), 0)
             cost, residual = cost + row.price * term, ca.fmax(residual, ca.fabs(change))
-        pushing = ca.vertcat(ca.SX(0, 1), *stiffness[:hard])
+        pushing = _column(stiffness[:hard])
         shared = ca.if_else(level > 0, pushing / ca.sqrt(ca.sum1(pushing)), 0) if hard else pushing
-        columns = (ca.vertcat(ca.SX(0, 1), *part) for part in (estimates, stiffness, walls))
-        return Forces(*columns, ca.vertcat(shared, ca.SX(len(rows) - hard, 1)), cost, residual)
+        shared = ca.vertcat(shared, ca.SX(len(rows) - hard, 1))
+        return Forces(
+            _column(estimates), _column(stiffness), _column(walls), shared, cost, residual
+        )
 
     def _failure_cost(self) -> Expression:
         """Failing ends the costs, so its violation must be in the merit too, slope or none."""
@@ -209,8 +214,12 @@ def _good_end(problem: Problem, x: Expression, u: Expression, p: Expression) -> 
     return problem.terminated(x, u, dict(zip(sizes, parts, strict=True)))
 
 
+def _column(parts: Iterable[Expression]) -> Expression:
+    return ca.vertcat(ca.SX(0, 1), *parts)
+
+
 def _entries(*columns: Expression) -> list[Expression]:
-    stacked = ca.vertcat(ca.SX(0, 1), *columns)
+    stacked = _column(columns)
     return [stacked[i] for i in range(stacked.numel())]
 
 
