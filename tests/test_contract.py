@@ -56,6 +56,7 @@ def test_the_contract(name, method):
     assert plan.status.applied
     assert plan.inputs.shape[1:] == (len(problem.inputs),)
     assert ((problem.low <= plan.inputs) & (plan.inputs <= problem.high)).all()
+    assert all(set(plan.inputs[:, n]) <= set(problem.inputs[n].values) for n in problem.discrete)
     changes = np.diff(plan.inputs, axis=0, prepend=problem.rest[None])
     assert (np.abs(changes) <= problem.max_change + 1e-9).all()
     if method.effort == "budget":

@@ -66,7 +66,7 @@ def test_a_declared_cost_range_is_reached_at_the_stops(name):
     x = np.array([(state.periodic or state.saturate)[0] for state in problem.states])
     if name == "acrobot":
         x[2] = 0
-    assert -problem.transition(x, problem.high)[1] == pytest.approx(problem.cost_range[1])
+    assert -problem.transition(x, problem.high)[1] == pytest.approx(-problem.reward_bounds[0])
 
 
 def test_dc_motor_meets_its_closed_form():

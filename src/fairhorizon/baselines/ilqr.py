@@ -13,12 +13,15 @@ from fairhorizon.solvers.ilqr.candidates import MOST
 from fairhorizon.solvers.ilqr.controller import LanesController, affordable_shape
 from fairhorizon.solvers.ilqr.search import plan
 from fairhorizon.solvers.rollouts import Model
+from fairhorizon.solvers.rounding.controller import Guide, Rounding
 from fairhorizon.solvers.shooting import Result, ShootingMethod
 
 
 @dataclass(frozen=True)
 class ILQR(ShootingMethod):
     """Iterative LQR with bounds and constraints, warm-started. By default from many starts at once.
+
+    It relaxes discrete inputs, and spends half of its budget on rounding them.
 
     Attributes:
         starts: the sequences that it improves side by side, at most 16; by default as many as the
@@ -36,11 +39,17 @@ class ILQR(ShootingMethod):
             checks.number("starts", self.starts, 1, MOST)
 
     def build(self, problem: Problem) -> Controller:
-        if not differentiable(problem):
+        relaxed = problem.relaxed
+        if not differentiable(relaxed):
             raise Unsupported("ILQR needs derivatives, and CasADi has none for this model")
         lanes = (self.starts, self.starts) if self.starts else (1, MOST)
-        shape = affordable_shape(self, problem, lanes=lanes, least_iterations=1)
-        return _ILQRController(self, problem, shape).warm_up()
+        rounding = self.budget // 2 if problem.discrete else 0
+        shape = affordable_shape(self, relaxed, lanes=lanes, least_iterations=1, spent=rounding)
+        own = _ILQRController(self.replace(budget=self.budget - rounding), relaxed, shape).warm_up()
+        if not problem.discrete:
+            return own
+        discount = self.discount or problem.discount
+        return Rounding(problem, [Guide(own, 0.5)], shape.horizon, discount, self.budget)
 
 
 class _ILQRController(LanesController):

@@ -29,7 +29,8 @@ class LQR(Method):
     """The discounted LQR at an equilibrium, clipped to the bounds and `max_change`.
 
     It knows nothing of limits and constraints, apart from choosing an equilibrium inside them.
-    When parameters take new values, the equilibrium and the gain follow, on the clock.
+    When parameters take new values, the equilibrium and the gain follow, on the clock. A discrete
+    input takes the nearest value, and what that leaves undone is added to the next step's.
 
     Attributes:
         state: the equilibrium to hold; by default the best one.
@@ -69,6 +70,7 @@ class _Law(NamedTuple):
 class _Regulating(Controller):
     def __init__(self, problem: Problem, equilibria: Equilibria) -> None:
         super().__init__(problem)
+        self._relaxed = problem.relaxed
         self._equilibria, self._nominal_values = equilibria, problem.parameters.at(0)
         self._nominal = self._design(equilibria.find(self._nominal_values), self._nominal_values)
         self._periods = [
@@ -80,14 +82,23 @@ class _Regulating(Controller):
 
     def reset(self, seed: int | None = 0) -> None:
         self._latest, self._latest_values = self._nominal, self._nominal_values
+        self._owed = np.zeros(len(self.problem.inputs))
 
     def solve(self, now: Situation) -> Plan:
         point, gain, status = self._law(now)
         error = np.concatenate([now.state - point.state, now.previous_input - point.input])
         for index, period in self._periods:
             error[index] = (error[index] + period / 2) % period - period / 2
-        u = self.problem.admissible(point.input - gain @ error, now.previous_input)
+        u = self._relaxed.admissible(point.input - gain @ error, now.previous_input)
+        if self.problem.discrete:
+            u = self._round(u, now.previous_input)
         return Plan(u[None], model_calls=0, status=status)
+
+    def _round(self, relaxed: Array, previous: Array) -> Array:
+        """Sum-up rounding, a step at a time: on average, the input is the law's."""
+        u = self.problem.admissible(relaxed + self._owed, previous)
+        self._owed += relaxed - u
+        return u
 
     def _law(self, now: Situation) -> _Law:
         """The law for the parameters' present values."""

@@ -67,6 +67,7 @@ class _Update(NamedTuple):
     spreads: Array  # (iterations, steps, inputs)
     temperature: float
     weights: Array
+    discrete: bool
 
 
 class _MPPIController(SamplingController):
@@ -83,7 +84,8 @@ class _MPPIController(SamplingController):
         self.samples = new_samples(self.simulator.model, horizon, population + 1)
         narrowing = method.spread * np.geomspace(1, _LAST_SPREAD, iterations)
         spreads = narrowing[:, None, None] * np.broadcast_to(self.usual, self.best.shape)
-        self.update = _Update(spreads, float(method.temperature), np.zeros(population))
+        weights, discrete = np.zeros(population), bool(problem.discrete)
+        self.update = _Update(spreads, float(method.temperature), weights, discrete)
 
     def sample(self, model: Model) -> Result:
         return _search(model, self.samples, self.noise, self.update, self.best)
@@ -106,9 +108,11 @@ def _search(model: Model, samples: Samples, noise: Noise, update: _Update, mean:
             break
     write(mean, samples.actions, population)
     score(model, samples, population, population + 1)
-    # An average of feasible sequences need not be feasible, or even finite.
+    # An average of feasible sequences need not be feasible, or even finite. With discrete inputs
+    # it need not even be good: between two cycles of switches may lie none at all.
     winner = samples.ranking[0]
-    if samples.violations[population] <= samples.violations[winner]:
+    spoilt = update.discrete and samples.values[population] < samples.values[winner]
+    if samples.violations[population] <= samples.violations[winner] and not spoilt:
         winner = population
     read(samples.actions, winner, mean)
     return samples.values[winner], samples.violations[winner], calls, blind

@@ -66,8 +66,8 @@ def closed_loop(policy: Callable[[Any], Array], plant: TruePlant) -> Iterator[Tr
 class Feedback:
     """A controller as a function from the measured state to the input, with a log of its steps.
 
-    It counts the steps, times each plan from outside, and keeps the inputs within their bounds and
-    `max_change`. Where a plan is not applied, the rest of the last good one is, and then `rest`.
+    It counts the steps, times each plan from outside, and applies the nearest admissible input.
+    Where a plan is not applied, the rest of the last good one is, and then `rest`.
 
     Args:
         problem: whose bounds hold, whatever model the controller was built on.

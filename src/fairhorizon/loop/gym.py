@@ -27,6 +27,8 @@ class Environment(gymnasium.Env[Array, Array]):
     state. `info` has the step's "violation", "failed", and "diverged": that terminates the episode
     with a reward of minus infinity and the last finite observation.
 
+    The action space is a box. A discrete input takes the value that is nearest to its action.
+
     Args:
         plant: the true system, where it differs from the problem.
         random_start: draw each start uniformly from the states' regions.
@@ -131,7 +133,8 @@ class _EnvironmentPlant:
         return self._observation
 
     def advance(self, u: Array) -> Transition:
-        action = u.astype(self._environment.action_space.dtype)
+        space = self._environment.action_space  # A `Discrete` one takes a number, not a vector.
+        action = u.astype(space.dtype).reshape(space.shape or ())[()]
         seen, reward, terminated, truncated, _ = self._environment.step(action)
         self._observation = seen
         return Transition(seen, seen, float(reward), terminated=terminated or truncated)

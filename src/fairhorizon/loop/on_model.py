@@ -76,6 +76,9 @@ class _ModelController(Controller):
         self._inner, self._model = inner, model
         self._kept = None if kept == list(range(len(problem.states))) else kept
         self._wider = bool((model.low < problem.low).any() or (model.high > problem.high).any())
+        self._other_values = any(
+            problem.inputs[index].choice != model.inputs[index].choice for index in problem.discrete
+        )
 
     def reset(self, seed: int | None = 0) -> None:
         self._inner.reset(seed)
@@ -97,6 +100,10 @@ class _ModelController(Controller):
         previous = self.problem.rest if previous_input is None else previous_input
         self._inner.deadline = self.deadline
         plan = self._inner.plan(x, step=step, previous_input=previous, parameters=parameters)
+        if self._other_values:
+            before = self.problem.previous(previous_input)
+            rows = [before := self.problem.admissible(u, before) for u in plan.inputs]
+            return dataclasses.replace(plan, inputs=np.array(rows))
         if not self._wider:
             return plan
         inside = np.clip(plan.inputs, self.problem.low, self.problem.high)

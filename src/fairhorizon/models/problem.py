@@ -389,11 +389,25 @@ class Problem:
         return checks.vector("previous_input", previous_input, len(self.inputs), "input")
 
     def admissible(self, u: Array, previous: Array) -> Array:
-        """The input nearest to `u` that keeps its bounds and `max_change`."""
+        """The input nearest to `u` that keeps its bounds, `max_change` and `values`."""
         reachable = np.minimum(
             np.maximum(u, previous - self.max_change), previous + self.max_change
         )
-        return np.minimum(np.maximum(reachable, self.low), self.high)
+        allowed = np.minimum(np.maximum(reachable, self.low), self.high)
+        for index in self.discrete:
+            choice = self.stage.choices[index]
+            allowed[index] = choice.nearest(float(u[index]), float(previous[index]))
+        return allowed
+
+    @cached_property
+    def discrete(self) -> list[int]:
+        """The numbers of the inputs that have `values`."""
+        return [index for index, channel in enumerate(self.inputs) if channel.values]
+
+    @cached_property
+    def relaxed(self) -> "Problem":
+        """This problem, with discrete inputs free to lie between their values."""
+        return self.replace(inputs=[c.relaxed() for c in self.inputs]) if self.discrete else self
 
     @property
     def dt_seconds(self) -> float | None:
@@ -458,6 +472,7 @@ class Problem:
             content.append((name, values.tolist(), getattr(value, "preview", None)))
         # These count only where they are used, so that a folder of results stays its problem's.
         content += [(c.name, c.span) for c in self.inputs if c.span]
+        content += [(c.name, "values", c.values) for c in self.inputs if c.values]
         content += [traced.names for traced in self.traced.values() if traced.names]
         content += sorted(self.penalties.items())
         content += [state.name for state in self.states if state.algebraic]

@@ -134,7 +134,7 @@ class _Probe:
         """The input's region, or as much of it about `rest` as is not `_USELESS`."""
         channel, rest = self._equations.inputs[index], self.rest[index]
         low, high = channel.region
-        if channel.span:
+        if channel.span or channel.values:
             return low, high
         idle_states, idle_rewards = self._idle
         amplitudes = max(high - rest, rest - low) * 4.0 ** -np.arange(30)

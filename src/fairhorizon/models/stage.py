@@ -2,7 +2,7 @@
 
 From the state x, after the input `previous`, a step
 
-1. takes an input u between the ends that `allowed` gives;
+1. takes an input u between the ends that `allowed` gives, and one of its `values` if it has any;
 2. earns reward(x, u), less the cost of changing the input and the `penalties` at (x, u);
 3. leads to the following state, wrapped and then clipped to its stops;
 4. has a margin g / size for each row g <= 0: a row with an input at (x, u), and one without at
@@ -83,6 +83,7 @@ class Stage:
         names: of all that an episode reports on: hard constraints, `FAILED`, and then soft ones.
         soft: the names that have a penalty. Their excess is a cost, and no violation.
         remembered: the numbers of the inputs whose previous value matters.
+        choices: of each discrete input, by its number.
     """
 
     def __init__(self, equations: Equations) -> None:
@@ -92,6 +93,7 @@ class Stage:
         self.soft = _names(equations.soft.rows)
         self.names = (*_names(self.rows), *[FAILED] * equations.can_fail, *self.soft)
         self.remembered = [n for n, channel in enumerate(equations.inputs) if channel.remembered]
+        self.choices = {n: c.choice for n, c in enumerate(equations.inputs) if c.choice}
         self.node_size = len(equations.states) + len(self.remembered)
 
     def node(self, x: Expression, previous: Expression) -> Expression:
@@ -126,18 +128,25 @@ class Stage:
     def admit(self, wanted: Expression, previous: Expression) -> Expression:
         """The allowed input that is nearest to `wanted`. `Problem.admissible` is it for numbers."""
         low, high = self.allowed(previous)
-        return ca.fmin(ca.fmax(wanted, low), high)
+        u = ca.fmin(ca.fmax(wanted, low), high)
+        for index, choice in self.choices.items():
+            u[index] = choice.nearest(wanted[index], previous[index])
+        return u
 
     def input_for(
         self, action: Expression, previous: Expression, within: list[Interval] | None = None
     ) -> Expression:
         """The input for an *action* in [-1, 1], which spans what is allowed inside its region.
 
-        So a box of actions keeps `max_change`, and 0 is exactly the centre.
+        So a box of actions keeps `max_change`, and 0 is exactly the centre. The allowed values
+        of a discrete input have equal shares of the actions.
         """
         regions = within or [channel.region for channel in self._equations.inputs]
         low, high = self.allowed(previous, regions)
-        return 0.5 * (low + high) + 0.5 * (high - low) * action
+        u = 0.5 * (low + high) + 0.5 * (high - low) * action
+        for index, choice in self.choices.items():
+            u[index] = choice.for_action(action[index], previous[index])
+        return u
 
     def settle(self, moved: Expression) -> Expression:
         """The state that the dynamics gave, wrapped and clipped to its stops."""

@@ -2,9 +2,15 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from fairhorizon import checks
 from fairhorizon.checks import Interval
+from fairhorizon.models.discrete import Choice
 
 
 @dataclass(frozen=True)
@@ -69,11 +75,13 @@ class Input:
 
     Attributes:
         rest: its value when nobody is in control, and before the first step.
-            By default 0, or the bound nearest to it.
+            By default 0, or the bound or value nearest to it.
         change_cost: adds `change_cost * (u - previous u)**2` to the cost.
         max_change: the most that it may change in a step.
         unit: shown on figure axes.
         span: where searches look, if not everywhere between the bounds.
+        values: makes it discrete: only these are ever planned or applied. `low` and `high` then
+            become the least and the greatest of them.
     """
 
     name: str
@@ -84,6 +92,7 @@ class Input:
     max_change: float | None
     unit: str
     span: Interval | None = field(repr=False)  # `Problem.fingerprint` reads the repr.
+    values: tuple[float, ...] | None = field(repr=False)
 
     def __init__(
         self,
@@ -96,10 +105,22 @@ class Input:
         max_change: float | None = None,
         unit: str = "",
         span: Interval | None = None,
+        values: ArrayLike | None = None,
     ) -> None:
         where = f"input {checks.text('the name of an Input', name)!r}"
         low, high = checks.interval(where, (low, high), open_ended=True)
-        if span is not None:
+        if max_change is not None:
+            max_change = checks.positive(f"max_change of {where}", max_change)
+        listed = None
+        if values is not None:
+            if span is not None:
+                raise ValueError(f"{where} has values, so searches need no span: leave it out")
+            choice = _checked_choice(where, values, (low, high), max_change)
+            listed, low, high = choice.values, choice.values[0], choice.values[-1]
+            rest = choice.at(choice.position(0)) if rest is None else rest
+            if checks.number(f"rest of {where}", rest) not in listed:
+                raise ValueError(f"rest of {where} must be one of {list(listed)}, not {rest}")
+        elif span is not None:
             span = checks.interval(f"span of {where}", span)
             if not low <= span[0] < span[1] <= high:
                 raise ValueError(f"span of {where} must lie within its bounds, not be {span}")
@@ -109,8 +130,6 @@ class Input:
                 "usually lie"
             )
         rest = min(max(0.0, low), high) if rest is None else rest
-        if max_change is not None:
-            max_change = checks.positive(f"max_change of {where}", max_change)
         checks.settle(
             self,
             name=name,
@@ -121,7 +140,17 @@ class Input:
             max_change=max_change,
             unit=unit,
             span=span,
+            values=listed,
         )
+
+    @cached_property
+    def choice(self) -> Choice | None:
+        """How a step chooses among the `values`; None for a continuous input."""
+        return Choice(self.values, self.max_change) if self.values else None
+
+    def relaxed(self) -> "Input":
+        """A copy that may also lie between its `values`."""
+        return replace(self, values=None, span=self.region) if self.values else self
 
     @property
     def region(self) -> Interval:
@@ -129,8 +158,16 @@ class Input:
         return self.span or (self.low, self.high)
 
     def tightened(self, amount: float) -> "Input":
-        """A copy with its bounds moved inward."""
+        """A copy with its bounds moved inward, and only the `values` that are left within them."""
         low, high = _inward(self.name, (self.low, self.high), amount)
+        if self.values:
+            slack = 1e-9 * amount  # for a value that is on the new bound but for rounding
+            kept = tuple(value for value in self.values if low - slack <= value <= high + slack)
+            if len(kept) < 2:
+                raise ValueError(
+                    f"tightening {self.name!r} by {amount:g} leaves no choice among {self.values}"
+                )
+            return replace(self, values=kept, rest=min(max(self.rest, kept[0]), kept[-1]))
         span = self.span and (max(self.span[0], low), min(self.span[1], high))
         return replace(self, low=low, high=high, rest=min(max(self.rest, low), high), span=span)
 
@@ -138,6 +175,25 @@ class Input:
     def remembered(self) -> bool:
         """Whether the previous value matters, so that methods must carry it as a state."""
         return self.change_cost > 0 or self.max_change is not None
+
+
+def _checked_choice(
+    where: str, values: object, bounds: Interval, max_change: float | None
+) -> Choice:
+    given = checks.numbers(f"values of {where}", values)
+    distinct = tuple((np.unique(given) + 0.0).tolist())  # The sum turns -0.0 into 0.0.
+    if given.ndim != 1 or len(distinct) < 2:
+        raise ValueError(f"values of {where} must list two or more numbers, not {values!r}")
+    if outside := [value for value in distinct if not bounds[0] <= value <= bounds[1]]:
+        raise ValueError(f"values of {where} has {outside[0]:g}, outside its bounds {bounds}")
+    choice = Choice(distinct, max_change)
+    for below, above in pairwise(distinct):
+        if below + choice.reach < above or above - choice.reach > below:
+            raise ValueError(
+                f"max_change of {where} never lets it go from {below:g} to {above:g}: "
+                f"make it at least {above - below:g}"
+            )
+    return choice
 
 
 def _inward(name: str, ends: Interval, amount: float) -> Interval:

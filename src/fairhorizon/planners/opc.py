@@ -39,12 +39,14 @@ from fairhorizon.planners.tree.boxes import (
     Lanes,
     Tree,
     expand,
+    last_child,
     price,
     simulate,
     split,
     start_at_root,
 )
 from fairhorizon.planners.tree.heap import NONE, pop, push
+from fairhorizon.planners.tree.schedule import Splitting
 from fairhorizon.planners.tree.search import (
     LONGEST,
     Found,
@@ -112,7 +114,7 @@ class OPC(TreeMethod):
             and self.lipschitz is not None
             and discount == problem.discount
             and self.splits > 1 / discount  # Assumption 5
-            and not (problem.constrained or problem.terminal_cost)
+            and not (problem.constrained or problem.terminal_cost or problem.discrete)
             and not any(channel.max_change for channel in problem.inputs)
         )
         return controller.warm_up()
@@ -141,9 +143,11 @@ class BestFirst(TreeController):
     def __init__(
         self, problem: Problem, discount: float, splits: int, lipschitz: float, rules: Rules
     ) -> None:
-        simulator = Simulator(problem, discount, min(rules.budget // splits, LONGEST))
+        splitting = Splitting.of(problem, splits, rules.budget)
+        fewest = splitting.fewest
+        simulator = Simulator(problem, discount, min(rules.budget // fewest, LONGEST))
         nodes = 1 + rules.budget + rules.budget // 2  # The spare third is for children that wait.
-        super().__init__(simulator, splits, 1 + nodes * splits // (splits - 1), nodes)
+        super().__init__(simulator, splitting, 1 + nodes * fewest // (fewest - 1), nodes)
         widths = np.ones((len(self.powers), len(problem.inputs)))
         self.bounds = Bounds(lipschitz, self.powers, widths, np.zeros(len(self.powers)))
         self.rules = rules
@@ -182,12 +186,13 @@ def _search(
             leaves = _split_next_in_line(tree, model, bounds, rules, leaves)  # line 5
             simulate(tree, model, lanes)
         box, first = leaves, tree.boxes[leaves].children  # line 4
-        if first == 0 or tree.used[CALLS] + price(tree, box, tree.boxes[first].step) > rules.budget:
+        cost = price(tree, box, tree.boxes[first].step, tree.boxes[first].input)
+        if first == 0 or tree.used[CALLS] + cost > rules.budget:
             break
         leaves, iteration = pop(tree.boxes, leaves, rules.by_age), iteration + 1
         expand(tree, box, iteration)  # line 6
         measure_widths(tree, first, bounds)
-        for child in range(first, first + tree.splits):
+        for child in range(first, last_child(tree, first) + 1):
             tree.boxes[child].priority = _b_value(tree, model, bounds, rules, child)
             leaves = push(tree.boxes, leaves, child, rules.by_age)
     return conclude(tree, model, lanes, floors, sequence)  # line 7
@@ -217,7 +222,7 @@ def _split_next_in_line(tree: Tree, model: Model, bounds: Bounds, rules: Rules, 
         if tree.boxes[box].children:
             continue
         step, index = _dimension(tree, model, bounds, rules, box)
-        cost, steps = price(tree, box, step), max(tree.boxes[box].length - step, 1)
+        cost, steps = price(tree, box, step, index), max(tree.boxes[box].length - step, 1)
         if place == 0:
             if tree.used[CALLS] + cost > rules.budget:
                 break
@@ -241,7 +246,7 @@ def _dimension(tree: Tree, model: Model, bounds: Bounds, rules: Rules, box: int)
     if not rules.by_bound:
         return widest(bounds, steps)
     measure_gaps(tree, model, box, bounds)
-    return most_tightening(bounds, length, steps, tree.splits)
+    return most_tightening(bounds, length, steps, tree.ways)
 
 
 @jit

@@ -31,6 +31,7 @@ from fairhorizon.planners.tree.boxes import (
     start_at_root,
 )
 from fairhorizon.planners.tree.heap import NONE, pop, push
+from fairhorizon.planners.tree.schedule import Splitting
 from fairhorizon.planners.tree.search import (
     LONGEST,
     Found,
@@ -48,7 +49,7 @@ class OPD(TreeMethod):
     """Optimistic planning for deterministic systems. It needs a `reward_range` or `cost_range`.
 
     Attributes:
-        levels: equidistant values of each input, its bounds among them.
+        levels: equidistant values of each continuous input, its bounds among them.
         discount: to plan with, in place of the problem's.
     """
 
@@ -66,7 +67,8 @@ class OPD(TreeMethod):
 
     def build(self, problem: Problem) -> TreeController:
         discount = bounded_discount(self, problem, self.discount)
-        if (branches := self.levels ** len(problem.inputs)) > self.budget:
+        counts = [c.choice.count if c.choice else self.levels for c in problem.inputs]
+        if (branches := math.prod(counts)) > self.budget:
             raise Unsupported(
                 f"one expansion of OPD takes {branches:,} model calls, more than its budget: "
                 "lower levels, or raise the budget"
@@ -78,10 +80,12 @@ class _OPDController(TreeController):
     def __init__(self, method: OPD, problem: Problem, discount: float, branches: int) -> None:
         self.budget = method.budget
         simulator = Simulator(problem, discount, min(self.budget // branches, LONGEST))
-        super().__init__(simulator, branches, 1 + self.budget, 1 + self.budget)
+        splitting = Splitting.even(branches, len(problem.inputs))
+        super().__init__(simulator, splitting, 1 + self.budget, 1 + self.budget)
         # From the centre outward, as in the other planners: the earlier of equals wins.
         levels = np.arange(1 - method.levels, method.levels, 2) / (method.levels - 1)
-        self.choices = np.array(list(product(sorted(levels, key=abs), repeat=len(problem.inputs))))
+        actions = [c.choice.actions if c.choice else levels for c in problem.inputs]
+        self.choices = np.array(list(product(*(sorted(each, key=abs) for each in actions))))
 
     def search(self, model: Model) -> Found:
         _grow(self.tree, model, self.lanes, self.budget, self.choices, self.powers)
@@ -94,13 +98,13 @@ def _grow(
 ) -> None:
     start_at_root(tree, model, lanes)
     leaves = push(tree.boxes, NONE, 0)
-    while tree.used[CALLS] + tree.splits <= budget and tree.boxes[leaves].length < len(powers) - 1:
+    while tree.used[CALLS] + len(choices) <= budget and tree.boxes[leaves].length < len(powers) - 1:
         box, leaves = leaves, pop(tree.boxes, leaves)
         parent = tree.boxes[box]
         split(tree, box, parent.length, 0, 0.0)
         expand(tree, box, 0)
         _simulate_choices(tree, model, lanes, choices)
-        for number in range(parent.children, parent.children + tree.splits):
+        for number in range(parent.children, parent.children + len(choices)):
             child = tree.boxes[number]
             # The b-value, less that of the root: all later rewards are taken to be the highest.
             lost = powers[parent.length] * (model.high - tree.columns[REWARD, child.tail])

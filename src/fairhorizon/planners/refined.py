@@ -3,6 +3,9 @@
 A plan is `solvers.ilqr.search` with two additions. SOPC's answer is one of the first candidates, so
 no plan is worse than it. And between iterations each candidate tries a random change of one input,
 which crosses the deadzones and switches that derivatives cannot see.
+
+With discrete inputs the tree splits over their values, while iLQR plans them relaxed. Both answers
+are then starts of the local search in `solvers.rounding`.
 """
 
 import math
@@ -25,6 +28,7 @@ from fairhorizon.solvers.ilqr.candidates import MOST
 from fairhorizon.solvers.ilqr.controller import LanesController, affordable_shape
 from fairhorizon.solvers.ilqr.search import Search, begin, improve, offer, plan
 from fairhorizon.solvers.rollouts import Model, decode, time_left
+from fairhorizon.solvers.rounding.controller import Guide, Rounding
 from fairhorizon.solvers.shooting import Result, ShootingMethod
 
 _LEAST_BUDGET = 100
@@ -69,7 +73,32 @@ class RefinedSOPC(ShootingMethod):
         return {**super().tunable(problem), "tree_share": Range(0.01, 0.5, log=True)}
 
     def build(self, problem: Problem) -> Controller:
+        if problem.discrete:
+            return _rounding(self, problem)
         return _RefinedController(self, problem).warm_up()
+
+
+def _rounding(method: RefinedSOPC, problem: Problem) -> Rounding:
+    """What the tree leaves of the budget goes half to iLQR, and half to the local search."""
+    checks.count("with discrete inputs, budget", method.budget, 4 * _LEAST_BUDGET)
+    relaxed, guides, left, longest = problem.relaxed, [], method.budget, 1
+    if tree := method.tree:
+        guides.append(Guide(sopc := tree.build(problem), method.tree_share))
+        left, longest = left - tree.budget, len(sopc.sequence)
+    spent, lanes = method.budget - left // 2, (_LEAST_LANES, MOST)
+    horizon = affordable_shape(
+        method, relaxed, lanes=lanes, least_iterations=0, spent=spent, shortest=longest
+    ).horizon
+    ilqr = method.replace(budget=left // 2, horizon=horizon, tree_share=0).build(relaxed)
+    return Rounding(
+        problem,
+        [Guide(ilqr, (1 - method.tree_share) / 2), *guides],
+        horizon,
+        method.discount or problem.discount,
+        method.budget,
+        memory=method.memory,
+        derivatives=method.derivatives and differentiable(relaxed),
+    )
 
 
 class _Seeding(NamedTuple):

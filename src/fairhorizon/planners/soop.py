@@ -27,7 +27,7 @@ from fairhorizon.planners.tree.boxes import (
     start_at_root,
 )
 from fairhorizon.planners.tree.heap import NONE, pop, push
-from fairhorizon.planners.tree.schedule import affordable
+from fairhorizon.planners.tree.schedule import Splitting, affordable
 from fairhorizon.planners.tree.search import (
     Found,
     TreeController,
@@ -79,10 +79,12 @@ class _SOOPController(TreeController):
     def __init__(self, method: SOOP, problem: Problem) -> None:
         budget = method.budget
         check_budget(problem, budget)
-        schedule = affordable(method.alpha, _SPLITS, len(problem.inputs), budget, depths=budget)
+        splitting = Splitting.of(problem, _SPLITS, budget)
+        schedule = affordable(method.alpha, splitting, budget, depths=budget)
         horizon = int(schedule["step"].max()) + 1
         simulator = Simulator(problem, method.discount or problem.discount, horizon)
-        super().__init__(simulator, _SPLITS, 1 + budget * _SPLITS // (_SPLITS - 1), 1 + budget)
+        boxes = 1 + budget * splitting.fewest // (splitting.fewest - 1)
+        super().__init__(simulator, splitting, boxes, 1 + budget)
         self.prefer_longest_if_needed()
         self.frontier = _Frontier(budget, schedule, np.zeros(len(schedule) + 1, np.int64))
 

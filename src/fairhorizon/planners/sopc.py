@@ -26,7 +26,7 @@ from fairhorizon.controller import Range, Tunable
 from fairhorizon.models.problem import Problem
 from fairhorizon.planners.tree.boxes import BOXES, Lanes, Tree, expand, split, start_at_root
 from fairhorizon.planners.tree.heap import NONE, pop, push
-from fairhorizon.planners.tree.schedule import affordable
+from fairhorizon.planners.tree.schedule import Splitting, affordable
 from fairhorizon.planners.tree.search import (
     Found,
     TreeController,
@@ -96,17 +96,18 @@ class SOPCController(TreeController):
     """SOPC, built for one problem."""
 
     def __init__(self, method: SOPC, problem: Problem) -> None:
-        budget, splits, inputs = method.budget, method.splits, len(problem.inputs)
+        budget, splitting = method.budget, Splitting.of(problem, method.splits, method.budget)
         check_budget(problem, budget)
         discount = method.discount or problem.discount
         depths = math.floor(budget**method.epsilon) + 1
         impact = discount if discount < 1 else _UNDISCOUNTED_SPLITS
-        schedule = affordable(impact, splits, inputs, budget, depths)
-        quotas = _quotas(schedule["price"], splits, budget, complete=len(schedule) == depths)
+        schedule = affordable(impact, splitting, budget, depths)
+        ways = splitting.ways[schedule["input"]]
+        quotas = _quotas(schedule["price"], ways, budget, complete=len(schedule) == depths)
         simulator = Simulator(problem, discount, horizon=int(schedule["step"].max()) + 1)
         threads = min(method.threads, os.cpu_count() or 1)
         region = region_size(budget, int(schedule["price"].sum()), threads)
-        super().__init__(simulator, splits, 1 + splits * int(quotas.sum()), threads * region)
+        super().__init__(simulator, splitting, 1 + int(ways @ quotas), threads * region)
         self.prefer_longest_if_needed()
         self.team = Team(simulator.model, threads, region)
         self.sweeps = Sweeps(schedule, quotas, self.team.mailboxes)
@@ -124,7 +125,7 @@ class SOPCController(TreeController):
 
 
 def _quotas(
-    prices: NDArray[np.int64], splits: int, budget: int, complete: bool
+    prices: NDArray[np.int64], ways: NDArray[np.int64], budget: int, complete: bool
 ) -> NDArray[np.int64]:
     """Walk Algorithm 2 with prices alone, up to the first expansion that cannot be paid for.
 
@@ -135,7 +136,8 @@ def _quotas(
         return quotas + 1
     for top in range(len(prices)):
         # Line 4: these sweeps start at depth `top`, since all above it is expanded.
-        sweeps, spent = splits**top - int(quotas[top]), np.cumsum(prices[top:])
+        boxes = math.prod(ways[:top].tolist())
+        sweeps, spent = boxes - int(quotas[top]), np.cumsum(prices[top:])
         paid = min(sweeps, budget // int(spent[-1]))
         quotas[top:] += paid
         budget -= paid * int(spent[-1])

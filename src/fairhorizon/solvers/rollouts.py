@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -64,11 +64,21 @@ class Model(NamedTuple):
 
 
 class Simulator:
-    """Compiles a problem, and places its `Model` at each state to plan from."""
+    """Compiles a problem, and places its `Model` at each state to plan from.
 
-    def __init__(self, problem: Problem, discount: float, horizon: int) -> None:
+    Args:
+        graphs: of the model's two kernels, for a search whose sequences are not of actions.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        discount: float,
+        horizon: int,
+        graphs: Sequence[Callable[[Problem], ca.Function]] = (carrying, decoding),
+    ) -> None:
         self.problem, self.discount, self.horizon = problem, discount, horizon
-        self._kernels = kernel_of(problem, carrying), kernel_of(problem, decoding)
+        self._kernels = [kernel_of(problem, graph) for graph in graphs]
         self._remembered = problem.stage.remembered
         self._states = slice(STATE, STATE + len(problem.states))
         rows = layout(problem)

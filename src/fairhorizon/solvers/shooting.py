@@ -112,6 +112,8 @@ class ShootingController(Controller):
         resting = np.clip((2 * problem.rest - low - high) / (high - low), -1, 1)
         # The action of an input with a `max_change` is relative: 0 holds it.
         self.resting = np.where(problem.max_change < high - low, 0, resting)
+        for index, choice in problem.stage.choices.items():
+            self.resting[index] = choice.action_for(problem.inputs[index].rest)
         reach = np.minimum(high - low, 2 * problem.max_change)
         self.usual = np.minimum(np.ptp(problem.scales.inputs, axis=0) / reach, 1)
         self.fresh = True

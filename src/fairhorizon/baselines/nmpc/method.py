@@ -5,15 +5,19 @@ from typing import ClassVar
 
 from fairhorizon import checks
 from fairhorizon.baselines.nmpc.back_end import BackEnd
+from fairhorizon.baselines.nmpc.bonmin import Bonmin
 from fairhorizon.baselines.nmpc.controller import NMPCController
 from fairhorizon.baselines.nmpc.fatrop import Fatrop
 from fairhorizon.baselines.nmpc.ipopt import IPOPT
-from fairhorizon.controller import Controller, Method, Range, Tunable
+from fairhorizon.controller import Controller, Method, Range, Tunable, Unsupported
 from fairhorizon.models.problem import Problem
+from fairhorizon.solvers.rounding.controller import Guide, Rounding
 from fairhorizon.solvers.sqp.solver import Settings
 
 BACK_ENDS: dict[str, type[BackEnd]] = {kind.name: kind for kind in (Fatrop, IPOPT)}
 """The solvers besides our own, by name."""
+
+_SOLVERS = ["sqp", *BACK_ENDS, "bonmin"]
 
 # The real-time iteration tracks an optimum, so each solve of its first plan must get near one.
 _FIRST_ITERATIONS = 3
@@ -26,7 +30,8 @@ class NMPC(Method):
 
     Attributes:
         horizon: the number of steps that it plans.
-        solver: "sqp", which is our own; or "fatrop" or "ipopt".
+        solver: "sqp", which is our own; or "fatrop" or "ipopt". These relax discrete inputs and
+            round them. "bonmin" solves for them by branch and bound, which is exact and slow.
         discounted: whether it discounts its objective. If not, `discount` is unused.
         discount: the discount that it plans with; by default the problem's.
         max_iterations: the most iterations of one solve.
@@ -53,8 +58,8 @@ class NMPC(Method):
     spare: ClassVar[str | None] = "restarts"
 
     def __post_init__(self) -> None:
-        if self.solver not in ("sqp", *BACK_ENDS):
-            raise ValueError(f"solver must be one of {['sqp', *BACK_ENDS]}, not {self.solver!r}")
+        if self.solver not in _SOLVERS:
+            raise ValueError(f"solver must be one of {_SOLVERS}, not {self.solver!r}")
         for name in ("discounted", "real_time"):
             checks.flag(name, getattr(self, name))
         if self.real_time and self.solver != "sqp":
@@ -62,12 +67,13 @@ class NMPC(Method):
         for name, least in (("horizon", 1), ("max_iterations", 1), ("guesses", 1), ("restarts", 0)):
             checks.settle(self, **{name: checks.count(name, getattr(self, name), least)})
             checks.number(name, getattr(self, name), least, _MOST)
+        kind = BACK_ENDS.get(self.solver)
         checks.settle(
             self,
             discount=checks.own_discount(self.discount),
             tolerance=checks.positive("tolerance", self.tolerance),
             barrier=checks.positive("barrier", self.barrier),
-            anytime=self.solver == "sqp" or BACK_ENDS[self.solver].anytime,
+            anytime=self.solver == "sqp" or (kind is not None and kind.anytime),
         )
 
     @property
@@ -78,9 +84,9 @@ class NMPC(Method):
         settings: dict[str, Range] = {}
         if self.discounted:
             settings["discount"] = Range(min(0.8, problem.discount), 1.0)
-        if self.solver != "sqp":
+        if self.solver in BACK_ENDS:
             settings["barrier"] = Range(1e-6, 1e-1, log=True)
-        if not self.real_time:
+        if not self.real_time and self.solver != "bonmin":
             settings["max_iterations"] = Range(2 if self.solver == "sqp" else 5, 200, log=True)
         return settings
 
@@ -90,6 +96,18 @@ class NMPC(Method):
         settings = Settings(
             self.horizon, discount, most, self.tolerance, self.guesses, self.restarts, first
         )
-        kind = BACK_ENDS.get(self.solver)
-        back_end = kind(self.max_iterations, self.tolerance, self.barrier) if kind else None
-        return NMPCController(problem, settings, back_end)
+        guide: Controller
+        if self.solver != "bonmin":
+            kind = BACK_ENDS.get(self.solver)
+            back_end = kind(self.max_iterations, self.tolerance, self.barrier) if kind else None
+            guide = NMPCController(problem.relaxed, settings, back_end)
+        elif problem.discrete:
+            guide = Bonmin(problem, settings)
+        else:
+            raise Unsupported(
+                f'solver="bonmin" is for inputs with values, and {problem.name!r} has none: '
+                'use solver="ipopt"'
+            )
+        if not problem.discrete:
+            return guide
+        return Rounding(problem, [Guide(guide, 0.5)], self.horizon, discount)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import casadi as ca
@@ -13,7 +14,7 @@ from fairhorizon.checks import Array, Interval
 from fairhorizon.controller import Unsupported
 from fairhorizon.models.parameters import Parameters
 from fairhorizon.models.problem import Problem
-from fairhorizon.models.variables import State
+from fairhorizon.models.variables import Input, State
 
 MOST_WORK = 2e10
 """The most multiplications in one sweep: some seconds, and there are tens to hundreds of sweeps."""
@@ -45,11 +46,11 @@ class Grid:
     def __init__(
         self, problem: Problem, parameters: Parameters, discount: float, points: int, levels: int
     ) -> None:
-        self._inputs, self._levels = len(problem.inputs), levels
+        self._inputs, self._levels = problem.inputs, levels
         self.constrained = bool(problem.stage.rows or problem.failed)
         self._axes = _axes(problem, parameters, points, levels)
         self.size = math.prod(axis.points for axis in self._axes)
-        self.width: int = levels**self._inputs
+        self.width = math.prod(c.choice.count if c.choice else levels for c in problem.inputs)
         previewed = [s.values for s in parameters.signals.values() if s.preview]
         self.changes = max(map(_last_change, previewed), default=0)
         self.kept = min(self.changes, problem.steps) + 1
@@ -117,19 +118,27 @@ def default_grid(
     return grid
 
 
-def lattice(levels: int, inputs: int) -> Array:
-    """Equidistant actions in [-1, 1], as columns. Small ones come first, and so win ties."""
-    columns = itertools.product(np.linspace(-1, 1, levels), repeat=inputs)
+def lattice(levels: int, inputs: Sequence[Input]) -> Array:
+    """Equidistant actions in [-1, 1], as columns. Small ones come first, and so win ties.
+
+    A discrete input has an action for each of its values, in place of the `levels`.
+    """
+    even = np.linspace(-1, 1, levels)
+    columns = itertools.product(*(c.choice.actions if c.choice else even for c in inputs))
     return np.ascontiguousarray(np.transpose(sorted(columns, key=lambda c: math.hypot(*c))))
 
 
 def model(problem: Problem) -> ca.Function:
     """[x, previous input, p, next p, action] -> [next x, input, next p, the rows in `loops`].
 
-    The reward is NaN if the step is not defined.
+    The reward is NaN if the step is not defined. A discrete input, previous or not, is given by its
+    position among its values: so they are all grid points, however uneven they are.
     """
     stage = problem.stage
-    x, action, previous, p = problem.equations.transition.sx_in()
+    x, action, before, p = problem.equations.transition.sx_in()
+    previous = ca.SX(before)
+    for index, choice in stage.choices.items():
+        previous[index] = choice.at(before[index])
     next_p = ca.SX.sym("next_p", p.numel())
     u = stage.admit(stage.input_for(action, previous), previous)
     # The last point of a periodic axis is the first one, a turn on.
@@ -143,7 +152,9 @@ def model(problem: Problem) -> ca.Function:
         ca.if_else(step.violation > 0, step.violation, ca.mmax(signed) if signed.numel() else 0),
         ca.if_else(step.failed, ENDS_BADLY, step.ended),
     ]
-    given = ca.vertcat(x, previous, p, next_p, action)
+    given = ca.vertcat(x, before, p, next_p, action)
+    for index, choice in stage.choices.items():
+        u[index] = choice.position(u[index])
     return ca.Function("grid_step", [given], [ca.vertcat(step.following, u, next_p, *outcome)])
 
 
@@ -189,7 +200,9 @@ def _axes(problem: Problem, parameters: Parameters, points: int, levels: int) ->
         period = state.periodic[1] - state.periodic[0] if state.periodic else 0.0
         axes.append(_Axis(row, points, *extent(state), period))
     for row, channel in enumerate(problem.inputs, len(problem.states)):
-        if channel.remembered:
+        if channel.remembered and channel.values:
+            axes.append(_Axis(row, len(channel.values), 0, len(channel.values) - 1))
+        elif channel.remembered:
             # Without a max_change, the previous input is always one of the levels.
             count = points if channel.max_change else levels
             axes.append(_Axis(row, count, *channel.region))

@@ -34,7 +34,7 @@ class ValueIteration(Method):
 
     Attributes:
         points: on each state and input axis. By default, as many as take a few seconds.
-        input_points: on each input axis, if that is to differ from `points`.
+        input_points: on each continuous input's axis, if that is to differ from `points`.
         discount: the discount that it plans with, below 1; by default the problem's.
         lookahead: choose each input by one true step of the model, with the table after it.
             If False, apply the grid's action with the best interpolated value.
@@ -69,12 +69,11 @@ class _Feedback(Controller):
         check_drift(problem)
         self._kernel = Kernel(model(problem))
         self._offline = self._latest = self._solve(grid, problem.parameters, 0)
-        inputs = len(problem.inputs)
-        levels = {1: 17, 2: 7}.get(inputs, 3)
-        pattern, radii = (
-            lattice(levels, inputs),
-            np.array([min(2 / (levels - 1), 0.5) ** k for k in range(3)]),
-        )
+        continuous = len(problem.inputs) - len(problem.discrete)
+        levels = {1: 17, 2: 7}.get(continuous, 3)
+        pattern = lattice(levels, problem.inputs)
+        rounds = range(3 if continuous else 1)
+        radii = np.array([min(2 / (levels - 1), 0.5) ** k for k in rounds])
         function = self._kernel.function
         given = table(function.numel_in(0), pattern.shape[1])
         results = table(function.numel_out(0), pattern.shape[1])
@@ -124,12 +123,16 @@ class _Feedback(Controller):
         on_grid = results[loops.TERMINATED, best] or results[loops.OUTSIDE, best] <= FEASIBLE
         status = Status.OK if solution.converged and on_grid else Status.UNCONVERGED
         u = results[None, states : states + inputs, best].copy()
+        for index, choice in self.problem.stage.choices.items():
+            u[0, index] = choice.values[int(u[0, index])]
         return Plan(u, value, calls, Status.INFEASIBLE if violation > 0 else status)
 
     def _load(self, now: Situation) -> None:
         given, states, inputs = self._search.given, len(now.state), len(now.previous_input)
         given[:states] = now.state[:, None]
         given[states : states + inputs] = now.previous_input[:, None]
+        for index, choice in self.problem.stage.choices.items():
+            given[states + index] = choice.position(now.previous_input.item(index))
         if now.parameters.signals or now.parameters is not self._loaded:
             self._loaded = now.parameters
             given[states + inputs : -inputs] = now.parameters.forecast(now.step, 2).reshape(-1, 1)

@@ -14,6 +14,7 @@ from fairhorizon.models.plants.polymerisation_reactor import polymerisation_reac
 from fairhorizon.models.plants.quadrotor import quadrotor
 from fairhorizon.models.plants.rotary_pendulum import deadzone_pendulum, rotary_pendulum
 from fairhorizon.models.plants.stirred_tank import stirred_tank
+from fairhorizon.models.plants.thermostat import thermostat
 from fairhorizon.models.plants.two_link_arm import two_link_arm
 from fairhorizon.models.plants.van_der_pol import van_der_pol
 
@@ -33,6 +34,7 @@ __all__ = [
     "quadrotor",
     "rotary_pendulum",
     "stirred_tank",
+    "thermostat",
     "two_link_arm",
     "van_der_pol",
 ]

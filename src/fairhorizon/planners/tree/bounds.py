@@ -6,6 +6,9 @@ step is the sum over its inputs.
 
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fairhorizon.checks import Array
 from fairhorizon.codegen.jit import inline, inner
 from fairhorizon.planners.tree.boxes import Tree
@@ -36,7 +39,10 @@ def measure_widths(tree: Tree, box: int, bounds: Bounds) -> None:
         for index in range(bounds.widths.shape[1]):
             bounds.widths[step, index] = 1
     while box != 0:
-        bounds.widths[tree.boxes[box].step, tree.boxes[box].input] /= tree.splits
+        step, index = tree.boxes[box].step, tree.boxes[box].input
+        width = bounds.widths[step, index] / tree.ways[index]
+        # A discrete input that is down to one value has no width.
+        bounds.widths[step, index] = width if width > tree.finest[index] else 0.0
         box = tree.boxes[box].parent
 
 
@@ -109,12 +115,15 @@ def widest(bounds: Bounds, steps: int) -> tuple[int, int]:
 
 
 @inner
-def most_tightening(bounds: Bounds, length: int, steps: int, splits: int) -> tuple[int, int]:
+def most_tightening(
+    bounds: Bounds, length: int, steps: int, ways: NDArray[np.int64]
+) -> tuple[int, int]:
     """LP's rule, after Hren: the split that is predicted to lower bound (8) most.
 
     It looks only at the steps before the first saturated term, and predicts that their rewards
     stay as they are. A new step is a candidate only if no term saturates, and its term is predicted
-    from a reward of 0 and the whole range of the input. With nothing to gain, it splits step 0.
+    from a reward of 0 and the whole range of the input. With nothing to gain, it splits step 0,
+    or follows rule (6) if the inputs there are discrete and all chosen.
     """
     unsaturated, reach = 0, 0.0
     while unsaturated < length:
@@ -122,12 +131,14 @@ def most_tightening(bounds: Bounds, length: int, steps: int, splits: int) -> tup
         if bounds.lipschitz * reach > bounds.gaps[unsaturated]:
             break
         unsaturated += 1
-    best, lowest = widest(bounds, 1), tight_bound(bounds, length)
+    best, lowest = widest(bounds, 1 if _width(bounds, 0) else steps), tight_bound(bounds, length)
     present = lowest
     for step in range(unsaturated):
         for index in range(bounds.widths.shape[1]):
             width = bounds.widths[step, index]
-            bounds.widths[step, index] = width / splits
+            if width == 0:
+                continue
+            bounds.widths[step, index] = width / ways[index]
             predicted = tight_bound(bounds, length)
             bounds.widths[step, index] = width
             if predicted < lowest:

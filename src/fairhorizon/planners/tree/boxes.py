@@ -15,6 +15,7 @@ from fairhorizon.checks import Array
 from fairhorizon.codegen.calls import evaluate
 from fairhorizon.codegen.jit import at, inline, inner, record_type
 from fairhorizon.codegen.kernel import PAD, table
+from fairhorizon.planners.tree.schedule import Splitting
 from fairhorizon.solvers.columns import REWARD
 from fairhorizon.solvers.ranking import better
 from fairhorizon.solvers.rollouts import CHUNK, Model, load_context, outcome
@@ -52,7 +53,7 @@ class Tree(NamedTuple):
         earlier: for each node, the one before it.
         queue: boxes that wait to be simulated, those with the most new steps first.
         used: how many BOXES, NODES, QUEUED boxes and model CALLS there are.
-        splits: M.
+        ways, finest: its `Splitting`.
     """
 
     boxes: NDArray[Any]
@@ -61,7 +62,8 @@ class Tree(NamedTuple):
     earlier: NDArray[np.int32]
     queue: NDArray[np.int32]
     used: NDArray[np.int64]
-    splits: int
+    ways: NDArray[np.int64]
+    finest: Array
 
 
 class Lanes(NamedTuple):
@@ -87,7 +89,7 @@ def tree_bytes(model: Model, boxes: int, nodes: int) -> int:
     return boxes * (BOX.itemsize + 4) + nodes * node
 
 
-def new_tree(model: Model, splits: int, boxes: int, nodes: int) -> Tree:
+def new_tree(model: Model, splitting: Splitting, boxes: int, nodes: int) -> Tree:
     """Room for so many boxes and nodes."""
     return Tree(
         np.zeros(boxes, BOX),
@@ -96,7 +98,7 @@ def new_tree(model: Model, splits: int, boxes: int, nodes: int) -> Tree:
         np.zeros(nodes, np.int32),
         np.zeros(boxes, np.int32),
         np.zeros(4, np.int64),
-        splits,
+        *splitting,
     )
 
 
@@ -127,10 +129,17 @@ def prepare(model: Model, lanes: Lanes) -> None:
 
 
 @inline
-def price(tree: Tree, box: int, step: int) -> int:
-    """The model calls that splitting `box` at `step` costs."""
+def price(tree: Tree, box: int, step: int, index: int) -> int:
+    """The model calls that splitting `box` at `step` along input `index` costs."""
     length: int = at(tree.boxes, box).length
-    return tree.splits if step == length else (tree.splits - 1) * (length - step)
+    ways: int = at(tree.ways, index)
+    return ways if step == length else (ways - 1) * (length - step)
+
+
+@inline
+def last_child(tree: Tree, first: int) -> int:
+    """The last of the children that begin at `first`."""
+    return int(first + at(tree.ways, at(tree.boxes, first).input) - 1)
 
 
 @inline
@@ -140,11 +149,11 @@ def split(tree: Tree, box: int, step: int, index: int, width: float) -> None:
     The middle child comes first, then the others outward, low before high. The order matters,
     because equal values are common and the earlier box wins.
     """
-    parent, first = at(tree.boxes, box), tree.used[BOXES]
+    parent, first, ways = at(tree.boxes, box), tree.used[BOXES], at(tree.ways, index)
     parent.children = first
-    tree.used[BOXES] += tree.splits
-    spacing, appended = 2 * width / tree.splits, step == parent.length
-    for number in range(tree.splits):
+    tree.used[BOXES] += ways
+    spacing, appended = 2 * width / ways, step == parent.length
+    for number in range(ways):
         child = at(tree.boxes, first + number)
         child.parent, child.children, child.leaf = box, 0, False
         child.step, child.input, child.appended = step, index, appended
@@ -160,8 +169,8 @@ def expand(tree: Tree, box: int, iteration: int) -> None:
     """Pay for the children of a box that was `split`, and make them leaves in its place."""
     first = at(tree.boxes, box).children
     at(tree.boxes, box).leaf = False
-    tree.used[CALLS] += price(tree, box, at(tree.boxes, first).step)
-    for child in range(first, first + tree.splits):
+    tree.used[CALLS] += price(tree, box, at(tree.boxes, first).step, at(tree.boxes, first).input)
+    for child in range(first, last_child(tree, first) + 1):
         at(tree.boxes, child).leaf, at(tree.boxes, child).iteration = True, iteration
 
 

@@ -8,9 +8,48 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fairhorizon.checks import Array
 from fairhorizon.codegen.jit import record_type
+from fairhorizon.models.problem import Problem
 
 SPLIT = record_type([("step", "i8"), ("input", "i8"), ("width", "f8"), ("price", "i8")])
+
+
+# A discrete input with more values than two trisections would tell apart is split as a range is.
+_MOST_WAYS = 9
+
+
+class Splitting(NamedTuple):
+    """How each input's dimensions are split.
+
+    Attributes:
+        ways: into how many children: M, or one for each value of a discrete input.
+        finest: the width at which every value is some box's sample, so that splitting ends.
+            It is 0 for a continuous input.
+    """
+
+    ways: NDArray[np.int64]
+    finest: Array
+
+    @classmethod
+    def even(cls, splits: int, inputs: int) -> "Splitting":
+        """Every input into `splits`, without end."""
+        return cls(np.full(inputs, splits, np.int64), np.zeros(inputs))
+
+    @classmethod
+    def of(cls, problem: Problem, splits: int, budget: int) -> "Splitting":
+        """For a problem's inputs, where the `budget` must pay for the first expansion."""
+        ways, finest = splitting = cls.even(splits, len(problem.inputs))
+        for index, choice in problem.stage.choices.items():
+            finest[index] = (1 + 1e-9) / choice.count
+            if choice.count <= max(splits, min(_MOST_WAYS, budget)):
+                ways[index] = choice.count
+        return splitting
+
+    @property
+    def fewest(self) -> int:
+        """The fewest children of any expansion, which sets how many boxes a budget can buy."""
+        return int(self.ways.min())
 
 
 class Split(NamedTuple):
@@ -30,12 +69,21 @@ class Split(NamedTuple):
 
 def schedule(discount: float, splits: int, inputs: int) -> Iterator[Split]:
     """The split at depth 0, 1, ...: the largest `discount**step * width`, the earliest of ties."""
+    return _schedule(discount, Splitting.even(splits, inputs))
+
+
+def _schedule(discount: float, splitting: Splitting) -> Iterator[Split]:
+    inputs = len(splitting.ways)
     candidates = [(-1.0, 0, index, 0) for index in range(inputs)]
     length = 0
     for _ in count():
         _, step, index, done = candidates[0]
-        impact = discount**step * float(splits) ** -(done + 1)
-        heapq.heapreplace(candidates, (-impact, step, index, done + 1))
+        splits = int(splitting.ways[index])
+        if splitting.finest[index] and splits ** -(done + 1) <= splitting.finest[index]:
+            heapq.heappop(candidates)
+        else:
+            impact = discount**step * float(splits) ** -(done + 1)
+            heapq.heapreplace(candidates, (-impact, step, index, done + 1))
         price = splits if step == length else (splits - 1) * (length - step)
         yield Split(step, index, float(splits) ** -done, price)
         if step == length:
@@ -44,10 +92,10 @@ def schedule(discount: float, splits: int, inputs: int) -> Iterator[Split]:
                 heapq.heappush(candidates, (-(discount**length), length, other, 0))
 
 
-def affordable(discount: float, splits: int, inputs: int, budget: int, depths: int) -> NDArray[Any]:
+def affordable(discount: float, splitting: Splitting, budget: int, depths: int) -> NDArray[Any]:
     """The schedule as an array of `SPLIT`, for as many of `depths` as one descent can pay for."""
     rows: list[Split] = []
-    for split in schedule(discount, splits, inputs):
+    for split in _schedule(discount, splitting):
         budget -= split.price
         if budget < 0 or len(rows) == depths:
             break

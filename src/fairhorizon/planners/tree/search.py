@@ -24,6 +24,7 @@ from fairhorizon.planners.tree.boxes import (
     sample,
     tree_bytes,
 )
+from fairhorizon.planners.tree.schedule import Splitting
 from fairhorizon.solvers.columns import STATE
 from fairhorizon.solvers.rollouts import Model, Simulator, decode
 
@@ -81,11 +82,11 @@ def check_budget(problem: Problem, budget: int) -> None:
 class TreeController(Controller):
     """A planner's storage for one problem. Subclasses `search` it."""
 
-    def __init__(self, simulator: Simulator, splits: int, boxes: int, nodes: int) -> None:
+    def __init__(self, simulator: Simulator, splitting: Splitting, boxes: int, nodes: int) -> None:
         super().__init__(simulator.problem)
         model, self.simulator = simulator.model, simulator
         checks.fits_memory("this budget", tree_bytes(model, boxes, nodes), "lower the budget")
-        self.tree, self.lanes = new_tree(model, splits, boxes, nodes), new_lanes(model)
+        self.tree, self.lanes = new_tree(model, splitting, boxes, nodes), new_lanes(model)
         self.sequence = np.zeros((simulator.horizon, len(self.problem.inputs)))
         self.powers = np.array([simulator.discount**k for k in range(simulator.horizon + 1)])
         self.floors = np.empty(0)

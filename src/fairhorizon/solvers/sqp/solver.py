@@ -142,6 +142,10 @@ class Solver:
             self._parameters, self.io.new_forecast = now.parameters, 1
             self._forecast[:] = now.parameters.forecast(now.step, len(self._forecast))
 
+    def foresee(self, forecast: Array) -> None:
+        """For a caller that fills `origin` itself: the parameters at each step and at the end."""
+        self._forecast[:], self.io.new_forecast = forecast, 1
+
     def plan(self, shift: int) -> Status:
         """Fill `inputs`, starting from the last plan, which was made `shift` steps ago."""
         status: Status = STATUSES[self._library.fh_plan(self._pointer, shift)]

@@ -1,0 +1,151 @@
+"""A controller that turns other controllers' plans into one of allowed values."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fairhorizon.checks import Array
+from fairhorizon.codegen.jit import specialised
+from fairhorizon.controller import Controller, Plan, Situation, Status
+from fairhorizon.models.problem import Problem
+from fairhorizon.solvers.rollouts import Simulator
+from fairhorizon.solvers.rounding.continuous import ContinuousPart
+from fairhorizon.solvers.rounding.search import (
+    LANES,
+    ROUNDINGS,
+    Discrete,
+    Search,
+    admitting,
+    carrying_inputs,
+    improve,
+    sum_up,
+)
+from fairhorizon.solvers.sampling import new_noise, new_samples
+
+# With no budget: the fruitless trials that end a descent, for each step and discrete input, and the
+# descents of a plan. Both were tuned on random on/off plants.
+_PATIENCE, _DESCENTS = 16, 4
+_UNLIMITED = 2**40
+# Each of the two solves for continuous inputs may take so many iterations, and this share of the
+# model calls and of the time that are left.
+_MOST_ITERATIONS, _SOLVE_SHARE = 30, 0.25
+
+
+class Guide(NamedTuple):
+    """A controller whose plans are rounded, and the `share` of a deadline that it may take."""
+
+    controller: Controller
+    share: float
+
+
+class Rounding(Controller):
+    """Plans as `solvers.rounding` describes.
+
+    Args:
+        guides: the first is the relaxed method, whose status counts. A second, if there is one,
+            plans allowed values, for at most `horizon` steps.
+        budget: model calls a step, the guides' included. With none, it makes a few descents.
+        memory: whether the last plan is one of the search's starts.
+        derivatives: whether continuous inputs are solved for again.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        guides: Sequence[Guide],
+        horizon: int,
+        discount: float,
+        budget: int | None = None,
+        *,
+        memory: bool = True,
+        derivatives: bool = True,
+    ) -> None:
+        super().__init__(problem)
+        self._guides, self._budget, self._memory = guides, budget, memory
+        self._simulator = Simulator(problem, discount, horizon, (carrying_inputs, admitting))
+        model, shape = self._simulator.model, (horizon, len(problem.inputs))
+        samples, noise = new_samples(model, horizon, LANES), new_noise(1, 1, 0)
+        patience = _PATIENCE * horizon * len(problem.discrete)
+        if budget:  # It is shared among the starts, though a descent needs a few rounds of lanes.
+            patience = max(budget // (horizon * LANES), 4 * LANES)
+        arrays = *np.zeros((4, *shape)), np.zeros((LANES, 2))
+        self._search = Search(Discrete.of(problem), patience, samples, noise, *arrays)
+        self._starts = np.zeros((LANES, *shape))
+        self._descents = LANES if budget else _DESCENTS
+        mixed = derivatives and len(problem.discrete) < len(problem.inputs)
+        self._continuous = ContinuousPart(problem, horizon, discount) if mixed else None
+        self._improve = specialised(improve, model, self._search, self._starts, 0, 0)
+        best, discrete = self._search.best, self._search.discrete
+        self._sum_up = specialised(sum_up, discrete, best, best[0], self._starts)
+        self.reset()
+
+    def reset(self, seed: int | None = 0) -> None:
+        for guide in self._guides:
+            guide.controller.reset(seed)
+        self._search.noise.seed(seed)
+        self._warm = False
+
+    def solve(self, now: Situation) -> Plan:
+        self._due = time.perf_counter() + (math.inf if self.deadline is None else self.deadline)
+        model, best = self._simulator.place(now, self.deadline), self._search.best
+        plans = [self._ask(guide, now) for guide in self._guides]
+        guided = sum(plan.model_calls or 0 for plan in plans)
+        # From here on, work is counted in sequences.
+        allowed = (self._budget - guided) // len(best) if self._budget else _UNLIMITED
+        starts = self._fill_starts(now, plans, allowed)
+        spent = reserve = 0
+        if self._continuous:
+            spent = reserve = self._solve_continuous(now, starts[-1], allowed - len(starts))
+            if self.deadline is not None:
+                model.stop[0] -= 2 * _SOLVE_SHARE * max(self._due - time.perf_counter(), 0)
+        most = allowed - spent - (reserve + 2 if reserve else 0)
+        value, violation, tried = self._improve(model, self._search, starts, self._descents, most)
+        spent += tried
+        if reserve and allowed - spent > 2:
+            starts[:2] = best
+            spent += self._solve_continuous(now, starts[1], (allowed - spent - 2) / _SOLVE_SHARE)
+            value, violation, tried = self._improve(model, self._search, starts[:2], 0, 0)
+            spent += tried
+
+        self._warm = self._memory and value > -math.inf
+        plan = self._simulator.answer(best.copy(), value, violation, guided + spent * len(best))
+        if plan.status == Status.OK and plans[0].status in (Status.UNCONVERGED, Status.FAILED):
+            plan = replace(plan, status=Status.UNCONVERGED)
+        return plan if self._budget else replace(plan, model_calls=None)
+
+    def _ask(self, guide: Guide, now: Situation) -> Plan:
+        controller = guide.controller
+        controller.deadline = None if self.deadline is None else guide.share * self.deadline
+        if now.parameters is self.problem.parameters:  # So it sees that nothing has changed.
+            now = now._replace(parameters=controller.problem.parameters)
+        return controller.solve(now)
+
+    def _fill_starts(self, now: Situation, plans: list[Plan], allowed: int) -> Array:
+        """The last plan, a second guide's, and roundings; the plain one again, to be solved for."""
+        starts, best, count = self._starts, self._search.best, int(self._warm)
+        starts[0, :-1], starts[0, -1] = best[1:], best[-1]
+        relaxed = self._search.relaxed
+        relaxed[:] = plans[0].inputs  # One that has failed has a single row.
+        first = count + len(plans) - 1
+        end = first + min(len(ROUNDINGS), max(allowed // 4, 1))
+        self._sum_up(self._search.discrete, relaxed, now.previous_input, starts[first:end])
+        for plan in plans[1:]:
+            starts[count] = starts[first]
+            starts[count, : len(plan.inputs)] = plan.inputs
+        starts[end] = starts[first]
+        return starts[: end + bool(self._continuous)]
+
+    def _solve_continuous(self, now: Situation, sequence: Array, left: float) -> int:
+        """Improve `sequence` with a share of the work and time that are left. Returns the work."""
+        part, seconds = self._continuous, self._due - time.perf_counter()
+        assert part
+        iterations = min(int(_SOLVE_SHARE * left / part.price), _MOST_ITERATIONS)
+        if iterations < 1 or seconds <= 0:
+            return 0
+        return part.price * max(
+            part.solve(now, sequence, iterations, 2 * _SOLVE_SHARE * seconds), 1
+        )
