@@ -281,10 +281,18 @@ def absolute_rterm(mpc):
     mpc.set_rterm(ca.fabs(mpc.model.u["force"] - mpc.u_prev["force"]))
 
 
+def test_an_integer_input_has_the_whole_values_within_its_bounds():
+    mpc = cart(input_type_integer=True)
+    mpc.u0 = np.array([0.8])
+    mpc.setup()
+    (channel,) = fh.models.from_do_mpc(mpc).inputs
+    assert (channel.values, channel.rest) == ((-1, 0, 1), 1)
+
+
 REFUSED = {
     "takes a do_mpc.controller.MPC": lambda: cart().model,
     r"call mpc.setup\(\)": cart,
-    "'force' is an integer": set_up(lambda: cart(input_type_integer=True)),
+    "'force' is an integer": set_up(lambda: cart(bounded=False, input_type_integer=True)),
     "nl_cons_single_slack": set_up(cart, single_slack),
     "nlp_cons was changed": edited(add_constraint),
     "nlp_obj was changed": edited(add_cost),

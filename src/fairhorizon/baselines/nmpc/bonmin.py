@@ -22,6 +22,7 @@ from fairhorizon.models.graphs.kinks import split_hinges
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.stage import TERMINAL_SHARE
 from fairhorizon.models.tracing import Expression
+from fairhorizon.solvers.size import require_moderate_size
 from fairhorizon.solvers.sqp.program import PRICE
 from fairhorizon.solvers.sqp.solver import Settings
 
@@ -34,6 +35,7 @@ class Bonmin(Controller):
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem)
+        require_moderate_size(problem)
         self._horizon = settings.horizon
         start = ca.SX.sym("start", len(problem.states) + len(problem.inputs))
         forecast = ca.SX.sym("forecast", problem.parameters.size, settings.horizon + 1)

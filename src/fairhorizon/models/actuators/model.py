@@ -204,6 +204,8 @@ class _Rewriter:
 
     def take_out(self, index: int) -> Actuator:
         """Put the level of an input's actuator in its place. Raises `NoActuator`."""
+        if self._problem.inputs[index].values:
+            raise NoActuator("is discrete, so its values are planned as they are")
         probe = self._probe(index)
         dynamics = Graph(self._expressions[self._dynamics], self._variables, self._p)
         found, changed = search.find(dynamics, probe), {}

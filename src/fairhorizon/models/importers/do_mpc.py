@@ -29,6 +29,7 @@ from fairhorizon.models.variables import Input, State
 
 _STEPS, _RECORDED_STEPS = 100, 1000
 _FAR = 1e9  # Stands in for a missing bound, while the input's useful range is measured.
+_MOST_STEPS = 1000  # from an integer input's least value to its greatest
 
 
 def from_do_mpc(mpc: Any, discount: float = 1, *, steps: int | None = None) -> Problem:
@@ -112,11 +113,6 @@ def _require_plain(mpc: Any) -> None:
         raise TypeError(f"from_do_mpc takes a do_mpc.controller.MPC, not {mpc!r}")
     if not mpc.flags["setup"]:
         raise ValueError("the controller is not complete: call mpc.setup() first")
-    if mpc.model.integer:
-        raise ValueError(
-            f"input {mpc.model.integer[0]!r} is an integer, which cannot be imported: import the "
-            "controller without input_type_integer"
-        )
     if mpc.settings.nl_cons_single_slack and mpc.n_eps:
         raise ValueError(
             "nl_cons_single_slack charges once for the worst excess of a horizon, which is no "
@@ -209,12 +205,26 @@ class _Input(NamedTuple):
     high: float
     rest: float
     change_cost: float
+    step: float  # between the values of an integer input; 0 for any other
 
     def within(self, reach: float) -> Input:
         """With each missing bound at `reach` from rest."""
+        if self.step:
+            return self._integer()
         low = self.low if math.isfinite(self.low) else self.rest - reach
         high = self.high if math.isfinite(self.high) else self.rest + reach
         return Input(self.name, low, high, rest=self.rest, change_cost=self.change_cost)
+
+    def _integer(self) -> Input:
+        if not self.high - self.low <= _MOST_STEPS * self.step:
+            raise ValueError(
+                f"input {self.name!r} is an integer, so its values must be listed: give it "
+                f"mpc.bounds that are at most {_MOST_STEPS} apart"
+            )
+        whole = np.arange(math.ceil(self.low / self.step), math.floor(self.high / self.step) + 1)
+        values = np.clip(self.step * whole, self.low, self.high)
+        channel = Input(self.name, self.low, self.high, values=values, change_cost=self.change_cost)
+        return replace(channel, rest=values[np.argmin(abs(values - self.rest))])
 
     def spanning(self, useful: Array) -> Input:
         """With its own bounds, and the `useful` range as its span if it needs one."""
@@ -234,10 +244,15 @@ def _inputs(mpc: Any, names: _Names) -> list[_Input]:
         weights = _custom_change_costs(mpc)
     else:  # do-mpc weighs the changes of the scaled inputs.
         weights = _numbers(mpc.rterm_factor) / _numbers(mpc._u_scaling) ** 2
-    described = zip(_bounds(mpc, "u"), _numbers(mpc.u0), weights, strict=True)
+    entries = _entries(mpc.model["u"]).items()
+    integer = [
+        name in mpc.model.integer for name, shape in entries for _ in range(math.prod(shape))
+    ]
+    steps = _numbers(mpc._u_scaling) * integer  # It is the scaled input that is whole.
+    described = zip(_bounds(mpc, "u"), _numbers(mpc.u0), weights, steps, strict=True)
     return [
-        _Input(names.claim(name, "input"), low, high, min(max(u0, low), high), weight)
-        for (name, (low, high)), u0, weight in described
+        _Input(names.claim(name, "input"), low, high, min(max(u0, low), high), weight, step)
+        for (name, (low, high)), u0, weight, step in described
     ]
 
 
