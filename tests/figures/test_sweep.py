@@ -64,6 +64,13 @@ def test_the_axis_suits_the_values(results, values, scale, ticks):
     assert (ax.get_xscale(), [tick.get_text() for tick in ax.get_xticklabels()]) == (scale, ticks)
 
 
+def test_a_sweep_in_which_everything_diverges_still_gets_a_report(monkeypatch):
+    use_formula_pool(monkeypatch)
+    problem = line(step=lambda x, u: 1e100 * x + u)
+    found = fh.Sweep("gain", [0.1], lambda gain: fh.Study(problem, [Gain(gain)], starts=6)).run()
+    assert "no method can be ranked" in fh.figures.html_report(found, metrics=METRICS)
+
+
 def test_the_report_links_to_each_study_and_names_stay_text(results, tmp_path):
     page = fh.figures.write_report(results, tmp_path, metrics=METRICS).read_text(encoding="utf-8")
     assert {p.name for p in tmp_path.iterdir() if p.is_file() and p.name[0] != "."} == {

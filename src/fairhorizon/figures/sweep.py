@@ -89,7 +89,8 @@ def sweep_cells(
     texts = {}
     for column in _columns(results, table, None, metrics):
         ends = column.ends(table)
-        pattern = tables.pattern(ends[0]) if column.name in (metrics or {}) else ".1f"
+        percent = ".2f" if ends[0].median() < 1 else ".1f"
+        pattern = tables.pattern(ends[0]) if column.name in (metrics or {}) else percent
         texts[column.heading] = [
             tables.interval(value, low, high, pattern)
             for value, low, high in zip(*ends, strict=True)
@@ -140,7 +141,7 @@ def _place_values(ax: Axes, values: list[Value]) -> dict[Value, float]:
             if logarithmic > plain:
                 ax.set_xscale("log")
     scaled = np.sort(ax.xaxis.get_transform().transform([*places.values()]))
-    if not numeric or (len(values) <= _MOST_TICKS and all(np.diff(scaled) > np.ptp(scaled) / 12)):
+    if not numeric or (len(values) <= _MOST_TICKS and all(np.diff(scaled) > np.ptp(scaled) / 9)):
         texts = [f"{value:.4g}" if numeric else shown(value) for value in values]
         slanted: dict[str, Any] = (
             {"rotation": 30, "ha": "right"} if sum(map(len, texts)) > 30 else {}

@@ -138,7 +138,9 @@ def shown(value: Value) -> str:
 
 def folder_name(name: str, value: Value) -> str:
     """The folder of one value's study. It does not depend on the other values, or their order."""
-    words = (re.sub(r"[^a-z0-9.]+", "-", text.lower())[:24] for text in (name, shown(value)))
+    words = (
+        re.sub(r"[^a-z0-9.]+", "-", text.lower())[:24].strip("-") for text in (name, shown(value))
+    )
     return "-".join([*words, digest(name, shown(value))[:8]]).lstrip("-.")
 
 
