@@ -38,7 +38,7 @@ def install(tmp_path):
     shutil.copytree(Path(fh.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
     (package / "constant.py").write_text("INDEX = 0\n")
     (package / "probe.py").write_text(
-        "from fairhorizon.codegen.jit import jit\n"
+        "from fairhorizon.codegen.searches.jit import jit\n"
         "from fairhorizon.constant import INDEX\n"
         "@jit\n"
         "def element(array):\n"

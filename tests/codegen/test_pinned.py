@@ -6,8 +6,8 @@ import numba
 import numpy as np
 
 from fairhorizon.codegen.kernel import tables
-from fairhorizon.codegen.pinned import pinned
-from fairhorizon.codegen.vectors import copy_lanes
+from fairhorizon.codegen.searches.pinned import pinned
+from fairhorizon.codegen.searches.vectors import copy_lanes
 
 
 class Inside(NamedTuple):

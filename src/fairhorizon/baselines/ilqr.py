@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 
 from fairhorizon import checks
-from fairhorizon.codegen.jit import specialised
+from fairhorizon.codegen.searches.jit import specialised
 from fairhorizon.controller import Controller, Unsupported
 from fairhorizon.models.problem import Problem
 from fairhorizon.solvers.ilqr.backward import differentiable

@@ -13,7 +13,7 @@ import numpy as np
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import inline, inner, jit
+from fairhorizon.codegen.searches.jit import inline, inner, jit
 from fairhorizon.controller import Controller, Range, Tunable
 from fairhorizon.models.problem import Problem
 from fairhorizon.solvers.rollouts import Model, time_left

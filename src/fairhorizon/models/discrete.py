@@ -32,7 +32,7 @@ class Choice:
     @cached_property
     def count(self) -> int:
         """The most values that a step ever has to choose from."""
-        return max(last - first + 1 for first, last in map(self._ends, self.values))
+        return int(max(last - first + 1 for first, last in map(self._ends, self.values)))
 
     @property
     def actions(self) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import inline, jit
+from fairhorizon.codegen.searches.jit import inline, jit
 from fairhorizon.controller import Range, Tunable, Unsupported
 from fairhorizon.models.problem import Problem
 from fairhorizon.planners.tree.boxes import (

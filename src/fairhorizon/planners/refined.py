@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import jit, specialised
-from fairhorizon.codegen.pinned import pinned
+from fairhorizon.codegen.searches.jit import jit, specialised
+from fairhorizon.codegen.searches.pinned import pinned
 from fairhorizon.controller import Controller, Range, Tunable
 from fairhorizon.models.problem import Problem
 from fairhorizon.planners.sopc import SOPC, SOPCController, Sweeps, grow

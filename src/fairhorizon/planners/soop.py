@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import inline, jit
+from fairhorizon.codegen.searches.jit import inline, jit
 from fairhorizon.controller import Range, Tunable
 from fairhorizon.models.problem import Problem
 from fairhorizon.planners.tree.boxes import (

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import jit, specialised
+from fairhorizon.codegen.searches.jit import jit, specialised
 from fairhorizon.controller import Range, Tunable
 from fairhorizon.models.problem import Problem
 from fairhorizon.planners.tree.boxes import BOXES, Lanes, Tree, expand, split, start_at_root

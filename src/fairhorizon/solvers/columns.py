@@ -76,11 +76,6 @@ def context_rows(problem: Problem, discount: float, forecast: Array) -> Array:
     return np.ascontiguousarray(np.hstack([common, forecast[:-1], forecast[1:]]))
 
 
-def remembered(problem: Problem) -> list[int]:
-    """The inputs whose previous value is part of the node."""
-    return problem.stage.remembered
-
-
 def carrying(problem: Problem) -> ca.Function:
     """(column, action, context) -> the rollout's column one step later."""
     column, context = ca.SX.sym("column", layout(problem).rows), Context.of(problem)

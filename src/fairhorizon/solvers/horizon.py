@@ -151,7 +151,7 @@ def _gains(model: _Local, discount: float) -> Array:
     gains: list[Array] = []
     future = np.zeros_like(a)
     while len(gains) < 2 * _LONGEST and np.abs(future).max() < 1e12:
-        gains.append(np.linalg.solve(r + b.T @ future @ b, b.T @ future @ a))
+        gains.append(np.linalg.solve(r + b.T @ future @ b, b.T @ future @ a).astype(float))
         closed = a - b @ gains[-1]
         before, future = (
             future,

@@ -1,6 +1,6 @@
 """The order of outcomes that every search uses."""
 
-from fairhorizon.codegen.jit import inline
+from fairhorizon.codegen.searches.jit import inline
 
 
 @inline

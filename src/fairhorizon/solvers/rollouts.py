@@ -11,10 +11,10 @@ import numpy as np
 
 from fairhorizon.checks import Array
 from fairhorizon.codegen import build, emit
-from fairhorizon.codegen.calls import evaluate, read_clock
-from fairhorizon.codegen.jit import inline, jit
 from fairhorizon.codegen.kernel import Kernel, tables
 from fairhorizon.codegen.progress import reporting
+from fairhorizon.codegen.searches.calls import evaluate, read_clock
+from fairhorizon.codegen.searches.jit import inline, jit
 from fairhorizon.controller import Plan, Situation, Status
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.stage import FEASIBLE

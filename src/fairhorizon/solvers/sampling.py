@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.calls import evaluate
-from fairhorizon.codegen.jit import inline, inner
 from fairhorizon.codegen.kernel import table, tables
+from fairhorizon.codegen.searches.calls import evaluate
+from fairhorizon.codegen.searches.jit import inline, inner
 from fairhorizon.solvers.columns import WEIGHT
 from fairhorizon.solvers.ranking import better
 from fairhorizon.solvers.rollouts import CHUNK, Model, load_context, outcome

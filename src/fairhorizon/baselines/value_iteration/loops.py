@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.calls import evaluate
-from fairhorizon.codegen.jit import inline, jit
+from fairhorizon.codegen.searches.calls import evaluate
+from fairhorizon.codegen.searches.jit import inline, jit
 from fairhorizon.models.stage import FAILURE, FEASIBLE
 from fairhorizon.solvers.ranking import better
 

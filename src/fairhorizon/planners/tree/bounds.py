@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import inline, inner
+from fairhorizon.codegen.searches.jit import inline, inner
 from fairhorizon.planners.tree.boxes import Tree
 from fairhorizon.solvers.columns import REWARD
 from fairhorizon.solvers.rollouts import Model

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.calls import evaluate
-from fairhorizon.codegen.jit import at, inline, inner, record_type
 from fairhorizon.codegen.kernel import PAD, table
+from fairhorizon.codegen.searches.calls import evaluate
+from fairhorizon.codegen.searches.jit import at, inline, inner, record_type
 from fairhorizon.planners.tree.schedule import Splitting
 from fairhorizon.solvers.columns import REWARD
 from fairhorizon.solvers.ranking import better

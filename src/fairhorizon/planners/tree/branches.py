@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import inline, inner
+from fairhorizon.codegen.searches.jit import inline, inner
 from fairhorizon.planners.tree.boxes import BOXES, Tree
 from fairhorizon.solvers.ranking import better
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fairhorizon.codegen.jit import at, inline
+from fairhorizon.codegen.searches.jit import at, inline
 from fairhorizon.solvers.ranking import better
 
 NONE = -1

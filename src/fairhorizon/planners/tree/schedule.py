@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import record_type
+from fairhorizon.codegen.searches.jit import record_type
 from fairhorizon.models.problem import Problem
 
 SPLIT = record_type([("step", "i8"), ("input", "i8"), ("width", "f8"), ("price", "i8")])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import jit
+from fairhorizon.codegen.searches.jit import jit
 from fairhorizon.controller import Controller, Method, Plan, Situation, Unsupported
 from fairhorizon.models.problem import Problem
 from fairhorizon.planners.tree.boxes import (

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
-from fairhorizon.codegen.atomic import exchange, load
-from fairhorizon.codegen.jit import inline, inner, jit
 from fairhorizon.codegen.kernel import PAD
+from fairhorizon.codegen.searches.atomic import exchange, load
+from fairhorizon.codegen.searches.jit import inline, inner, jit
 from fairhorizon.planners.tree.boxes import (
     NODES,
     QUEUED,

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.calls import evaluate
-from fairhorizon.codegen.jit import compact, inline, record_type
-from fairhorizon.codegen.vectors import ALL, copy_lanes
+from fairhorizon.codegen.searches.calls import evaluate
+from fairhorizon.codegen.searches.jit import compact, inline, record_type
+from fairhorizon.codegen.searches.vectors import ALL, copy_lanes
 from fairhorizon.models.stage import FEASIBLE
 from fairhorizon.solvers.ilqr import backward, forward
 from fairhorizon.solvers.ilqr.lagrangian import (

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
 from fairhorizon.codegen.kernel import PAD, table, tables
-from fairhorizon.codegen.pinned import pinned
+from fairhorizon.codegen.searches.pinned import pinned
 from fairhorizon.models.problem import Problem
 from fairhorizon.solvers.ilqr import backward, forward
 from fairhorizon.solvers.ilqr.candidates import BEST, CANDIDATE, MOST, Candidates

@@ -14,7 +14,7 @@ problems from seed 1000. Changing any one by a factor of three changes little.
 
 import math
 
-from fairhorizon.codegen.jit import compact, inline
+from fairhorizon.codegen.searches.jit import compact, inline
 from fairhorizon.solvers.ilqr.candidates import (
     TOLERANCE,
     Candidates,

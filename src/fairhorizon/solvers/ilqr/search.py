@@ -12,7 +12,7 @@ import math
 from typing import NamedTuple
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import compact, inline, jit
+from fairhorizon.codegen.searches.jit import compact, inline, jit
 from fairhorizon.solvers.ilqr.candidates import (
     FIRST_RHO,
     Candidates,

@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import compact, inline
+from fairhorizon.codegen.searches.jit import compact, inline
 from fairhorizon.solvers.columns import WEIGHT
 from fairhorizon.solvers.ilqr.candidates import (
     TOLERANCE,

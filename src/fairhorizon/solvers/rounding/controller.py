@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import specialised
+from fairhorizon.codegen.searches.jit import specialised
 from fairhorizon.controller import Controller, Plan, Situation, Status
 from fairhorizon.models.problem import Problem
 from fairhorizon.solvers.rollouts import Simulator

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import inline, inner, jit
+from fairhorizon.codegen.searches.jit import inline, inner, jit
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.stage import FEASIBLE
 from fairhorizon.solvers.columns import Context, carry, layout, node_of

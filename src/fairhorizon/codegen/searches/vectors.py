@@ -6,8 +6,8 @@ import numba
 from llvmlite import ir
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import compact, lowered
 from fairhorizon.codegen.kernel import PAD
+from fairhorizon.codegen.searches.jit import compact, lowered
 
 ALL = -1
 """The mask of every lane."""

@@ -7,7 +7,7 @@ import numba
 from llvmlite import ir
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.jit import lowered
+from fairhorizon.codegen.searches.jit import lowered
 
 _WORD = ir.IntType(64)
 _Evaluate = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p)

@@ -20,7 +20,7 @@ from numba.extending import (
     unbox,
 )
 
-from fairhorizon.codegen.jit import jit, lowered
+from fairhorizon.codegen.searches.jit import jit, lowered
 
 _Tuple = TypeVar("_Tuple", bound=tuple[Any, ...])
 

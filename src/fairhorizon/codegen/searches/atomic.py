@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from fairhorizon.codegen.jit import lowered
+from fairhorizon.codegen.searches.jit import lowered
 
 _LOCK = threading.Lock()  # for the plain Python forms
 _INT = numba.int64

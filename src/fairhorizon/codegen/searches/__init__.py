@@ -1,0 +1,1 @@
+"""What the search loops need to be compiled by numba, and to call a model's C."""
