@@ -51,7 +51,7 @@ def test_mistakes_are_named(options, message):
         switch(**options)
 
 
-@pytest.mark.parametrize("channel", random_inputs())
+@pytest.mark.parametrize("channel", list(random_inputs()))
 def test_numbers_and_symbols_admit_the_nearest_allowed_value(channel):
     problem, (wanted, previous) = integrator(inputs=[channel]), map(ca.SX.sym, "wp")
     admit = ca.Function("admit", [wanted, previous], [problem.stage.admit(wanted, previous)])
@@ -64,7 +64,7 @@ def test_numbers_and_symbols_admit_the_nearest_allowed_value(channel):
     assert float(admit(0, 100)) in channel.values
 
 
-@pytest.mark.parametrize("channel", random_inputs())
+@pytest.mark.parametrize("channel", list(random_inputs()))
 def test_actions_stand_for_just_the_allowed_values(channel):
     stage, choice = integrator(inputs=[channel]).stage, channel.choice
     for before in channel.values:
