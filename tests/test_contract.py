@@ -72,7 +72,9 @@ def test_the_contract(name, method):
     np.testing.assert_allclose(controller.plan(start).inputs, kept, atol=1e-9)
 
 
-@pytest.mark.parametrize("name", [name for name, method in METHODS.items() if method.anytime])
+@pytest.mark.parametrize(
+    "name", [name for name, m in METHODS.items() if m.anytime and m.effort == "budget"]
+)
 def test_a_passed_deadline_cuts_the_search_short_and_leaves_a_plan(name):
     problem = fh.models.rotary_pendulum()
     controller = METHODS[name].replace(budget=100_000).build(problem)

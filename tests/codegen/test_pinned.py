@@ -6,6 +6,7 @@ import numba
 import numpy as np
 
 from fairhorizon.codegen.kernel import tables
+from fairhorizon.codegen.searches import pinned as pinning
 from fairhorizon.codegen.searches.pinned import pinned
 from fairhorizon.codegen.searches.vectors import copy_lanes
 
@@ -22,7 +23,11 @@ class Outside(NamedTuple):
     scale: float
 
 
-def test_compiled_code_reads_every_field_and_writes_to_the_same_arrays():
+def test_compiled_code_reads_every_field_and_writes_to_the_same_arrays(monkeypatch):
+    # In numba's cache, these types would stop every process that cannot import the tests.
+    uncached = numba.njit(_nrt=False)(pinning._pin.py_func)
+    monkeypatch.setattr(pinning, "_pin", uncached)
+
     @numba.njit(_nrt=False)
     def add(given):
         if given.by_value.flag and not given.by_reference.flag:

@@ -169,7 +169,7 @@ def seed(candidates: Candidates, lane: int, sequence: Array) -> None:
         for row in range(candidates.policies.shape[1]):
             candidates.policies[step, row, lane] = 0
     restart(candidates, lane)
-    candidates.lanes[lane].age = 0
+    candidates.lanes[lane].age = candidates.lanes[lane].force = 0
     candidates.settings[CAUTION, lane] = 0
     candidates.settings[RHO, lane], candidates.settings[GOAL, lane] = FIRST_RHO, -1
 
