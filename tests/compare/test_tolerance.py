@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 
 import fairhorizon as fh
+from fairhorizon.compare.tolerance import constraint_records
 from study_tools import (
     aims_at,
     ranked,
@@ -60,3 +62,17 @@ def test_noise_that_reaches_the_limit_through_another_state_is_allowed_for():
     methods = {"rides": lambda x: 1 - x[0] - 2 * x[1], "crosses": lambda x: 1.3 - x[0] - 2 * x[1]}
     plant = fh.Plant(problem, process_noise=[0, 0.02])
     assert ranked(fh.Study(problem, methods, starts=16, plant=plant).run()) - {"Idle"} == {"rides"}
+
+
+def test_noise_is_judged_where_a_curved_constraint_binds():
+    problem = fh.Problem(
+        states=[fh.State("v", span=(-0.1, 0.1))],
+        inputs=[fh.Input("u", -0.01, 0.01)],
+        step=lambda x, u: x + u,
+        cost=lambda x, u: -x,
+        constraints=lambda x, u: x**2 - 4,
+        discount=0.9,
+    )
+    plant, starts = fh.Plant(problem, process_noise=1e-3), np.linspace(-0.1, 0.1, 16)[:, None]
+    (record,) = constraint_records(problem, plant, None, starts)
+    assert record["tolerance"] == pytest.approx(5.5 * 2 * 2 * 1e-3, rel=0.25)

@@ -108,3 +108,13 @@ def test_random_plants_in_random_units_follow_radau(seed):
             rtol=1e-5,
         )
         assert_allclose(following / motion, true.y[:, -1] / motion, atol=0.01)
+
+
+def test_a_model_that_is_made_from_a_problem_steps_as_it_does():
+    problem = reaction(ode=lambda x, u: 200 * (fh.models.deadzone(u, 0.3) - x))
+    assert problem.substeps != 4
+    for model in (fh.Compensated.model(problem), fh.smooth(problem)):
+        assert (model.given_integrator, model.given_substeps) == (
+            problem.integrator,
+            problem.substeps,
+        )

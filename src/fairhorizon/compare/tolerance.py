@@ -31,7 +31,8 @@ _DEVIATIONS = 5.5
 # Mismatch is allowed this many times its 90th percentile, up to this share of the size. However
 # poor the model, a method that goes further than that is not keeping the limit in any sense.
 _MISMATCH_FACTOR, _MOST_MISMATCH = 1.5, 0.5
-_SEEDS, _STEPS = 8, 2
+_SEEDS, _STEPS, _NEWTON_STEPS = 8, 2, 25
+_POINT = ("states", "inputs", "states")  # of a step: where it starts, its input, and where it ends
 
 
 def checked(given: object, plant: Problem) -> Tolerance:
@@ -106,33 +107,64 @@ def _at_first_sight(errors: Array) -> Array:
 
 def _prediction_errors(problem: Problem, plant: Plant, starts: Array) -> Array:
     """Each row's g on the plant less what the model foresaw: (starts, seeds, steps, rows)."""
-    values, random = _row_values(problem), np.random.default_rng(0)
-    p = problem.parameters.trajectory(_STEPS + 1)
-    errors = np.zeros((len(starts), _SEEDS, _STEPS, len(problem.stage.rows)))
-    for start, table in zip(starts, errors, strict=True):
+    random, p = np.random.default_rng(0), problem.parameters.trajectory(_STEPS + 1)
+    sizes = np.ptp(np.hstack([getattr(problem.scales, n) for n in _POINT]), axis=0)
+    points = np.full((2, len(starts), _SEEDS, _STEPS, len(sizes)), np.nan)
+    for number, start in enumerate(starts):
         controller = _OpenLoop(problem, np.asarray(random.uniform(*problem.scales.inputs)))
-        for seed, rows in enumerate(table):
+        for seed in range(_SEEDS):
             episode = run_episode(
                 problem, controller, start=start, steps=_STEPS, seed=seed, plant=plant
             )
-            x = controller.first_measurement
+            x, states = controller.first_measurement, episode.states
             for k, u in enumerate(episode.inputs):
                 following, _ = problem.transition(x, u, step=k)
-                true = values(episode.states[k], u, episode.states[k + 1], p[k], p[k + 1])
-                rows[k] = (true - values(x, u, following, p[k], p[k + 1])).full().reshape(-1)
+                points[:, number, seed, k] = (
+                    np.r_[x, u, following],
+                    np.r_[states[k], u, states[k + 1]],
+                )
                 if not np.isfinite(x := following).all():
                     break
+    foreseen, true = (each.reshape(-1, len(sizes)).T for each in points)
+    given = ca.DM(np.tile(np.hstack([p[:-1], p[1:]]).T, len(starts) * _SEEDS))
+    with np.errstate(all="ignore"):
+        found = [_where_it_binds(row, foreseen, true, given, sizes) for row in _rows(problem)]
+    errors = np.transpose(found).reshape(*points.shape[1:4], -1)
     return np.where(np.isfinite(errors), errors, 0.0)
 
 
-def _row_values(problem: Problem) -> ca.Function:
-    """(x, u, following state, p, next p) -> g for each of the stage's rows."""
+def _where_it_binds(
+    row: ca.Function, foreseen: Array, true: Array, given: ca.DM, sizes: Array
+) -> Array:
+    """What the difference of two points does to a row, once both are moved to where it is 0.
+
+    The trials seldom reach a constraint, and one such as v^2 <= 1 is far less steep where they are.
+    """
+    moved = foreseen
+    for _ in range(_NEWTON_STEPS):
+        g, slope = (value.full() for value in row(moved, given))
+        direction = sizes[:, None] ** 2 * slope
+        moved = moved - g * direction / (slope * direction).sum(axis=0)
+    there, here = (
+        (row(at + true - foreseen, given)[0] - row(at, given)[0]).full()[0]
+        for at in (moved, foreseen)
+    )
+    found: Array = np.where(np.abs(g[0]) <= np.abs(there), there, here)
+    return found
+
+
+def _rows(problem: Problem) -> list[ca.Function]:
+    """For each of the stage's rows: (a point, p and the next p) -> g and its gradient."""
     states, size = len(problem.states), problem.parameters.size
     symbols = [ca.SX.sym("v", n) for n in (states, len(problem.inputs), states, size, size)]
     x, u, following, p, next_p = symbols
     unweighted = ca.DM.ones(problem.stage.weight_count)
-    step = problem.stage.judge(x, u, u, p, following, next_p, unweighted)
-    return ca.Function("rows", symbols, [step.margins])
+    margins = problem.stage.judge(x, u, u, p, following, next_p, unweighted).margins
+    point, given = ca.vertcat(x, u, following), ca.vertcat(p, next_p)
+    return [
+        ca.Function("row", [point, given], [g, ca.densify(ca.gradient(g, point))])
+        for g in ca.vertsplit(margins)
+    ]
 
 
 class _OpenLoop(Controller):

@@ -308,6 +308,11 @@ class Problem:
         """As many as were given, or else chosen."""
         return self.given_substeps or self.discretisation.integration.substeps
 
+    @property
+    def integration(self) -> dict[str, Any]:
+        """Those two as arguments, for a model made from this problem that must step alike."""
+        return {"integrator": self.integrator, "substeps": self.substeps} if self.ode else {}
+
     @cached_property
     def equations(self) -> Equations:
         """The equations as CasADi functions."""
@@ -407,7 +412,8 @@ class Problem:
     @cached_property
     def relaxed(self) -> "Problem":
         """This problem, with discrete inputs free to lie between their values."""
-        return self.replace(inputs=[c.relaxed() for c in self.inputs]) if self.discrete else self
+        inputs = [channel.relaxed() for channel in self.inputs]
+        return self.replace(inputs=inputs, **self.integration) if self.discrete else self
 
     @property
     def dt_seconds(self) -> float | None:

@@ -78,7 +78,9 @@ def smooth(problem: Problem, width: float | None = None) -> Problem:
         for name, traced in problem.traced.items()
         if name not in _YES_OR_NO
     }
-    return Problem(**{**problem.arguments, **changed, "parameters": parameters})
+    return Problem(
+        **{**problem.arguments, **problem.integration, **changed, "parameters": parameters}
+    )
 
 
 def is_smoothed(problem: Problem) -> bool:

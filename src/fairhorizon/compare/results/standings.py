@@ -131,12 +131,15 @@ class Standings:
         return self._seconds[number] * (1 - self._entries[number]["disturbance"]) / target
 
     def breaches(self, number: int) -> str:
-        """How often an entry breaks constraints, and which; empty if it never does."""
-        episodes = self.dataset.episodes_of(number)
-        if not (count := sum(episode.total_violation > 0 for episode in episodes)):
+        """How often an entry breaks constraints, and which; empty if it never does.
+
+        For one that loses its rank by them, only what passes the tolerances is told.
+        """
+        episodes, known = self.dataset.episodes_of(number), self.dataset.manifest["constraints"]
+        count, names = violations.broken(episodes, known, forgive=not self.safe[number])
+        if not count:
             return ""
         text = f"breaks constraints in {count} of {self.lost[number].size} episodes"
-        names = violations.broken(episodes, self.dataset.manifest["constraints"])
         if names := [name for name in names if name != FAILED]:
             text += f", on {', '.join(names[:5])}{' and others' * (len(names) > 5)}"
         failed = sum(episode.failed for episode in episodes)

@@ -83,6 +83,8 @@ def _ranking(standings: Standings, ranked: list[int], target: float | None) -> l
         return [f"{when}, no method can be ranked."]
     leader, *others = ranked
     claim = "{} has the best mean return" if others else "only {} can be ranked"
+    if others and len(ranked) < len(standings.group(target)):
+        claim += " of the ranked methods"
     found = defaultdict(list)
     for other in others:
         found[standings.difference(leader, other, target)["verdict"]].append(labels[other])

@@ -42,10 +42,18 @@ def safest(amounts: Array) -> NDArray[np.bool_]:
     return found
 
 
-def broken(episodes: Sequence[Episode], constraints: Sequence[ConstraintRecord]) -> list[str]:
-    """The names of the hard constraints that are broken in any of `episodes`."""
-    hit = np.any([episode.excesses.any(axis=0) for episode in episodes], axis=0)
-    return [c["name"] for column, c in enumerate(constraints) if hit[column] and not c["soft"]]
+def broken(
+    episodes: Sequence[Episode], constraints: Sequence[ConstraintRecord], *, forgive: bool
+) -> tuple[int, list[str]]:
+    """How many `episodes` break hard constraints, and which: at all, or past their tolerances."""
+    found = [e for e in episodes if (_beyond(e, constraints) if forgive else e.total_violation) > 0]
+    names = [
+        c["name"]
+        for column, c in enumerate(constraints)
+        if not c["soft"]
+        and any((e.excesses[:, column] > forgive * c["tolerance"]).any() for e in found)
+    ]
+    return len(found), names
 
 
 def _beyond(episode: Episode, constraints: Sequence[ConstraintRecord]) -> float:

@@ -158,7 +158,7 @@ def compensate(problem: Problem) -> Compensation:
     if not actuators:
         return Compensation(problem, [], reasons)
     changes = {"inputs": inputs, "parameters": parameters, **rewriter.equations()}
-    return Compensation(problem.replace(**changes), actuators, reasons)
+    return Compensation(problem.replace(**changes, **problem.integration), actuators, reasons)
 
 
 class _Rewriter:

@@ -28,9 +28,8 @@ def holding(problem: Problem) -> Problem:
             x, _, *read = traced.function.sx_in()
             function = ca.Function("traced", [x, own, *read, held], [traced.function(x, u, *read)])
             changes[field] = replace(traced, function=function, reads=(*traced.reads, name))
-    if problem.ode:
-        changes |= {"integrator": problem.integrator, "substeps": problem.substeps}
     return problem.replace(
+        **problem.integration,
         inputs=[problem.inputs[index] for index in free],
         parameters={name: Signal(problem.rest[None, problem.discrete])},
         **changes,
