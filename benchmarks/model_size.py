@@ -74,7 +74,7 @@ def network():
 
 
 def measure(plant, method):
-    named = {"network": network, "reactor": lambda: fh.models.polymerisation()}
+    named = {"network": network, "reactor": fh.models.polymerisation_reactor}
     began = time.perf_counter()
     problem = named[plant]() if plant in named else ring(int(plant))
     try:
