@@ -26,8 +26,8 @@ def main():
         f"do-mpc, tol {ours.tolerance:g}": DoMPC(HORIZON, ours.tolerance),
         "NMPC": ours,
         "NMPC, ipopt": ours.replace(solver="ipopt"),
-        "NMPC, sqp": ours.replace(solver="sqp"),
-        "NMPC, real time": ours.replace(solver="sqp", real_time=True),
+        "NMPC, fatrop": ours.replace(solver="fatrop"),
+        "NMPC, real time": ours.replace(real_time=True),
     }
     runs = [{name: fh.simulate(problem, m) for name, m in methods.items()} for _ in range(RUNS)]
     costs = {name: -episode.undiscounted_return for name, episode in runs[0].items()}

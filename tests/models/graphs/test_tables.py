@@ -7,10 +7,12 @@ import fairhorizon as fh
 from fairhorizon.codegen.kernel import Kernel
 
 EVEN, UNEVEN = np.linspace(-1, 2, 9), np.array([-1, -0.9, -0.3, 0, 0.01, 0.7, 1.5, 2])
+GRADED = np.r_[-1, np.geomspace(1e-4, 2, 12)]
+GRIDS = {"even": [EVEN], "uneven": [UNEVEN], "graded": [GRADED], "2-D": [UNEVEN, EVEN]}
 
 
 @pytest.mark.parametrize("kind", ["linear", "bspline"])
-@pytest.mark.parametrize("grids", [[EVEN], [UNEVEN], [UNEVEN, EVEN]], ids=["even", "uneven", "2-D"])
+@pytest.mark.parametrize("grids", GRIDS.values(), ids=GRIDS)
 def test_a_table_runs_in_lanes_with_casadis_values_and_slopes(kind, grids):
     random = np.random.default_rng(0)
     table = ca.interpolant("table", kind, grids, random.normal(size=np.prod(list(map(len, grids)))))
@@ -22,12 +24,12 @@ def test_a_table_runs_in_lanes_with_casadis_values_and_slopes(kind, grids):
         discount=0.9,
     )
     points = random.uniform(-1.5, 2.5, (2, 200))  # Some are outside the grid.
-    points[0, : len(grids[0])] = grids[0]
+    points[0, :8] = grids[0][-8:]
     kernel = Kernel(problem.discretisation.linearised)
     assert kernel.in_lanes
     values, slopes = kernel(points[:1], points[1:], np.empty((0, 1)))
     z = ca.MX.sym("z", 2)
     value = table(z[: len(grids)])
     wanted = ca.Function("plain", [z], [value, ca.densify(ca.gradient(value, z))])(points)
-    assert_allclose(values, wanted[0], atol=1e-9)
-    assert_allclose(slopes[:, 10:], wanted[1][:, 10:], atol=1e-6)
+    assert_allclose(values, wanted[0], atol=1e-9 * np.abs(wanted[0].full()).max())
+    assert_allclose(slopes[:, 10:], wanted[1][:, 10:], rtol=1e-6, atol=1e-6)

@@ -26,6 +26,7 @@ FETCH = "fh_fetch"
 """The name of a function key -> a row of a table. `fetched` says which."""
 
 _MOST_COEFFICIENTS = 500_000  # They are written out in the C, and these take a second to compile.
+_MOST_BUCKETS = 8192  # for an uneven grid. One that would need more is bisected, which is slower.
 _DEGREES = {"LinearInterpolant": (1,), "BSplineInterpolant": (3, 1, 5)}
 _AGREEMENT = 1e-10  # of the table's largest value
 
@@ -186,6 +187,20 @@ def _locator(grid: Array) -> Callable[[Expression], tuple[Expression, Expression
             return index, place - index
 
         return by_division
+    if (buckets := math.ceil(1.1 * np.ptp(grid) / widths.min())) <= _MOST_BUCKETS:
+        # Equal buckets, narrower than any cell. So x is in one of the two cells beside the inner
+        # grid point that is nearest to its bucket's centre.
+        centres = grid[0] + np.ptp(grid) * (np.arange(buckets) + 0.5) / buckets
+        near = 1 + np.searchsorted((grid[1:-2] + grid[2:-1]) / 2, centres)
+        beside = _fetch(np.column_stack([near, grid[near], 1 / widths[near - 1], 1 / widths[near]]))
+
+        def by_bucket(x: Expression) -> tuple[Expression, Expression]:
+            bucket = ca.floor((x - grid[0]) * (buckets / np.ptp(grid)))
+            index, point, before, after = beside(bucket).nonzeros()
+            left = x < point
+            return index - left, left + (x - point) * ca.if_else(left, before, after)
+
+        return by_bucket
     # A power of two so large that flooring x times it loses nothing.
     scale = 2.0 ** (80 - math.frexp(np.abs(grid).max())[1])
     search = _fetch(np.column_stack([np.arange(cells), grid[:-1], 1 / widths]), scale * grid[1:-1])
