@@ -128,8 +128,11 @@ class Equations:
         ends = ca.logic_or(ends, fails) if self.can_fail else ends
         self.terminated = function("terminated", [x, u, p], ends)
         self.failed = function("failed", [x, u, p], fails)
-        settled = self.saturate(self.wrap(moved))
-        self.transition = function("transition", [x, u, previous, p], settled, reward)
+        self.transition = function("transition", [x, u, previous, p], self.settle(moved), reward)
+
+    def settle(self, moved: Expression) -> Expression:
+        """Where a step has led, wrapped and then clipped to its stops."""
+        return self.saturate(self.wrap(moved))
 
 
 def positive_part(value: Expression) -> Expression:

@@ -183,14 +183,9 @@ class Discretisation:
             found.append(steps := steps.only(np.isfinite(steps.moved).all(axis=0)))
             if not steps.x.size:  # The solution leaves the domain, which no substeps would mend.
                 break
-            x, u, p = _settled(self.equations, steps.moved), steps.u, steps.p
+            x, u, p = self.equations.settle(steps.moved).full(), steps.u, steps.p
             motion = np.maximum(motion, steps.motion)
         return Steps.joined(found)
-
-
-def _settled(equations: Equations, moved: Array) -> Array:
-    settled: Array = equations.saturate(equations.wrap(moved)).full()
-    return settled
 
 
 def _probe(
@@ -225,7 +220,7 @@ def _probe(
             steps = steps._replace(moved=judge.run(rungs[rung], *steps[:3], frozen=False))
         motion, following = np.maximum(motion, found[-1].motion), np.full(x.shape, np.nan)
         # A controller would keep the limits, so the probes are held to them.
-        following[:, alive[known]] = np.clip(_settled(equations, steps.moved), *limits)
+        following[:, alive[known]] = np.clip(equations.settle(steps.moved).full(), *limits)
         x, rewards = following, equations.reward(following, u, u, ca.DM(p)).full()[0]
 
         # A probe that does far worse than any did at first has run away, as an unstable plant does.

@@ -283,12 +283,16 @@ class Problem:
         return {field: getattr(self, field) for field in _EQUATIONS if getattr(self, field)}
 
     @cached_property
+    def _lowered(self) -> dict[str, Traced]:
+        """`traced`, with its lookup tables as polynomials."""
+        return {name: with_tables_lowered(each) for name, each in self.traced.items()}
+
+    @cached_property
     def discretisation(self) -> Discretisation:
         """How the ode is integrated, which may take some simulations to choose."""
-        traced = {name: with_tables_lowered(each) for name, each in self.traced.items()}
-        described = self.states, self.inputs, self.parameters, traced, self.penalties, self.start
+        described = self.states, self.inputs, self.parameters, self._lowered, self.penalties
         return Discretisation(
-            partial(Equations, *described, self.dt),
+            partial(Equations, *described, self.start, self.dt),
             self.given_integrator,
             self.given_substeps,
             any(state.algebraic for state in self.states),
@@ -321,8 +325,7 @@ class Problem:
     @cached_property
     def slow_calls(self) -> list[str]:
         """The names of the functions in its equations that cannot run in SIMD lanes."""
-        lowered = (with_tables_lowered(each).function for each in self.traced.values())
-        called = (callee for function in lowered for callee in function.find_functions(0))
+        called = (f for each in self._lowered.values() for f in each.function.find_functions(0))
         return sorted({f.name() for f in called if not f.is_a("SXFunction")} - {FETCH})
 
     @cached_property

@@ -150,7 +150,7 @@ class Stage:
 
     def settle(self, moved: Expression) -> Expression:
         """The state that the dynamics gave, wrapped and clipped to its stops."""
-        return self._equations.saturate(self._equations.wrap(moved))
+        return self._equations.settle(moved)
 
     def step(
         self,

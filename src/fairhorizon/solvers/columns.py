@@ -7,6 +7,7 @@ A column has the rows VALUE, WEIGHT (discount**k, or 0 once the episode has ende
 last step) and, from STATE on, the node. `Layout` places those that only some problems need.
 """
 
+from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
 
@@ -78,10 +79,17 @@ def context_rows(problem: Problem, discount: float, forecast: Array) -> Array:
 
 def carrying(problem: Problem) -> ca.Function:
     """(column, action, context) -> the rollout's column one step later."""
+    return carrying_by(problem, problem.stage.input_for)
+
+
+def carrying_by(
+    problem: Problem, input_for: Callable[[Expression, Expression], Expression]
+) -> ca.Function:
+    """The same, for any map from an action and the previous input to the input."""
     column, context = ca.SX.sym("column", layout(problem).rows), Context.of(problem)
     action = ca.SX.sym("action", len(problem.inputs))
     _, previous = problem.stage.split(node_of(problem, column))
-    after, _ = carry(problem, column, problem.stage.input_for(action, previous), context)
+    after, _ = carry(problem, column, input_for(action, previous), context)
     return ca.Function("carrying", [column, action, context.stacked], [after])
 
 

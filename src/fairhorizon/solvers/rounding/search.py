@@ -15,7 +15,7 @@ from fairhorizon.checks import Array
 from fairhorizon.codegen.searches.jit import inline, inner, jit
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.stage import FEASIBLE
-from fairhorizon.solvers.columns import Context, carry, layout, node_of
+from fairhorizon.solvers.columns import carrying_by
 from fairhorizon.solvers.ranking import better
 from fairhorizon.solvers.rollouts import Model, decode, time_left
 from fairhorizon.solvers.rounding.continuous import exchange_rates
@@ -37,11 +37,7 @@ ROUNDINGS = np.array(
 
 def carrying_inputs(problem: Problem) -> ca.Function:
     """As `columns.carrying`, by the allowed input that is nearest to a wanted one."""
-    column, context = ca.SX.sym("column", layout(problem).rows), Context.of(problem)
-    wanted = ca.SX.sym("wanted", len(problem.inputs))
-    _, previous = problem.stage.split(node_of(problem, column))
-    after, _ = carry(problem, column, problem.stage.admit(wanted, previous), context)
-    return ca.Function("carrying_inputs", [column, wanted, context.stacked], [after])
+    return carrying_by(problem, problem.stage.admit)
 
 
 def admitting(problem: Problem) -> ca.Function:
