@@ -173,8 +173,20 @@ FH_EXPORT int fh_plan(fh_solver *s, int shift) {
     return fh_answer(s);
 }
 
-/* Improve the sequence in `io.inputs`, in place, from `io.origin`. For another method to call. */
-FH_EXPORT int fh_finish(fh_solver *s) {
+/* The rest is for other methods to call. Each makes one solve, so its work has a known bound. */
+
+/* Plan from the last plan alone, a step on; or if there is none, from standing still. */
+FH_EXPORT int fh_follow(fh_solver *s) {
+    fh_begin(s);
+    if (s->warm) fh_guess_shifted(s, 1, s->io.horizon);
+    else fh_use_steps(s, s->io.horizon), fh_guess_still(s), s->best.score = FH_UNDEFINED;
+    fh_attempt(s, s->io.most_iterations);
+    return fh_answer(s);
+}
+
+/* Improve the sequence in `io.inputs`, in place. With `against_last`, the last plan was from this
+ * origin too, and stays if it is the better. */
+FH_EXPORT int fh_finish(fh_solver *s, int against_last) {
     fh_score scores[FH_LANES];
     fh_begin(s);
     fh_use_steps(s, s->io.horizon);
@@ -182,7 +194,7 @@ FH_EXPORT int fh_finish(fh_solver *s) {
         s->trials[k][NODE + c] = fh_all(s->io.inputs[k * FH_INPUTS + c]);
     fh_roll_out(s, NULL, scores);
     fh_guess_rollout(s, 0, scores);
-    s->best.score = FH_UNDEFINED;
+    if (!against_last) s->best.score = FH_UNDEFINED;
     fh_attempt(s, s->io.most_iterations);
     return fh_answer(s);
 }

@@ -18,7 +18,7 @@ from fairhorizon.solvers.sqp.program import Program
 from fairhorizon.solvers.sqp.source import source
 
 STATUSES = (Status.OK, Status.UNCONVERGED, Status.INFEASIBLE, Status.FAILED)
-"""By the number that `fh_plan` and `fh_finish` return."""
+"""By the number that `fh_plan` returns."""
 
 
 class Settings(NamedTuple):
@@ -99,8 +99,7 @@ class Solver:
         io: the settings, and the last plan's `value`, `violation` and counts of work.
         origin: the state to plan from, and then the previous input.
         inputs: the last plan, an array (horizon, inputs); and the guess that `finish` improves.
-        address: of the memory. Compiled code may pass it to `int fh_finish(void *)`, whose own
-            address is `finish_address`.
+        address: of the memory.
     """
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
@@ -111,7 +110,6 @@ class Solver:
         self.memory = np.zeros(size // 8 + 1)
         self.address = self.memory.ctypes.data
         self._pointer = ctypes.c_void_p(self.address)
-        self.finish_address = ctypes.cast(self._library.fh_finish, ctypes.c_void_p).value or 0
 
         self.origin = np.concatenate([problem.start, problem.rest])
         self._state, self._previous = np.split(self.origin, [len(problem.states)])
@@ -151,9 +149,18 @@ class Solver:
         status: Status = STATUSES[self._library.fh_plan(self._pointer, shift)]
         return status
 
-    def finish(self) -> Status:
-        """Improve `inputs` in place. Unless the status is "failed", they are then a plan."""
-        status: Status = STATUSES[self._library.fh_finish(self._pointer)]
+    def follow(self) -> Status:
+        """As `plan(1)`, but by one solve, whatever comes of it."""
+        status: Status = STATUSES[self._library.fh_follow(self._pointer)]
+        return status
+
+    def finish(self, *, against_last: bool = False) -> Status:
+        """Improve `inputs` in place. Unless the status is "failed", they are then a plan.
+
+        Args:
+            against_last: the last plan was from this origin too, and stays if it is the better.
+        """
+        status: Status = STATUSES[self._library.fh_finish(self._pointer, against_last)]
         return status
 
     def layout(self) -> Layout:
