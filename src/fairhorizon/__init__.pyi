@@ -23,7 +23,7 @@ from .loop.compensated import Compensated as Compensated
 from .loop.episode import Episode as Episode
 from .loop.episode import simulate as simulate
 from .loop.on_model import OnModel as OnModel
-from .loop.plant import Plant as Plant
+from .loop.plants.plant import Plant as Plant
 from .loop.realtime import SimulatedRig as SimulatedRig
 from .loop.realtime import run_realtime as run_realtime
 from .models import Input as Input

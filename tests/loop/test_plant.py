@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fairhorizon as fh
-from fairhorizon.loop.plant import warn_if_coarse
+from fairhorizon.loop.plants.plant import warn_if_coarse
 from fairhorizon.models.integrators import RungeKutta
 from small_problems import integrator, slide
 

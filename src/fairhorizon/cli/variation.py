@@ -9,7 +9,7 @@ from fairhorizon.cli import lookup
 from fairhorizon.compare.fitting.calibration import strategy_for
 from fairhorizon.controller import Method
 from fairhorizon.loop.adapt import as_method
-from fairhorizon.loop.plant import Plant
+from fairhorizon.loop.plants.plant import Plant
 from fairhorizon.models.problem import Problem
 
 _OF_THE_PLANT = ("delay", "process_noise", "measurement_noise")

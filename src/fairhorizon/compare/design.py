@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fairhorizon.checks import Array
 from fairhorizon.compare.results.manifest import ConstraintRecord
 from fairhorizon.controller import Method
-from fairhorizon.loop.plant import Plant
+from fairhorizon.loop.plants.plant import Plant
 from fairhorizon.models.problem import Problem
 
 

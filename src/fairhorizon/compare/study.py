@@ -30,8 +30,8 @@ from fairhorizon.compare.session import Progress, Session
 from fairhorizon.compare.starts import draw_starts, tuning_starts
 from fairhorizon.compare.storage.journal import Journal
 from fairhorizon.controller import Method
-from fairhorizon.loop.plant import Plant, as_plant, warn_if_coarse
-from fairhorizon.loop.simulation import Simulation
+from fairhorizon.loop.plants.plant import Plant, as_plant, warn_if_coarse
+from fairhorizon.loop.plants.simulation import Simulation
 from fairhorizon.models.problem import Problem
 
 MAX_TRIALS = 10_000

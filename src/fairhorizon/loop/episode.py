@@ -11,8 +11,8 @@ from fairhorizon.checks import Array
 from fairhorizon.controller import Controller, Status
 from fairhorizon.loop.adapt import as_controller, as_method
 from fairhorizon.loop.closed_loop import Feedback, Transition, closed_loop
-from fairhorizon.loop.plant import Plant, as_plant, warn_if_coarse
-from fairhorizon.loop.simulation import Simulation
+from fairhorizon.loop.plants.plant import Plant, as_plant, warn_if_coarse
+from fairhorizon.loop.plants.simulation import Simulation
 from fairhorizon.models.description.layout import Layout
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.stage import FAILURE

@@ -10,8 +10,8 @@ from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.controller import Controller
 from fairhorizon.loop.closed_loop import Feedback, Transition, closed_loop
-from fairhorizon.loop.plant import Plant, as_plant, warn_if_coarse
-from fairhorizon.loop.simulation import Simulation
+from fairhorizon.loop.plants.plant import Plant, as_plant, warn_if_coarse
+from fairhorizon.loop.plants.simulation import Simulation
 from fairhorizon.models.problem import Problem
 
 try:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from fairhorizon import checks
 from fairhorizon.controller import Controller, Method, Plan, Range, Situation, Tunable
 from fairhorizon.loop.adapt import as_method
-from fairhorizon.loop.plant import places, require_same_steps
+from fairhorizon.loop.plants.plant import places, require_same_steps
 from fairhorizon.loop.wrapper import Wrapper
 from fairhorizon.models.parameters import ParameterValues
 from fairhorizon.models.problem import Problem

@@ -22,8 +22,8 @@ from fairhorizon.controller import Controller, Plan, Situation, Status
 from fairhorizon.loop.adapt import as_method
 from fairhorizon.loop.closed_loop import Feedback, Transition, closed_loop
 from fairhorizon.loop.episode import episode_length, total_reward
-from fairhorizon.loop.rig import SimulatedRig, period_of
-from fairhorizon.loop.simulation import Simulation
+from fairhorizon.loop.plants.rig import SimulatedRig, period_of
+from fairhorizon.loop.plants.simulation import Simulation
 from fairhorizon.models.problem import Problem
 
 __all__ = ["RealtimeRun", "Rig", "SimulatedRig", "run_realtime"]

@@ -34,7 +34,7 @@ import casadi as ca
 import cloudpickle
 
 from fairhorizon.compare.execution.origins import is_users_file, is_users_module
-from fairhorizon.loop.plant import Plant
+from fairhorizon.loop.plants.plant import Plant
 from fairhorizon.models.problem import Problem
 
 # The machine's description has the versions of these, or they decide nothing.

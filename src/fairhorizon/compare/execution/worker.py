@@ -22,7 +22,7 @@ from fairhorizon.compare.execution import disturbance, origins, snapshot
 from fairhorizon.compare.execution.jobs import Fault, JobResult, Request, Scenario
 from fairhorizon.controller import Controller, Unsupported
 from fairhorizon.loop.episode import Episode, run_episode
-from fairhorizon.loop.plant import Plant
+from fairhorizon.loop.plants.plant import Plant
 from fairhorizon.models.problem import Problem
 
 BUILD_TIMEOUT = 3600.0

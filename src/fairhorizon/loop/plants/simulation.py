@@ -12,7 +12,7 @@ from fairhorizon.checks import Array
 from fairhorizon.codegen.buffered import Buffered
 from fairhorizon.loop.chance import chance
 from fairhorizon.loop.closed_loop import Transition
-from fairhorizon.loop.plant import Plant, as_plant
+from fairhorizon.loop.plants.plant import Plant, as_plant
 from fairhorizon.models.constraints import FAILED
 from fairhorizon.models.integrators.accuracy import JUMPS
 from fairhorizon.models.integrators.adaptive import adaptive_step

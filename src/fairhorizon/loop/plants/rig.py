@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.loop.chance import chance
-from fairhorizon.loop.plant import deviations
+from fairhorizon.loop.plants.plant import deviations
 from fairhorizon.models.problem import SECONDS, Problem
 
 

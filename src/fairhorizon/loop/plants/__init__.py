@@ -1,0 +1,1 @@
+"""True plants: what is controlled and scored."""
