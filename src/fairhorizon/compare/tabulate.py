@@ -19,6 +19,7 @@ from fairhorizon.compare.results.manifest import (
     ProblemRecord,
     variable_record,
 )
+from fairhorizon.compare.results.recipe import recipe_of
 from fairhorizon.compare.results.results import Results
 from fairhorizon.loop.episode import layout_of
 
@@ -55,7 +56,8 @@ def results(
         warnings=[list(warning) for warning in dict.fromkeys(warnings)],
     )
     built = [ran for ran in scored if any(result.built for result in ran)]
-    return Results(manifest, [r.episode or _one_line(r.reason) for ran in built for r in ran])
+    outcomes = [r.episode or _one_line(r.reason) for ran in built for r in ran]
+    return Results(manifest, outcomes, [entry.candidate.method for entry in entries])
 
 
 def _entry(entry: Entry, ran: Sequence[JobResult]) -> EntryRecord:
@@ -68,6 +70,7 @@ def _entry(entry: Entry, ran: Sequence[JobResult]) -> EntryRecord:
         effort=method.effort,
         spare=method.spare if method.spare in entry.fitted else None,
         settings={name: _plain(value) for name, value in method.settings.items()},
+        recipe=recipe_of(method),
         tuned=list(entry.tuned),
         build_seconds=max(entry.cost.build_seconds, *(result.build_seconds for result in ran)),
         tuning_seconds=entry.cost.planning_seconds,

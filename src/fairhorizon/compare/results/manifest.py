@@ -57,6 +57,7 @@ class EntryRecord(TypedDict):
     Attributes:
         method, kind: its label, and the label that it would have by default.
         effort, spare: the names of the settings that were fitted to the time.
+        recipe: how to make the method again, as recipe.py says; None in earlier results.
         tuned: the names of those that tuning changed.
         unavailable: why it could not be built, or empty.
         disturbance: the share of its scored steps' time for which the machine held it up.
@@ -70,6 +71,7 @@ class EntryRecord(TypedDict):
     effort: str | None
     spare: str | None
     settings: dict[str, Any]
+    recipe: dict[str, Any] | None
     tuned: list[str]
     build_seconds: float
     tuning_seconds: float
@@ -110,6 +112,7 @@ def completed(stored: dict[str, Any]) -> Manifest:
     """A stored manifest, with the fields that were added to the format after it was written."""
     for entry in stored["entries"]:
         entry.setdefault("spare", None)
+        entry.setdefault("recipe", None)
         entry.setdefault("disturbance", 0.0)
         entry.setdefault("tuning_disturbance", 0.0)
     problem = stored["problem"]

@@ -16,11 +16,12 @@ from fairhorizon import checks
 from fairhorizon.compare.results import store
 from fairhorizon.compare.results.dataset import Dataset, EpisodeKey
 from fairhorizon.compare.results.manifest import Manifest
+from fairhorizon.compare.results.recipe import method_of
 from fairhorizon.compare.results.scores import EpisodeFunction, Scores
 from fairhorizon.compare.results.standings import SCORES, Score, Standings
 from fairhorizon.compare.results.statistics import Estimate
 from fairhorizon.compare.results.verdict import BUSY, busy_share, remarks, verdict
-from fairhorizon.controller import Status
+from fairhorizon.controller import Method, Status
 from fairhorizon.loop.episode import Episode
 
 Metrics: TypeAlias = Mapping[str, EpisodeFunction]
@@ -55,8 +56,11 @@ class Results(Dataset):
         trajectories: the `Episode` of each of those rows; None if it was lost.
     """
 
-    def __init__(self, manifest: Manifest, outcomes: Sequence[Episode | str]) -> None:
+    def __init__(
+        self, manifest: Manifest, outcomes: Sequence[Episode | str], methods: Sequence[Method] = ()
+    ) -> None:
         super().__init__(manifest, outcomes)
+        self._methods = list(methods)  # of each entry, if the study ran in this process
         self._standings: dict[Score, Standings] = {}
         self._summaries: dict[Score, pd.DataFrame] = {}
 
@@ -69,6 +73,10 @@ class Results(Dataset):
         """Write to the folder `out`, as `Study.run(out=)` does."""
         with store.claim(Path(out), self.manifest["problem"]["fingerprint"]) as (folder, _):
             store.write(folder, self, self.summary())
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A user's function may not pickle, so a copy has only what loaded results have.
+        return vars(self) | {"_methods": []}
 
     def __repr__(self) -> str:
         name, entries = self.manifest["problem"]["name"], len(self.manifest["entries"])
@@ -207,6 +215,17 @@ class Results(Dataset):
         """The settings with which a method was scored. They repeat its episodes."""
         return dict(self.manifest["entries"][self._entry(method, target_seconds)]["settings"])
 
+    def method(self, label: str, target_seconds: float | None = None) -> Method:
+        """A method as it was scored, with its fitted effort and tuned settings, ready to `build`.
+
+        The time may be left out if the method has only one. Loaded results hold no code, so they
+        give back the built-in methods, wrapped or not, and refuse a user's own.
+        """
+        number = self._entry(label, target_seconds)
+        if reason := (entry := self.manifest["entries"][number])["unavailable"]:
+            raise ValueError(f"{label} did not run: {reason}")
+        return self._methods[number] if self._methods else method_of(entry)
+
     def episode(
         self,
         method: str,
@@ -242,6 +261,9 @@ class Results(Dataset):
         if not times:
             labels = list(dict.fromkeys(entry["method"] for entry in entries))
             raise ValueError(f"there is no method {method!r}: the study has {labels}")
+        target = None if target is None else checks.positive("target_seconds", target)
+        if target and self.targets and not any(times.values()):
+            self.target(target)  # A method with no time of its own is judged at each of these.
         errors = {n: abs(t / target - 1) if t and target else 0 for n, t in times.items()}
         found = [n for n, error in errors.items() if error <= min(_AS_PRINTED, *errors.values())]
         if len(found) != 1:

@@ -1,0 +1,142 @@
+"""A scored method as JSON, from which loaded results make it again.
+
+A recipe is data, and following one runs nothing that it names: its classes are looked up in a fixed
+table of the package's own, and a model's equations are lists of arithmetic. So a method that holds
+a user's own class or function has no recipe, only the reason why not.
+
+    null, true, 1, 0.5, "text", [...]                    itself
+    {"float": "inf"}, {"tuple": [...]}, {"array": [...]}, {"dict": {...}}
+    {"class": "NMPC", "arguments": {...}}                a method, a problem, or a part of one
+    {"graph": {...}}                                     an equation; see stored_graph.py
+    {"refused": "why"}                                   in place of the whole
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+import fairhorizon
+from fairhorizon import checks
+from fairhorizon.compare.results import stored_graph
+from fairhorizon.compare.results.manifest import EntryRecord
+from fairhorizon.controller import Method
+from fairhorizon.loop.compensated import Compensated
+from fairhorizon.models import Input, Problem, Signal, State
+from fairhorizon.models.integrators import INTEGRATORS
+from fairhorizon.models.tracing import Traced
+
+_PARTS: dict[str, type] = {kind.__name__: kind for kind in (Problem, State, Input, Signal, Traced)}
+
+
+def recipe_of(method: Method) -> dict[str, Any]:
+    """What `method_of` needs, or the reason why that cannot be stored."""
+    try:
+        return dict(_written(method))
+    except stored_graph.NotData as reason:
+        return {"refused": str(reason)}
+
+
+def method_of(entry: EntryRecord) -> Method:
+    """The method of a stored entry. Raises `ValueError`, with the reason, if it cannot be made."""
+    label, recipe = entry["method"], entry["recipe"] or _inferred(entry)
+    if "refused" in recipe:
+        raise ValueError(
+            f"{label} cannot be made from loaded results: {recipe['refused']}. Run the study again "
+            "on the same folder, which resumes it, and ask the results that it returns; or give "
+            "results.settings(...) to your own method"
+        )
+    try:
+        if not isinstance(method := _read(recipe), Method):
+            raise TypeError("it is not a method")
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as e:
+        raise ValueError(
+            f"the record of {label} is damaged, or is of another release ({e}): run the study again"
+        ) from e
+    return method
+
+
+def _built_in(name: str) -> type | None:
+    """The class that a recipe may mean by `name`."""
+    if name in _PARTS:
+        return _PARTS[name]
+    found = getattr(fairhorizon, name) if name in dir(fairhorizon) and name[0].isupper() else None
+    return found if isinstance(found, type) and issubclass(found, Method) else None
+
+
+def _written(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, np.ndarray):
+        return {"array": _written(value.tolist())}
+    if isinstance(value, list | tuple):
+        items = [_written(item) for item in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, Mapping):
+        return {"dict": {name: _written(item) for name, item in value.items()}}
+    if isinstance(value, ca.Function):
+        return {"graph": stored_graph.written(value)}
+    if names := [name for name, each in INTEGRATORS.items() if each == value]:
+        return names[0]
+    if _built_in(name := type(value).__name__) is not type(value):
+        # The adapters of loop/adapt.py hold the user's object or function.
+        own = getattr(value, "label", name) if name.startswith("_") else name
+        raise stored_graph.NotData(f"{own} is your own code, and results store no code")
+    if isinstance(value, Problem):
+        arguments = value.arguments | {"starts": value._other_starts}
+    else:
+        arguments = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return {"class": name, "arguments": _written(arguments)["dict"]}
+
+
+def _read(stored: Any) -> Any:
+    match stored:
+        case list():
+            return [_read(item) for item in stored]
+        case {"float": text}:
+            return float(text)
+        case {"tuple": items}:
+            return tuple(_read(items))
+        case {"array": items}:
+            return np.array(_read(items), dtype=np.float64)
+        case {"dict": items}:
+            return {name: _read(item) for name, item in items.items()}
+        case {"graph": graph}:
+            return stored_graph.read(graph)
+        case {"class": name, "arguments": items}:
+            if (kind := _built_in(name)) is None:
+                raise ValueError(f"there is no built-in {name!r}")
+            arguments = _read({"dict": items})
+            if kind is not Problem:
+                return kind(**arguments)
+            starts = arguments.pop("starts")  # They take part in choosing its integration.
+            checks.settle(problem := Problem(**arguments), _other_starts=starts)
+            return problem
+        case dict():
+            raise ValueError(f"it has the keys {list(stored)}")
+    return stored
+
+
+def _inferred(entry: EntryRecord) -> dict[str, Any]:
+    """The recipe of an entry from before they were stored: its default label names the class."""
+    kind, settings = entry["kind"], entry["settings"]
+    inner = kind.removesuffix(" compensated")
+    name = inner.removesuffix(" undiscounted")
+    if " on " in kind:
+        return {"refused": "they are of an earlier release, which did not store a method's model"}
+    found = None if name in _PARTS else _built_in(name)
+    fields = {field.name for field in dataclasses.fields(found)} if found else set()
+    # A user's own method may have a built-in one's name, but hardly its settings too.
+    if not found or not settings.keys() <= fields or 2 * len(settings) < len(fields):
+        return {"refused": f"{kind} is your own code, and results store no code"}
+    recipe = {"class": name, "arguments": settings}
+    if inner == kind:
+        return recipe
+    return {"class": Compensated.__name__, "arguments": {"method": recipe}}
