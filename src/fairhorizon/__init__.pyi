@@ -22,8 +22,12 @@ from .loop import gym as gym
 from .loop.compensated import Compensated as Compensated
 from .loop.episode import Episode as Episode
 from .loop.episode import simulate as simulate
+from .loop.estimators.contract import Estimate as Estimate
+from .loop.estimators.ekf import EKF as EKF
 from .loop.on_model import OnModel as OnModel
 from .loop.plants.plant import Plant as Plant
+from .loop.plants.simulator import Simulator as Simulator
+from .loop.plants.simulator import SimulatorStep as SimulatorStep
 from .loop.realtime import SimulatedRig as SimulatedRig
 from .loop.realtime import run_realtime as run_realtime
 from .models import Input as Input

@@ -30,6 +30,11 @@ def with_pole(pole):
 def tilted():
     return line(step=lambda x, u, p: p["a"] * x + u, parameters={"a": 0.8})
 
+def sensed():
+    return tilted().replace(outputs=lambda x: 2 * x)
+
+true = fh.Plant(sensed(), parameters={"a": 0.5})
+
 def last(episode):
     return episode.states[-1, 0]
 
@@ -186,3 +191,13 @@ def test_a_mistake_gets_a_message_and_no_traceback(run, tmp_path, monkeypatch, c
     assert code == 1
     assert message in output
     assert "Traceback" not in output
+
+
+def test_a_true_plant_and_an_estimator_can_be_named(run, monkeypatch):
+    use_formula_pool(monkeypatch)
+    command = "compare own.py:sensed -m own.py:Own -t 1e-3 --trials 0 --starts 2 --out o"
+    assert run(f"{command} --plant own.py:true --estimator EKF(parameters=['a'])")[0] == 0
+    episode = fh.Results.load("o").episode("Own")
+    assert episode.estimated_parameters["a"][-1] == pytest.approx(0.5, abs=0.01)
+    code, text = run(f"{command} --estimator UKF")
+    assert (code, "Did you mean EKF?" in text) == (1, True)

@@ -74,5 +74,5 @@ def test_noise_is_judged_where_a_curved_constraint_binds():
         discount=0.9,
     )
     plant, starts = fh.Plant(problem, process_noise=1e-3), np.linspace(-0.1, 0.1, 16)[:, None]
-    (record,) = constraint_records(problem, plant, None, starts)
+    (record,) = constraint_records(problem, plant, None, None, starts)
     assert record["tolerance"] == pytest.approx(5.5 * 2 * 2 * 1e-3, rel=0.25)

@@ -53,7 +53,7 @@ def test_another_start_or_seed_has_other_noise_and_other_dice(start, seed):
 def test_streams_are_uncorrelated_with_each_other_and_between_neighbouring_starts():
     problem, draws = walk(), []
     for start in np.linspace(-1, 1, 2000):
-        method_seed, process, sensor = chance(problem, np.array([start]), 0)
+        method_seed, process, sensor, *_ = chance(problem, np.array([start]), 0)
         draws.append([r.normal() for r in (np.random.default_rng(method_seed), process, sensor)])
     draws = np.array(draws)
     correlations = np.corrcoef(np.hstack([draws[1:], draws[:-1]]).T) - np.eye(6)

@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fairhorizon as fh
-from fairhorizon.loop import realtime, rig
+from fairhorizon.loop import realtime
+from fairhorizon.loop.plants import rig
 from small_problems import integrator, slide
 
 # The loop waits at most a period for a plan, in real seconds, so the period is long.
@@ -180,3 +181,30 @@ def test_another_unit_of_time_is_converted(clock, unit, seconds):
 def test_a_unit_that_only_labels_figures_is_refused():
     with pytest.raises(ValueError, match="'generation' cannot be converted"):
         fh.SimulatedRig(slide(time_unit="generation"))
+
+
+def test_with_outputs_it_plans_from_estimates_and_bridges_missing_readings():
+    class Patchy(fh.SimulatedRig):
+        count = 0
+
+        def read(self):
+            self.count += 1
+            return super().read() if self.count % 4 else [np.nan]
+
+    def law(x, parameters):
+        return -0.1 * x[0] - 0.5 * x[1] - parameters["load"]
+
+    problem = slide(
+        ode=lambda x, u, p: [x[1] / PERIOD, (u + p["load"]) / PERIOD],
+        dt=PERIOD,
+        parameters={"load": 0},
+        outputs=lambda x: x[0],
+        steps=90,
+    )
+    rig = Patchy(problem.replace(parameters={"load": 0.3}), start=[2, -1])
+    run = fh.run_realtime(problem, law, rig, estimator=fh.EKF(["load"]))
+    assert run.states[0] == pytest.approx([2, 0])
+    assert run.measurements.shape == (91, 1)
+    assert np.isnan(run.measurements).sum() == 23
+    assert run.estimated_parameters["load"][-1] == pytest.approx(0.3, abs=1e-6)
+    assert np.nanmax(np.abs(run.measurements[-5:])) < 1e-5

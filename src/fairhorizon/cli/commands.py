@@ -1,5 +1,6 @@
 """The command line: parse, call, print. Each command imports what it needs, so help is quick."""
 
+import copy
 import hashlib
 import inspect
 import re
@@ -74,6 +75,19 @@ def compare(
     match: Annotated[
         list[str] | None, typer.Option(help="Or a method, run as set, whose time the others get.")
     ] = None,
+    plant: Annotated[
+        str | None,
+        typer.Option(
+            help="The true plant, if not the problem: file.py[:name], or a built-in name."
+        ),
+    ] = None,
+    estimator: Annotated[
+        str | None,
+        typer.Option(
+            help="One such as \"EKF(parameters=['load'])\", or file.py:name. By default EKF, if "
+            "the problem has outputs."
+        ),
+    ] = None,
     sweep: Annotated[
         str | None,
         typer.Option(
@@ -101,20 +115,26 @@ def compare(
 ) -> None:
     """Compare methods on one problem at equal time, and write a report."""
     from fairhorizon.cli import lookup, variation
+    from fairhorizon.loop.plants.plant import as_plant
+
+    true = None if plant is None else lookup.plant(plant)
 
     def methods(chosen: fh.Problem) -> list[object]:
         named = [lookup.method(text) for text in method or ()]
         return named or [*lookup.default_methods(ON_REQUEST, chosen)]
 
     def study(setup: variation.Setup) -> fh.Study:
+        # A simulator that chooses its own starts takes a seed for each.
+        seeded = as_plant(setup.plant, setup.problem).own_starts
         return fh.Study(
             setup.problem,
             setup.methods,
             plant=setup.plant,
+            estimator=None if estimator is None else lookup.estimator(estimator),
             seconds_per_step=seconds_per_step or (None if match else COMPARE_TIMES),
             match=[lookup.method(text) for text in match] if match else None,
-            starts=_starts(setup.problem, starts),
-            seeds=seeds,
+            starts=None if seeded else _starts(setup.problem, starts),
+            seeds=starts * seeds if seeded else seeds,
             steps=steps,
             tolerance=tolerance,
             deadline=deadline,
@@ -125,11 +145,13 @@ def compare(
     job: fh.Study | fh.Sweep
     if sweep is None:
         chosen, suffix = lookup.problem(problem), ""
-        job = first = study(variation.Setup(chosen, methods(chosen)))
+        job = first = study(variation.Setup(chosen, methods(chosen), true))
     else:
         name, values = variation.parse(sweep)
         job = fh.Sweep(
-            name, values, lambda v: study(variation.setup(problem, methods, name, v, trials > 1))
+            name,
+            values,
+            lambda v: study(variation.setup(problem, methods, name, v, trials > 1, true)),
         )
         first = next(iter(job.studies.values()))
         chosen, suffix = first.problem, f"-{_slug(name)}"
@@ -260,7 +282,10 @@ def _metrics(texts: list[str], study: "fh.Study") -> "Metrics":
     found: dict[str, Any] = {}
     for text in texts:
         heading, metric = lookup.metric(text)
-        idle = fh.simulate(study.problem, fh.Idle(), steps=study.steps, plant=study.plant)
+        plant, estimator = study.plant and study.plant.unshared(), copy.deepcopy(study.estimator)
+        idle = fh.simulate(
+            study.problem, fh.Idle(), steps=study.steps, plant=plant, estimator=estimator
+        )
         as_metric(metric)(idle)
         found[unused(f"{heading} (metric)" if heading in COLUMNS else heading, found)] = metric
     return found

@@ -15,6 +15,7 @@ from typing import Any
 
 import fairhorizon
 from fairhorizon.controller import Method
+from fairhorizon.loop import estimators
 from fairhorizon.loop.adapt import as_method
 from fairhorizon.models import CATALOGUE
 from fairhorizon.models.actuators.model import compensate
@@ -82,6 +83,36 @@ def method(text: str) -> object:
     kinds = method_classes()
     kind = kinds[_known("method", name, kinds, "file.py:name")]
     return kind(**_settings(text, bracket + rest, kind().settings))
+
+
+def estimator(text: str) -> object:
+    """A built-in name, with any settings as in "EKF(parameters=['load'])", or file.py:name."""
+    path, name = _split(text)
+    if path is not None:
+        return _instance("estimator", path, name)
+    name, bracket, rest = text.partition("(")
+    exported = {n: getattr(fairhorizon, n) for n in fairhorizon.__all__ if n[0].isupper()}  # type: ignore[attr-defined]
+    kinds = {
+        name: kind
+        for name, kind in exported.items()
+        if hasattr(kind, "build") and kind.__module__.startswith(estimators.__name__)
+    }
+    kind = kinds[_known("estimator", name, kinds, "file.py:name")]
+    return kind(**_settings(text, bracket + rest, inspect.signature(kind).parameters))
+
+
+def plant(text: str) -> Any:
+    """A `Plant`, a `Problem` or a simulator as file.py[:name], or a built-in problem's name."""
+    path, name = _split(text)
+    return problem(text) if path is None else _instance("plant", path, name or "plant")
+
+
+def _instance(kind: str, path: Path, name: str) -> object:
+    """What `name` is in a file, or what it makes if it is a class or a function."""
+    if not name:
+        raise ValueError(f"say which {kind} of {path} is meant, as in {path}:name")
+    found = _member(path, name)
+    return _users(path, found) if inspect.isclass(found) or inspect.isfunction(found) else found
 
 
 def method_classes() -> dict[str, type[Method]]:

@@ -3,13 +3,14 @@
 import ast
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fairhorizon.cli import lookup
 from fairhorizon.compare.fitting.calibration import strategy_for
 from fairhorizon.controller import Method
 from fairhorizon.loop.adapt import as_method
-from fairhorizon.loop.plants.plant import Plant
+from fairhorizon.loop.plants.plant import PlantLike, as_plant
 from fairhorizon.models.problem import Problem
 
 _OF_THE_PLANT = ("delay", "process_noise", "measurement_noise")
@@ -20,7 +21,7 @@ class Setup(NamedTuple):
 
     problem: Problem
     methods: list[object]
-    plant: Plant | None = None
+    plant: PlantLike = None
 
 
 def parse(text: str) -> tuple[str, list[Any]]:
@@ -35,7 +36,12 @@ def parse(text: str) -> tuple[str, list[Any]]:
 
 
 def setup(
-    problem: str, methods: Callable[[Problem], list[object]], name: str, value: Any, tuned: bool
+    problem: str,
+    methods: Callable[[Problem], list[object]],
+    name: str,
+    value: Any,
+    tuned: bool,
+    plant: PlantLike = None,
 ) -> Setup:
     """The study of the problem named by the text `problem`, with `name` set to `value`.
 
@@ -45,19 +51,19 @@ def setup(
     make = lookup.problem_function(problem)
     if name in (arguments := inspect.signature(make).parameters):
         made = make(**{name: value})
-        return Setup(made, methods(made))
+        return Setup(made, methods(made), plant)
     made = make()
     if name in made.parameters:
         made = made.replace(parameters={name: value})
-        return Setup(made, methods(made))
+        return Setup(made, methods(made), plant)
     if name in _OF_THE_PLANT:
-        return Setup(made, methods(made), Plant(made, **{name: value}))
+        return Setup(made, methods(made), replace(as_plant(plant, made), **{name: value}))
     given = [as_method(method) for method in methods(made)]
     if not any(name in method.settings for method in given):
         settings = (setting for method in given for setting in method.settings)
         known = dict.fromkeys([*arguments, *made.parameters, *_OF_THE_PLANT, *settings])
         raise ValueError(f"there is no {name!r} to sweep. There are: {', '.join(known)}")
-    return Setup(made, [_changed(method, name, value, made, tuned) for method in given])
+    return Setup(made, [_changed(method, name, value, made, tuned) for method in given], plant)
 
 
 def _changed(method: Method, name: str, value: Any, problem: Problem, tuned: bool) -> Method:

@@ -16,6 +16,7 @@ class Design:
 
     problem: Problem
     plant: Plant | None
+    estimator: object
     methods: Mapping[str, Method]
     match: Sequence[tuple[str, Method]]
     seconds_per_step: Sequence[float]
@@ -27,3 +28,9 @@ class Design:
     deadline: bool
     timeout: float | None
     trials: int
+
+    @property
+    def parts(self) -> tuple[object, ...]:
+        """The estimator and the simulator, which may be the user's code; empty with neither."""
+        found = self.estimator, self.plant and self.plant.simulator
+        return tuple(part for part in found if part is not None)

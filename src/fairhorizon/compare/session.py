@@ -23,6 +23,7 @@ from fairhorizon.compare.execution.jobs import (
 )
 from fairhorizon.compare.execution.origins import digest
 from fairhorizon.compare.execution.runner import Runner
+from fairhorizon.compare.execution.snapshot import Snapshot
 from fairhorizon.compare.fitting.calibration import strategy_for
 from fairhorizon.compare.fitting.evaluation import Evaluator, episode_timeout, negligible
 from fairhorizon.compare.fitting.matching import Entry, Target, match_times, tune_once
@@ -49,7 +50,7 @@ class Session:
         # A chosen integration depends on the starts, so the fingerprint does not settle it.
         integration = repr(design.problem.discretisation.integration), design.problem.given_substeps
         scope = digest(design.problem.fingerprint, integration, plant, pool.machine)
-        self._cache = EpisodeCache(journal, scope)
+        self._cache = EpisodeCache(journal, scope, design.parts)
         self._runner = Runner(pool, self._cache)
         self._origins: list[Candidate] = []
         self._targets = [Target(seconds, seconds, seconds) for seconds in design.seconds_per_step]
@@ -63,10 +64,12 @@ class Session:
         entries.sort(key=lambda entry: entry.role == "idle")
         results = self._score("Scoring", entries)
         raised = [
-            ("UserWarning", _unsent_warning(origin))
+            ("UserWarning", _unsent_warning(origin.label, origin.snapshot))
             for origin in self._origins
             if origin.snapshot.unsent
         ]
+        if (shared := self._cache.shared).unsent:
+            raised.append(("UserWarning", _unsent_warning("The estimator or simulator", shared)))
         raised += [
             (category, f"{label}: {message}")
             for (label, _), (category, message) in self._runner.warnings.items()
@@ -165,9 +168,9 @@ class Session:
         ]
 
 
-def _unsent_warning(origin: Candidate) -> str:
+def _unsent_warning(label: str, snapshot: Snapshot) -> str:
     return (
-        f"{origin.label}: {', '.join(origin.snapshot.unsent)} cannot be pickled whole, so workers "
-        "import it. They may miss a change made to it at run time, and a resumed study runs this "
-        "method again. Create files and handles in build(problem)"
+        f"{label}: {', '.join(snapshot.unsent)} cannot be pickled whole, so workers "
+        "import it. They may miss a change made to it at run time, and a resumed study runs its "
+        "episodes again. Create files and handles in build(problem)"
     )

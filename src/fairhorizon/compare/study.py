@@ -1,6 +1,7 @@
 """A comparison of methods on one problem, at equal time."""
 
 import builtins
+import copy
 import pickle
 import warnings
 from collections.abc import Iterable, Mapping
@@ -30,7 +31,9 @@ from fairhorizon.compare.session import Progress, Session
 from fairhorizon.compare.starts import draw_starts, tuning_starts
 from fairhorizon.compare.storage.journal import Journal
 from fairhorizon.controller import Method
-from fairhorizon.loop.plants.plant import Plant, as_plant, warn_if_coarse
+from fairhorizon.loop.estimators.choice import chosen, observer_for
+from fairhorizon.loop.estimators.contract import Observer
+from fairhorizon.loop.plants.plant import Plant, PlantLike, as_plant, warn_if_coarse
 from fairhorizon.loop.plants.simulation import Simulation
 from fairhorizon.models.problem import Problem
 
@@ -51,6 +54,8 @@ class Study:
         seeds: a list, or a count. Every start runs with every seed.
         steps: the length of an episode; by default the problem's.
         plant: the true system, where it differs from the model.
+        estimator: tells every method the state, on that method's clock. By default `EKF()`, if the
+            problem has `outputs`.
         tolerance: the excess at a step that does not cost a method its rank: a share of each
             constraint's size, or name -> amount in its own unit. By default it is tight on an
             exact plant, and otherwise covers what the model cannot foresee.
@@ -69,7 +74,8 @@ class Study:
         starts: ArrayLike | None = None,
         seeds: int | Iterable[int] | None = None,
         steps: int | None = None,
-        plant: Plant | Problem | None = None,
+        plant: PlantLike = None,
+        estimator: object = None,
         tolerance: float | Mapping[str, float] | None = None,
         deadline: bool = False,
         timeout: float | None = None,
@@ -86,7 +92,12 @@ class Study:
         if deadline and seconds_per_step is None and match is None:
             raise ValueError("deadline=True needs a time: give seconds_per_step or match")
         self.problem, self.deadline = problem, bool(deadline)
-        self.plant = None if plant is None else as_plant(plant)
+        self.plant = None if plant is None else as_plant(plant, problem)
+        self.estimator = chosen(problem, estimator)
+        if starts is not None and self.plant and self.plant.own_starts:
+            raise ValueError(
+                "the simulator chooses its own start, from the seed: give seeds, and no starts"
+            )
         self.tolerance = tolerances.checked(
             tolerance, self.plant.problem if self.plant else problem
         )
@@ -112,6 +123,7 @@ class Study:
         self.seeds = _seeds(seeds)
         self.starts = self._starts(starts)
         self.problem = problem.covering(self.starts)
+        self._rehearse()
 
     def run(
         self,
@@ -148,9 +160,9 @@ class Study:
         return results
 
     def _setup(self) -> bytes:
-        """The problem and the plant, as workers get them."""
+        """The problem, the plant and the estimator, as workers get them."""
         try:
-            return snapshot.take((self.problem, self.plant)).data
+            return snapshot.take((self.problem, self.plant, self.estimator)).data
         except pickle.PicklingError as error:
             raise TypeError(
                 f"a study runs in worker processes, and its problem or plant cannot be sent to "
@@ -158,10 +170,27 @@ class Study:
                 "with casadi.external; or run it in this process, with fh.simulate"
             ) from None
 
+    def _rehearse(self) -> tuple[Plant, Observer | None]:
+        """The plant and the built estimator, for use in this process. Raises if they do not fit.
+
+        A simulator and an estimator change as they run, so these are copies. Workers get the
+        originals, which therefore hash the same when the study is resumed.
+        """
+        try:
+            plant = as_plant(self.plant, self.problem).unshared()
+            estimator = copy.deepcopy(self.estimator)
+        except (TypeError, ValueError, pickle.PicklingError) as error:
+            raise TypeError(
+                f"a study runs in worker processes, and its simulator or estimator cannot be sent "
+                f"to them ({error}). Open files and handles when they are first needed"
+            ) from None
+        Simulation(self.problem, plant, self.starts[0], 0)
+        return plant, observer_for(self.problem, estimator, plant.conditions(self.problem))
+
     def _design(self) -> Design:
         starts = self.tuning_starts()
         constraints = tolerances.constraint_records(
-            self.problem, self.plant, self.tolerance, starts
+            self.problem, *self._rehearse(), self.tolerance, starts
         )
         derived = {"tuning_starts": starts, "constraints": constraints}
         given = {f.name: getattr(self, f.name) for f in fields(Design) if f.name not in derived}
@@ -221,7 +250,7 @@ class Study:
             )
         if len(np.unique(table, axis=0)) < len(table):
             raise ValueError("starts repeats a state: to run a start more than once, give seeds")
-        Simulation(self.problem, self.plant, table[0], 0)  # Raises if the plant does not fit.
+        as_plant(self.plant, self.problem).initial(self.problem, table[0])  # Raises on a misfit.
         return np.array(table)
 
     def tuning_starts(self) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any
@@ -22,6 +23,7 @@ from fairhorizon.compare.results.manifest import (
 from fairhorizon.compare.results.recipe import recipe_of
 from fairhorizon.compare.results.results import Results
 from fairhorizon.loop.episode import layout_of
+from fairhorizon.models.description.sensors import sensors_of
 
 
 def results(
@@ -42,6 +44,8 @@ def results(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         problem=_problem(design),
         plant=design.plant.fingerprint if design.plant else None,
+        random_plant=bool(design.plant and (design.plant.draws or design.plant.own_starts)),
+        estimator=_estimator(design.estimator),
         constraints=design.constraints,
         targets=targets,
         starts=design.starts.tolist(),
@@ -99,6 +103,7 @@ def _problem(design: Design) -> ProblemRecord:
         "slow_calls": problem.slow_calls,
         "states": [variable_record(state) for state in layout.states],
         "inputs": [variable_record(channel) for channel in layout.inputs],
+        "outputs": [] if design.estimator is None else list(sensors_of(problem).names),
         "time_unit": problem.time_unit,
         "references": {
             state.name: layout.references[state.name].tolist()
@@ -106,6 +111,16 @@ def _problem(design: Design) -> ProblemRecord:
             if state.name in layout.references
         },
     }
+
+
+def _estimator(estimator: object) -> str | None:
+    """Its kind, with any settings that were given, as text."""
+    if estimator is None:
+        return None
+    known = fields(estimator) if is_dataclass(estimator) else ()
+    settings = {f.name: _plain(getattr(estimator, f.name, None)) for f in known if f.init}
+    given = (f"{name}={value!r}" for name, value in settings.items() if value not in (None, []))
+    return f"{type(estimator).__name__}({', '.join(given)})"
 
 
 def _plain(value: Any) -> Any:

@@ -17,6 +17,7 @@ from fairhorizon.checks import Array
 from fairhorizon.compare.results.manifest import ConstraintRecord
 from fairhorizon.controller import Controller, Plan, Situation
 from fairhorizon.loop.episode import run_episode
+from fairhorizon.loop.estimators.contract import Observer
 from fairhorizon.loop.plants.plant import Plant, as_plant
 from fairhorizon.models.constraints import FAILED
 from fairhorizon.models.problem import Problem
@@ -32,6 +33,7 @@ _DEVIATIONS = 5.5
 # poor the model, a method that goes further than that is not keeping the limit in any sense.
 _MISMATCH_FACTOR, _MOST_MISMATCH = 1.5, 0.5
 _SEEDS, _STEPS, _NEWTON_STEPS = 8, 2, 25
+_LEAD_IN = 15  # steps for an estimator to settle, before its errors count
 _POINT = ("states", "inputs", "states")  # of a step: where it starts, its input, and where it ends
 
 
@@ -50,19 +52,18 @@ def checked(given: object, plant: Problem) -> Tolerance:
 
 
 def constraint_records(
-    problem: Problem, plant: Plant | None, given: Tolerance, starts: Array
+    problem: Problem, plant: Plant, observer: Observer | None, given: Tolerance, starts: Array
 ) -> list[ConstraintRecord]:
     """The true plant's constraints, each with its tolerance. Defaults are tried from `starts`."""
-    true = as_plant(plant or problem)
-    stage = true.problem.stage
+    stage = plant.problem.stage
     if not stage.names:
         return []
-    sizes = true.problem.scales.constraints
+    sizes = plant.problem.scales.constraints
     hard = {name: sizes[name] for name in stage.names if name not in (FAILED, *stage.soft)}
     if isinstance(given, float):
         amounts = {name: given * size for name, size in hard.items()}
     else:
-        amounts = _defaults(problem, true, hard, starts) | (given or {})
+        amounts = _defaults(problem, plant, observer, hard, starts) | (given or {})
     return [
         ConstraintRecord(
             name=name, size=sizes[name], tolerance=amounts.get(name, 0.0), soft=name in stage.soft
@@ -72,16 +73,21 @@ def constraint_records(
 
 
 def _defaults(
-    problem: Problem, plant: Plant, sizes: dict[str, float], starts: Array
+    problem: Problem,
+    plant: Plant,
+    observer: Observer | None,
+    sizes: dict[str, float],
+    starts: Array,
 ) -> dict[str, float]:
     unforeseen = any(not signal.preview for signal in problem.parameters.signals.values())
-    if plant.fingerprint == as_plant(problem).fingerprint and not unforeseen:
+    unforeseen |= observer is not None or plant.simulator is not None or bool(plant.draws)
+    if plant.fingerprint == as_plant(None, problem).fingerprint and not unforeseen:
         return {name: _EXACT * size for name, size in sizes.items()}
     mismatched = plant.problem.fingerprint != problem.fingerprint or plant.delay or unforeseen
     floors = {name: (_MISMATCHED if mismatched else _NOISY) * size for name, size in sizes.items()}
     if not problem.stage.rows:
         return floors
-    errors = _prediction_errors(problem, plant, starts)
+    errors = _prediction_errors(problem, plant, observer, starts)
     # Noise is what varies with the seed, and mismatch is what does not.
     noise = _at_first_sight(np.median(errors.std(axis=1, ddof=1), axis=0))
     mismatch = _at_first_sight(np.quantile(np.abs(errors.mean(axis=1)), 0.9, axis=0))
@@ -89,7 +95,10 @@ def _defaults(
     for row, deviation, bias in zip(problem.stage.rows, noise, mismatch, strict=True):
         if (name := row.name) in sizes:
             steady = min(_MISMATCH_FACTOR * bias, _MOST_MISMATCH * sizes[name]) if mismatched else 0
-            found[name] = max(found[name], float(floors[name] + _DEVIATIONS * deviation + steady))
+            chance = _DEVIATIONS * deviation
+            if plant.draws or plant.own_starts:  # Then mismatch varies with the seed too.
+                chance, steady = min(chance + steady, _MOST_MISMATCH * sizes[name]), 0
+            found[name] = max(found[name], float(floors[name] + chance + steady))
     return found
 
 
@@ -105,20 +114,29 @@ def _at_first_sight(errors: Array) -> Array:
     return found
 
 
-def _prediction_errors(problem: Problem, plant: Plant, starts: Array) -> Array:
+def _prediction_errors(
+    problem: Problem, plant: Plant, observer: Observer | None, starts: Array
+) -> Array:
     """Each row's g on the plant less what the model foresaw: (starts, seeds, steps, rows)."""
-    random, p = np.random.default_rng(0), problem.parameters.trajectory(_STEPS + 1)
+    lead = 0 if observer is None else _LEAD_IN
+    random, p = np.random.default_rng(0), problem.parameters.trajectory(lead + _STEPS + 1)[lead:]
     sizes = np.ptp(np.hstack([getattr(problem.scales, n) for n in _POINT]), axis=0)
     points = np.full((2, len(starts), _SEEDS, _STEPS, len(sizes)), np.nan)
     for number, start in enumerate(starts):
-        controller = _OpenLoop(problem, np.asarray(random.uniform(*problem.scales.inputs)))
+        controller = _OpenLoop(problem, np.asarray(random.uniform(*problem.scales.inputs)), lead)
         for seed in range(_SEEDS):
             episode = run_episode(
-                problem, controller, start=start, steps=_STEPS, seed=seed, plant=plant
+                problem,
+                controller,
+                start=start,
+                steps=lead + _STEPS,
+                seed=seed,
+                plant=plant,
+                observer=observer,
             )
-            x, states = controller.first_measurement, episode.states
-            for k, u in enumerate(episode.inputs):
-                following, _ = problem.transition(x, u, step=k)
+            (x, _, _, told), states = controller.told, episode.states[lead:]
+            for k, u in enumerate(episode.inputs[lead:]):
+                following, _ = problem.transition(x, u, step=lead + k, parameters=told)
                 points[:, number, seed, k] = (
                     np.r_[x, u, following],
                     np.r_[states[k], u, states[k + 1]],
@@ -168,15 +186,15 @@ def _rows(problem: Problem) -> list[ca.Function]:
 
 
 class _OpenLoop(Controller):
-    """Holds one input, and notes what it was told of the first state."""
+    """Rests for `lead` steps, notes what it is `told` then, and holds one input from there."""
 
-    first_measurement: Array
+    told: Situation
 
-    def __init__(self, problem: Problem, held: Array) -> None:
+    def __init__(self, problem: Problem, held: Array, lead: int) -> None:
         super().__init__(problem)
-        self._held = held
+        self._held, self._lead = held, lead
 
     def solve(self, now: Situation) -> Plan:
-        if now.step == 0:
-            self.first_measurement = now.state.copy()
-        return Plan(self._held[None])
+        if now.step <= self._lead:
+            self.told = now
+        return Plan((self.problem.rest if now.step < self._lead else self._held)[None])

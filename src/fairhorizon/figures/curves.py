@@ -32,8 +32,8 @@ def plot_returns(results: Results, methods: Sequence[str] | str = "all") -> Figu
     for ax, score in zip(axes, SCORES, strict=False):
         handles |= _draw(ax, results.summary(score), score, looks)
     style.key(figure, handles)
-    count = len(results.manifest["starts"])
-    title = f"{results.manifest['problem']['name']}: mean of {count} start{'s' * (count > 1)}"
+    count, case = results.cases.shape[1], results.cases.name
+    title = f"{results.manifest['problem']['name']}: mean of {count} {case}{'s' * (count > 1)}"
     figure.suptitle(title, parse_math=False, fontsize="medium")
     return figure
 

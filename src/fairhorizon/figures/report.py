@@ -113,7 +113,7 @@ def _study_figures(results: Results) -> dict[str, Figure]:
     }
     if any(e["method"] not in leading and not e["unavailable"] for e in entries):
         figures["all"] = plot_returns(results)
-    if len(results.manifest["starts"]) >= MIN_STARTS:
+    if results.cases.units >= MIN_STARTS:
         figures["band"] = plot_trajectories(results, band=True)
     return figures
 
@@ -201,6 +201,7 @@ def _study_page(results: Results, metrics: Metrics | None, pictures: dict[str, s
         pictures=pictures,
         margin=f"{MARGIN:.0%}",
         too_slow=TOO_SLOW,
+        unit=results.cases.unit,
     )
 
 

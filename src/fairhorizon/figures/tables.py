@@ -15,6 +15,7 @@ from fairhorizon.models.description.layout import Layout
 Row: TypeAlias = Mapping[Any, Any]
 
 NOTHING = "\N{EN DASH}"
+_WORST = {"worst tenth": "tail_return", "worst episode": "worst_return"}
 
 
 def number(value: float, pattern: str = ".3g") -> str:
@@ -67,6 +68,7 @@ def score_table(
         for name, heading in headings(metrics, results.layout).items()
     }
     digits = {s: _decimals(summary[f"{s}_return"]) for s in ("discounted", "undiscounted")}
+    drawn, worst = results.manifest["random_plant"], f".{digits[score]}f"
     scaled = summary["regret"].notna().any()
     broken = (summary["violation"] > 0).any()
 
@@ -84,6 +86,11 @@ def score_table(
             "target (ms)": number(1e3 * row["target_seconds"]),
             **times(row),
             **{name: number(row[f"{name}_return"], f".{d}f") for name, d in digits.items()},
+            **(
+                {name: number(row[column], worst) for name, column in _WORST.items()}
+                if drawn
+                else {}
+            ),
             **shortfall,
             **{heading: estimate(name, 1, form) for name, (heading, form) in measured.items()},
             **({"violation": number(row["violation"], ".2g")} if broken else {}),

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from fairhorizon import checks
@@ -24,6 +25,7 @@ _BAND = (0.1, 0.5, 0.9)
 _WILD = 10  # A state whose range is this many times the median method's would flatten the rest.
 _NEAR = 0.5  # A limit within this share of the curves' range is brought into view.
 _REFERENCE: dict[str, Any] = {"color": "black", "linestyle": (0, (4, 2)), "lw": 0.9, "zorder": 1.8}
+_ESTIMATE: dict[str, Any] = {"linestyle": "", "marker": ".", "ms": 2.5, "mew": 0, "zorder": 1.9}
 _LIMIT: dict[str, Any] = {"color": "#B2182B", "linestyle": (0, (5, 1.5, 1, 1.5)), "lw": 0.8}
 
 
@@ -56,9 +58,17 @@ class _Axis(NamedTuple):
             reference = variable.near(reference, centre) if variable.periodic else reference
         return cls(variable, variable in layout.inputs, reference, centre)
 
+    def estimates(self, episode: Episode) -> Array:
+        """What the controller was told of it at each step; nothing if it was not estimated."""
+        if self.is_input or not episode.estimates.size:
+            return np.empty(0)
+        return self._shown(episode.estimates[:, episode.layout.states.index(self.variable)])
+
     def values(self, episode: Episode) -> Array:
         """A value for each of the episode's times. The last input is held."""
-        values = held(episode.values(self.variable.name), len(episode.states))
+        return self._shown(held(episode.values(self.variable.name), len(episode.states)))
+
+    def _shown(self, values: Array) -> Array:
         values = np.where(abs(values) < 1e100, values, np.nan)  # Past this, ticks overflow.
         if not self.variable.periodic:
             return values
@@ -76,6 +86,21 @@ class _Axis(NamedTuple):
         return f"{name} ({unit})" if unit else name
 
 
+class _Parameter(_Axis):
+    """The estimates of a parameter. Like an input, each holds for a step."""
+
+    @classmethod
+    def named(cls, name: str) -> "_Parameter":
+        return cls(Variable(name), True, None, 0.0)
+
+    def values(self, episode: Episode) -> Array:
+        return held(episode.estimated_parameters[self.variable.name], len(episode.states))
+
+    @property
+    def heading(self) -> str:
+        return f"{self.variable.name} (estimate)"
+
+
 def plot_trajectories(
     results: Results,
     target_seconds: float | None = None,
@@ -84,6 +109,7 @@ def plot_trajectories(
     methods: Sequence[str] | str | None = None,
     panels: Sequence[Panel] | str | None = None,
     band: bool = False,
+    estimates: bool = True,
     references: Mapping[str, ArrayLike | None] | None = None,
     size: tuple[float, float] | None = None,
     ax: Axes | Sequence[Axes] | None = None,
@@ -93,8 +119,10 @@ def plot_trajectories(
     Args:
         methods: their labels, or "all". By default `results.leaders()` and doing nothing.
         panels: names of states and inputs, by default all. A pair of names is a plane view.
+            The name of an estimated parameter draws its estimates.
         band: instead, the median over all starts and seeds, in a band from 10% to 90% of them.
             A plane view then has every episode.
+        estimates: whether to draw what an estimator told each method, as dots. A band has none.
         references: name -> a number, or one for each step, to draw in place of the reference that
             the cost has. None draws none.
         size: of the figure, in inches. Or give `ax`, with one `Axes` for each panel.
@@ -106,7 +134,11 @@ def plot_trajectories(
     for name, given in (references or {}).items():
         values = None if given is None else checks.numbers(f"the reference of {name!r}", given)
         drawn[layout.variable(name).name] = None if values is None else values.reshape(-1)
-    views = [[_Axis.of(layout, name, drawn) for name in names] for names in _panels(layout, panels)]
+    learnt = _estimated(results)
+    views = [
+        [_Parameter.named(n) if n in learnt else _Axis.of(layout, n, drawn) for n in names]
+        for names in _panels(layout, panels, learnt if checks.flag("estimates", estimates) else [])
+    ]
     runs = _runs(results, target, methods, None if checks.flag("band", band) else start)
     planar = any(len(view) == 2 for view in views)
     figure, axes = style.panels(len(views), ax, size, height=2.8 if planar else 1.8)
@@ -118,14 +150,25 @@ def plot_trajectories(
                 found | handles
             )  # A curve against time, which has markers, is the better key.
         else:
-            handles |= _draw_against_time(axis, view[0], runs, layout)
+            handles |= _draw_against_time(axis, view[0], runs, layout, estimates and not band)
     style.key(figure if ax is None else axes[0], handles)
     return figure
 
 
-def _panels(layout: Layout, panels: Sequence[Panel] | str | None) -> list[Sequence[str]]:
+def _estimated(results: Results) -> list[str]:
+    """The estimated parameters that are single numbers, and whose names are no variable's."""
+    first = next(filter(None, results.trajectories), None)
+    found = first.estimated_parameters.items() if first else ()
+    taken = {variable.name for variable in results.layout.variables}
+    return [name for name, values in found if values.ndim == 1 and name not in taken]
+
+
+def _panels(
+    layout: Layout, panels: Sequence[Panel] | str | None, parameters: list[str]
+) -> list[Sequence[str]]:
     if panels is None:
-        return [[v.name] for v in (*layout.states[:_MOST_STATES], *layout.inputs[:_MOST_INPUTS])]
+        variables = (*layout.states[:_MOST_STATES], *layout.inputs[:_MOST_INPUTS])
+        return [[name] for name in (*(v.name for v in variables), *parameters[:_MOST_INPUTS])]
     listed = [panels] if isinstance(panels, str) else panels
     found: list[Sequence[str]] = [[panel] if isinstance(panel, str) else panel for panel in listed]
     if not found or not all(isinstance(n, Sequence) and len(n) in (1, 2) for n in found):
@@ -153,8 +196,11 @@ def _runs(
     return [run._replace(sets_axes=True) for run in runs]
 
 
-def _draw_against_time(ax: Axes, y: _Axis, runs: list[_Run], layout: Layout) -> dict[str, Artist]:
+def _draw_against_time(
+    ax: Axes, y: _Axis, runs: list[_Run], layout: Layout, estimates: bool
+) -> dict[str, Artist]:
     handles: dict[str, Artist] = {}
+    marks: dict[str, Artist] = {}
     shown, lengths = [], [2]
     times = layout.dt * np.arange(layout.steps + 1.0)
     for order, run in enumerate(runs):
@@ -169,6 +215,9 @@ def _draw_against_time(ax: Axes, y: _Axis, runs: list[_Run], layout: Layout) -> 
             drawstyle="steps-post" if y.is_input else "default",
             **_line(run, order, len(runs), len(t)),
         )
+        if estimates and (told := y.estimates(run.episodes[0])).size:
+            ax.plot(times[: len(told)], told, color=run.look.color, **_ESTIMATE)
+            marks["estimate"] = Line2D([], [], color="black", **_ESTIMATE)
         if run.sets_axes:
             shown.append(np.concatenate([low, high]))
             lengths.append(len(t))
@@ -178,7 +227,7 @@ def _draw_against_time(ax: Axes, y: _Axis, runs: list[_Run], layout: Layout) -> 
         broken = _broken(y.wraps(reference), t, reference)
         (handles["reference"],) = ax.plot(*broken, **_REFERENCE)
     ax.set_xlim(0, t[-1])
-    handles |= _frame(ax, "y", y, shown, len(t))
+    handles |= marks | _frame(ax, "y", y, shown, len(t))
     style.dress(
         ax, "step" if layout.time_unit == "step" else f"time ({layout.time_unit})", y.heading
     )

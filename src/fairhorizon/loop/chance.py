@@ -30,11 +30,15 @@ class Chance(NamedTuple):
             takes.
         process: for the noise on the plant's states.
         sensor: for the noise on what is measured.
+        parameters: for a plant's drawn parameters.
+        simulator_seed: for another simulator's own chance. It has 32 bits too.
     """
 
     method_seed: int
     process: np.random.Generator
     sensor: np.random.Generator
+    parameters: np.random.SeedSequence
+    simulator_seed: int
 
 
 def chance(problem: Problem, start: Array, seed: int) -> Chance:
@@ -42,11 +46,13 @@ def chance(problem: Problem, start: Array, seed: int) -> Chance:
     digest = hashlib.sha256(_place(problem, start).astype("<f8").tobytes()).digest()
     root = np.random.SeedSequence(seed, spawn_key=np.frombuffer(digest, "<u4").tolist())
     # A child depends on its position alone: add a new stream last, and the others stay the same.
-    method, process, sensor = root.spawn(3)
+    method, process, sensor, parameters, simulator = root.spawn(5)
     return Chance(
         int(method.generate_state(1)[0]),
         np.random.default_rng(process),
         np.random.default_rng(sensor),
+        parameters,
+        int(simulator.generate_state(1)[0]),
     )
 
 

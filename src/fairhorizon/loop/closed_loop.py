@@ -1,6 +1,6 @@
 """The closed loop, which `simulate`, studies, Gymnasium and real time all run.
 
-    TruePlant.measure() -> Feedback -> TruePlant.advance(u) -> Transition
+    TruePlant.measure() -> Feedback (observer, controller) -> TruePlant.advance(u) -> Transition
 
 The loop knows neither what the plant is nor how it keeps time. A simulation takes its step at
 once, and a rig waits for the wall clock.
@@ -16,6 +16,7 @@ import numpy as np
 from fairhorizon.checks import Array
 from fairhorizon.controller import Controller, Plan, Status
 from fairhorizon.loop.adapt import planned_inputs
+from fairhorizon.loop.estimators.contract import Estimate, Observer, estimate
 from fairhorizon.models.problem import Problem
 
 
@@ -31,6 +32,7 @@ class Transition(NamedTuple):
         excesses: by how much each named constraint is broken, in its own unit; 0 if it is kept.
         violation: the largest excess of a hard constraint, in its own unit.
         scaled_violation: the largest as a share of its constraint's size: what methods minimise.
+        truncated: whether the plant can go no further, though its task has not ended.
     """
 
     state: Array
@@ -42,13 +44,14 @@ class Transition(NamedTuple):
     excesses: Array = np.empty(0)
     violation: float = 0.0
     scaled_violation: float = 0.0
+    truncated: bool = False
 
 
 class TruePlant(Protocol):
     """What the loop controls. The two calls alternate, beginning with `measure`."""
 
     def measure(self) -> Any:
-        """What the controller is told, from which it chooses the next input."""
+        """What the sensors give, from which the next input is chosen."""
 
     def advance(self, u: Array, /) -> Transition:
         """Hold the input `u` for one step."""
@@ -59,12 +62,12 @@ def closed_loop(policy: Callable[[Any], Array], plant: TruePlant) -> Iterator[Tr
     while True:
         transition = plant.advance(policy(plant.measure()))
         yield transition
-        if transition.terminated or transition.diverged:
+        if transition.terminated or transition.truncated or transition.diverged:
             return
 
 
 class Feedback:
-    """A controller as a function from the measured state to the input, with a log of its steps.
+    """A controller as a function from the measurement to the input, with a log of its steps.
 
     It counts the steps, times each plan from outside, and applies the nearest admissible input.
     Where a plan is not applied, the rest of the last good one is, and then `rest`.
@@ -72,20 +75,29 @@ class Feedback:
     Args:
         problem: whose bounds hold, whatever model the controller was built on.
         deadline: a plan that takes more seconds than this is "late", and is not applied.
+        observer: turns each measurement into what the controller is told, on the same clock.
 
     Attributes:
         inputs, statuses, seconds, model_calls: an entry for each step since `reset`.
+        measurements, estimates: likewise, if there is an observer.
     """
 
     def __init__(
-        self, problem: Problem, controller: Controller, deadline: float = math.inf
+        self,
+        problem: Problem,
+        controller: Controller,
+        deadline: float = math.inf,
+        observer: Observer | None = None,
     ) -> None:
+        self._observer = observer
         self._problem, self.controller, self._deadline = problem, controller, deadline
         self._forget()
 
     def reset(self, seed: int | None = 0) -> None:
         """Start a new episode."""
         self.controller.reset(seed)
+        if self._observer is not None:
+            self._observer.reset()
         self._forget()
 
     def _forget(self) -> None:
@@ -93,14 +105,23 @@ class Feedback:
         self.statuses: list[Status] = []
         self.seconds: list[float] = []
         self.model_calls: list[int | None] = []
+        self.measurements: list[Array] = []
+        self.estimates: list[Estimate] = []
         self._ahead: Array = np.empty((0, 0))
 
     def __call__(self, measurement: Any) -> Array:
         problem, step = self._problem, len(self.inputs)
         previous = self.inputs[-1] if step else problem.rest
         told = previous.copy()  # A controller may write to its arguments.
+        if self._observer is not None:
+            self.measurements.append(measurement.copy())
         began = time.perf_counter()
-        plan = self.controller.plan(measurement, step=step, previous_input=told)
+        if self._observer is not None:
+            measurement = estimate(self._observer, problem, measurement, previous.copy(), step)
+        if isinstance(measurement, Estimate):
+            plan = self._plan_from(measurement, step, told, began)
+        else:
+            plan = self.controller.plan(measurement, step=step, previous_input=told)
         seconds = time.perf_counter() - began
         if not isinstance(plan, Plan):
             raise TypeError(f"a Controller must return an fh.Plan, not {plan!r}")
@@ -113,6 +134,20 @@ class Feedback:
         self.seconds.append(seconds)
         self.model_calls.append(plan.model_calls)
         return u.copy()
+
+    def _plan_from(self, found: Estimate, step: int, previous: Array, began: float) -> Plan:
+        """The controller's plan, in the time that the observer has left it since `began`."""
+        controller, (state, parameters) = self.controller, found
+        # An observer may go on writing to what it returned.
+        self.estimates.append(
+            Estimate(state.copy(), parameters and {n: np.array(v) for n, v in parameters.items()})
+        )
+        if (whole := controller.deadline) is not None:
+            controller.deadline = max(0.0, whole - (time.perf_counter() - began))
+        try:
+            return controller.plan(state, step=step, previous_input=previous, parameters=parameters)
+        finally:
+            controller.deadline = whole
 
     def _take_up(self, plan: Plan) -> Status:
         """Follow `plan` from this step on if it can be applied, and return its status."""

@@ -1,5 +1,6 @@
 """One run of the closed loop on a simulated plant, and its record."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -11,7 +12,9 @@ from fairhorizon.checks import Array
 from fairhorizon.controller import Controller, Status
 from fairhorizon.loop.adapt import as_controller, as_method
 from fairhorizon.loop.closed_loop import Feedback, Transition, closed_loop
-from fairhorizon.loop.plants.plant import Plant, as_plant, warn_if_coarse
+from fairhorizon.loop.estimators.choice import observer_for
+from fairhorizon.loop.estimators.contract import Estimate, Observer
+from fairhorizon.loop.plants.plant import PlantLike, as_plant, warn_if_coarse
 from fairhorizon.loop.plants.simulation import Simulation
 from fairhorizon.models.description.layout import Layout
 from fairhorizon.models.problem import Problem
@@ -25,7 +28,7 @@ class Episode:
     Attributes:
         states: the true states, in the model's coordinates and without measurement noise.
         inputs: what the loop sent to the plant.
-        seconds: the time of each `plan` call.
+        seconds: the time of each `plan` call, with the estimator's.
         statuses: each plan's `Status`, as a string.
         violations: the most by which a step's input, or the state it led to, broke a constraint.
         violation: the largest of those and of the start's; 0 if none.
@@ -39,6 +42,10 @@ class Episode:
         total_violation: what a study ranks, and methods minimise: each step's largest excess as a
             share of its constraint's size, summed. A failure adds 1, and 1 for each step cut off.
         failed: whether the problem's `failed` ended the episode.
+        measurements, estimates: what the estimator was given at each step, and the state that it
+            told the controller. With no estimator they have no columns.
+        estimated_parameters: by name, the value that it told the controller at each step.
+        plant_parameters: by name, the values that were drawn for this episode's plant.
     """
 
     states: Array
@@ -57,6 +64,10 @@ class Episode:
     excesses: Array
     total_violation: float
     failed: bool
+    measurements: Array
+    estimates: Array
+    estimated_parameters: Mapping[str, Array]
+    plant_parameters: Mapping[str, Array]
     _layout: Layout | None = field(default=None, kw_only=True)
 
     def described(self, layout: Layout) -> "Episode":
@@ -101,7 +112,8 @@ def simulate(
     start: ArrayLike | None = None,
     steps: int | None = None,
     seed: int = 0,
-    plant: Plant | Problem | None = None,
+    plant: PlantLike = None,
+    estimator: object = None,
 ) -> Episode:
     """Build `method` for `problem` and run one episode, in this process.
 
@@ -110,23 +122,36 @@ def simulate(
         start: the first state; by default the problem's, as is `steps`.
         seed: with `start`, it fixes the controller's random numbers and the plant's noise.
         plant: the true system, where it differs from the model. Its reward is the one scored.
+        estimator: tells the controller the state. By default `EKF()`, if the problem has `outputs`.
     """
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be an fh.Problem, not {problem!r}")
     # Mistakes in the arguments should not wait for a build that may take minutes.
     steps = episode_length(problem, steps)
-    Simulation(problem, plant, start, checks.count("seed", seed, 0))
+    true = as_plant(plant, problem)
+    if start is not None and true.own_starts:
+        raise ValueError("the simulator chooses its own start, from the seed: give no start")
+    Simulation(problem, true, start, checks.count("seed", seed, 0))
     if start is not None:
         problem = problem.covering([checks.numbers("start", start).reshape(-1)])
     warn_if_coarse(problem, plant)
-    controller = as_method(method).build(problem)
-    episode = run_episode(problem, controller, start=start, steps=steps, seed=seed, plant=plant)
+    method = as_method(method)
+    observer = observer_for(problem, estimator, true.conditions(problem))
+    episode = run_episode(
+        problem,
+        method.build(problem),
+        start=start,
+        steps=steps,
+        seed=seed,
+        plant=plant if true.simulator is None else true,
+        observer=observer,
+    )
     return episode.described(layout_of(problem, steps, plant))
 
 
-def layout_of(problem: Problem, steps: int, plant: Plant | Problem | None) -> Layout:
+def layout_of(problem: Problem, steps: int, plant: PlantLike) -> Layout:
     """The layout of episodes in which a method that plans on `problem` is scored on `plant`."""
-    true = None if plant is None else as_plant(plant)
+    true = None if plant is None else as_plant(plant, problem)
     # Through `observe`, a state of the same name may be another quantity.
     return Layout.of(problem, steps, true.problem if true and true.observe is None else None)
 
@@ -138,26 +163,30 @@ def run_episode(
     start: ArrayLike | None = None,
     steps: int | None = None,
     seed: int = 0,
-    plant: Plant | Problem | None = None,
+    plant: PlantLike = None,
+    observer: Observer | None = None,
     deadline: float | None = None,
 ) -> Episode:
     """Reset a built `controller` and run one episode, as `simulate` does.
 
     With a `deadline`, in seconds, a plan that takes longer is "late" and is not applied.
+    A problem with outputs gets the default estimator, unless a built `observer` is given.
     """
     steps, seed = episode_length(problem, steps), checks.count("seed", seed, 0)
     controller = as_controller(controller, problem)
     simulation = Simulation(problem, plant, start, seed)
+    if observer is None and problem.outputs:
+        observer = observer_for(problem, None, as_plant(plant, problem).conditions(problem))
     before = controller.deadline
     if deadline is not None:
         controller.deadline = checks.positive("deadline", deadline)
     try:
-        feedback = Feedback(problem, controller, deadline or np.inf)
+        feedback = Feedback(problem, controller, deadline or np.inf, observer)
         feedback.reset(simulation.method_seed)
         transitions = list(islice(closed_loop(feedback, simulation), steps))
     finally:
         controller.deadline = before
-    return _record(problem, feedback, simulation.start, transitions, steps)
+    return _record(problem, feedback, simulation, transitions, steps)
 
 
 def episode_length(problem: Problem, steps: int | None) -> int:
@@ -179,10 +208,10 @@ def total_reward(rewards: Array, discount: float) -> float:
 
 
 def _record(
-    problem: Problem, feedback: Feedback, start: Transition, taken: list[Transition], steps: int
+    problem: Problem, feedback: Feedback, plant: Simulation, taken: list[Transition], steps: int
 ) -> Episode:
     """The episode in which these transitions were `taken`, of the `steps` that were asked for."""
-    visited, last = [start, *taken], taken[-1]
+    visited, last = [plant.start, *taken], taken[-1]
     rewards = np.array([step.reward for step in taken])
     cut_off = steps - len(taken) if last.failed else 0
     return Episode(
@@ -202,4 +231,18 @@ def _record(
         excesses=np.array([step.excesses for step in taken]),
         total_violation=sum(step.scaled_violation for step in taken) + FAILURE * cut_off,
         failed=last.failed,
+        measurements=np.array(feedback.measurements).reshape(len(taken), -1),
+        estimates=np.array([found.state for found in feedback.estimates]).reshape(len(taken), -1),
+        estimated_parameters=parameter_history(problem, feedback.estimates),
+        plant_parameters=plant.drawn,
     )
+
+
+def parameter_history(problem: Problem, estimates: Sequence[Estimate]) -> dict[str, Array]:
+    """Each parameter that any of `estimates` has, a row for each: nominal if it has none."""
+    told = [found.parameters or {} for found in estimates]
+    return {
+        name: np.array([np.reshape(each.get(name, value), np.shape(value)) for each in told], float)
+        for name, value in problem.parameters.items()
+        if any(name in each for each in told)
+    }

@@ -1,6 +1,8 @@
-"""Gymnasium both ways: a problem as an environment, and a controller as a policy."""
+"""Gymnasium: a problem as an environment, a controller as a policy, an environment as a plant."""
 
+import pickle
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,12 @@ from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.controller import Controller
 from fairhorizon.loop.closed_loop import Feedback, Transition, closed_loop
-from fairhorizon.loop.plants.plant import Plant, as_plant, warn_if_coarse
+from fairhorizon.loop.estimators.choice import observer_for
+from fairhorizon.loop.estimators.contract import reading
+from fairhorizon.loop.plants.plant import PlantLike, as_plant, warn_if_coarse
 from fairhorizon.loop.plants.simulation import Simulation
+from fairhorizon.loop.plants.simulator import SimulatorStep
+from fairhorizon.models.description.sensors import sensors_of
 from fairhorizon.models.problem import Problem
 
 try:
@@ -21,7 +27,9 @@ except ModuleNotFoundError as error:
 
 
 class Environment(gymnasium.Env[Array, Array]):
-    """A problem as an environment: the observation is its state, and the action its input.
+    """A problem as an environment: the action is its input, and the observation what is measured.
+
+    That is its `outputs` if it has any, and else its state.
 
     An episode is truncated after `problem.steps`. `reset(options={"start": x})` chooses the first
     state. `info` has the step's "violation", "failed", and "diverged": that terminates the episode
@@ -35,9 +43,9 @@ class Environment(gymnasium.Env[Array, Array]):
     """
 
     def __init__(
-        self, problem: Problem, *, plant: Plant | Problem | None = None, random_start: bool = False
+        self, problem: Problem, *, plant: PlantLike = None, random_start: bool = False
     ) -> None:
-        self.problem, self._plant = problem, as_plant(problem if plant is None else plant)
+        self.problem, self._plant = problem, as_plant(plant, problem)
         if random_start and (free := [s.name for s in problem.states if not s.region]):
             raise ValueError(f"random_start needs a span for the state {free[0]!r}")
         self._regions = np.array([s.region for s in problem.states]).T if random_start else None
@@ -47,9 +55,10 @@ class Environment(gymnasium.Env[Array, Array]):
         # Another plant, or a noisy sensor, can give any value.
         bounds = [(plant is None and (s.periodic or s.saturate)) or _ANY for s in problem.states]
         low, high = np.array(bounds).T
-        self.observation_space = gymnasium.spaces.Box(
-            np.minimum(low, problem.start), np.maximum(high, problem.start), dtype=np.float64
-        )
+        low, high = np.minimum(low, problem.start), np.maximum(high, problem.start)
+        if problem.outputs:
+            low, high = np.transpose([_ANY] * len(sensors_of(problem).names))
+        self.observation_space = gymnasium.spaces.Box(low, high, dtype=np.float64)
         self._simulation: Simulation | None = None
 
     def reset(
@@ -73,7 +82,10 @@ class Environment(gymnasium.Env[Array, Array]):
         self._step += 1
         if not step.diverged:
             self._seen = self._simulation.measure()
-        ended, truncated = step.terminated or step.diverged, self._step >= self.problem.steps
+        ended, truncated = (
+            step.terminated or step.diverged,
+            step.truncated or self._step >= self.problem.steps,
+        )
         return self._seen.copy(), step.reward, ended, truncated, _info(step)
 
 
@@ -88,26 +100,38 @@ class Policy(Feedback):
     """A built controller as a function from observation to action. Reset it with the environment.
 
     Args:
-        to_state: observation -> the state of the controller's problem, where the two differ.
+        to_state: observation -> the state of the controller's problem, where the two differ; or
+            its outputs, if it has any.
+        estimator: by default `EKF()`, if that problem has outputs.
+        plant: whose noise and delay the estimator is told.
 
     Attributes:
         statuses: of each plan since the last reset. Failed plans are treated as `simulate` does.
     """
 
     def __init__(
-        self, controller: Controller, to_state: Callable[[Any], ArrayLike] | None = None
+        self,
+        controller: Controller,
+        to_state: Callable[[Any], ArrayLike] | None = None,
+        *,
+        estimator: object = None,
+        plant: PlantLike = None,
     ) -> None:
         if not isinstance(controller, Controller):
             raise TypeError(
                 f"Policy needs a controller, such as method.build(problem), not {controller!r}"
             )
-        super().__init__(controller.problem, controller)
+        problem = controller.problem
+        observer = observer_for(problem, estimator, as_plant(plant, problem).conditions(problem))
+        super().__init__(problem, controller, observer=observer)
         self._to_state = to_state
         self.reset()
 
     def __call__(self, observation: Any) -> Array:
         x = self._to_state(observation) if self._to_state else observation
-        if np.size(x) != len(self.controller.problem.states):
+        if self._observer is not None:
+            x = reading("the observation", x, sensors_of(self._problem).names)
+        elif np.size(x) != len(self.controller.problem.states):
             raise ValueError(
                 f"the observation gives {np.size(x)} values for {self.controller.problem!r}: "
                 "give Policy a to_state that returns one for each state"
@@ -133,11 +157,102 @@ class _EnvironmentPlant:
         return self._observation
 
     def advance(self, u: Array) -> Transition:
-        space = self._environment.action_space  # A `Discrete` one takes a number, not a vector.
-        action = u.astype(space.dtype).reshape(space.shape or ())[()]
+        action = _action(self._environment, u)
         seen, reward, terminated, truncated, _ = self._environment.step(action)
         self._observation = seen
         return Transition(seen, seen, float(reward), terminated=terminated or truncated)
+
+
+def _action(environment: gymnasium.Env[Any, Any], u: Array) -> Any:
+    """An input as the environment's action. A `Discrete` one is a number, and not a vector."""
+    space = environment.action_space
+    if space.shape is None or u.size != np.prod(space.shape):
+        raise ValueError(
+            f"the problem has {u.size} inputs, but the action space is {space}: "
+            "use fh.gym.Simulator with a to_action, from the input to the action"
+        )
+    whole = np.issubdtype(space.dtype, np.integer)
+    return (np.rint(u) if whole else u).astype(space.dtype).reshape(space.shape)[()]
+
+
+class Simulator:
+    """An environment as the true plant, for `plant=`. It gives the score, and ends episodes.
+
+    Args:
+        environment: its id, or a function that makes it. One that is made already serves for
+            `simulate`, but cannot be sent to a study's workers.
+        to_state: observation -> the problem's state, where the two differ.
+        to_action: the problem's input -> the action, where the two differ.
+        place: (unwrapped environment, start) -> the observation, once it has been put at that
+            start. Without it, `reset(seed=seed)` chooses the start, so a study takes seeds.
+        own_reward: False to score by the problem's reward.
+    """
+
+    def __init__(
+        self,
+        environment: str | Callable[[], gymnasium.Env[Any, Any]] | gymnasium.Env[Any, Any],
+        *,
+        to_state: Callable[[Any], ArrayLike] | None = None,
+        to_action: Callable[[Array], Any] | None = None,
+        place: Callable[[Any, Array], Any] | None = None,
+        own_reward: bool = True,
+    ) -> None:
+        self._make: Callable[[], gymnasium.Env[Any, Any]] | None = None
+        self._made: gymnasium.Env[Any, Any] | None = None
+        if isinstance(environment, gymnasium.Env):
+            self._made = environment
+        elif isinstance(environment, str):
+            try:  # A worker's registry may lack this id, so it is sent what the id stands for.
+                self._make = partial(gymnasium.make, gymnasium.spec(environment))
+            except gymnasium.error.Error as error:
+                raise ValueError(f"Gymnasium has no environment {environment!r}: {error}") from None
+        elif callable(environment):
+            self._make = environment
+        else:
+            raise TypeError(
+                f"environment must be an id, or a function that makes one, not {environment!r}"
+            )
+        self._to_state, self._to_action, self._place = to_state, to_action, place
+        self._own_reward, self.own_starts = checks.flag("own_reward", own_reward), place is None
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._make is None:
+            # MuJoCo's pickle as their constructors' arguments, and would lose any later change.
+            raise pickle.PicklingError(
+                "an environment that is made already may not survive pickling: give "
+                "fh.gym.Simulator its id, or a function that makes it"
+            )
+        return {**vars(self), "_made": None}
+
+    @property
+    def environment(self) -> gymnasium.Env[Any, Any]:
+        """This process's environment, which is made when it is first needed."""
+        if self._made is None:
+            assert self._make is not None
+            self._made = self._make()
+        return self._made
+
+    def reset(self, start: Array, seed: int, parameters: Any = None) -> Any:
+        """The `Plant`'s parameters, if it has any, are the `options` of the environment's reset."""
+        observation, _ = self.environment.reset(seed=seed, options=parameters)
+        if self._place and (observation := self._place(self.environment.unwrapped, start)) is None:
+            raise TypeError("place returned None: it must return the observation at the start")
+        state = self._state(observation)
+        if isinstance(state, dict) or np.size(state) != start.size:
+            raise ValueError(
+                f"the observation gives {np.size(state)} values for the problem's {start.size} "
+                "states: give fh.gym.Simulator a to_state that returns one for each"
+            )
+        return state
+
+    def step(self, u: Array) -> SimulatorStep:
+        action = self._to_action(u) if self._to_action else _action(self.environment, u)
+        observation, reward, terminated, truncated, _ = self.environment.step(action)
+        score = float(reward) if self._own_reward else None
+        return SimulatorStep(self._state(observation), score, terminated, truncated)
+
+    def _state(self, observation: Any) -> Any:
+        return self._to_state(observation) if self._to_state else observation
 
 
 def pendulum_state(observation: Any) -> ArrayLike:

@@ -3,12 +3,14 @@
 It is the ordinary closed loop, with two adapters. `_RigPlant` waits for each input's time, and
 gives as its measurement the state predicted for the next one. `_Planner` is a controller that
 hands each plan to a thread, and answers "late" when that time comes first.
+An estimator follows each reading at once, so it misses none when a plan is late.
 """
 
 import math
 import queue
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple, Protocol
@@ -21,9 +23,14 @@ from fairhorizon.checks import Array
 from fairhorizon.controller import Controller, Plan, Situation, Status
 from fairhorizon.loop.adapt import as_method
 from fairhorizon.loop.closed_loop import Feedback, Transition, closed_loop
-from fairhorizon.loop.episode import episode_length, total_reward
+from fairhorizon.loop.episode import episode_length, parameter_history, total_reward
+from fairhorizon.loop.estimators.choice import observer_for
+from fairhorizon.loop.estimators.contract import Conditions, Estimate, Observer, estimate, reading
+from fairhorizon.loop.noise import deviations
 from fairhorizon.loop.plants.rig import SimulatedRig, period_of
 from fairhorizon.loop.plants.simulation import Simulation
+from fairhorizon.models.description.sensors import sensors_of
+from fairhorizon.models.parameters import Parameters
 from fairhorizon.models.problem import Problem
 
 __all__ = ["RealtimeRun", "Rig", "SimulatedRig", "run_realtime"]
@@ -36,7 +43,10 @@ class Rig(Protocol):
     """What hardware must offer. Both calls come from one thread, and should return at once."""
 
     def read(self) -> ArrayLike:
-        """The present state, in the problem's order and units."""
+        """The problem's outputs, or with none its state, in its order and units.
+
+        With an estimator, a reading that is missing may be NaN.
+        """
 
     def write(self, u: Array, /) -> None:
         """Apply the input `u`, and hold it until the next call."""
@@ -47,7 +57,9 @@ class RealtimeRun:
     """What happened on the rig. Each array has a row per step, and the states one more.
 
     Attributes:
-        states: as they were read.
+        states: as they were read or, with an estimator, estimated.
+        measurements: what was read, with a row for each of those.
+        estimated_parameters: by name, the estimator's value beside each of those.
         rewards: the problem's, at those states.
         seconds: the time of each step's `plan` call; NaN for a late one.
         jitter: the seconds by which each input was written after its time.
@@ -61,6 +73,8 @@ class RealtimeRun:
     jitter: Array
     discounted_return: float
     undiscounted_return: float
+    measurements: Array
+    estimated_parameters: Mapping[str, Array]
 
     @property
     def late_steps(self) -> int:
@@ -75,23 +89,39 @@ class RealtimeRun:
 
 
 def run_realtime(
-    problem: Problem, method: object, rig: Rig, *, steps: int | None = None, seed: int = 0
+    problem: Problem,
+    method: object,
+    rig: Rig,
+    *,
+    steps: int | None = None,
+    seed: int = 0,
+    estimator: object = None,
 ) -> RealtimeRun:
     """Control `rig` for `steps` periods of `problem.dt`.
 
     While one input is held, the next is planned from the state that the model predicts for the
     end of the period. A plan that is not ready by then is "late", and the last good one carries on.
     However the run ends, by an exception or Ctrl-C too, the last input written is `rest`.
+
+    Args:
+        estimator: by default `EKF()`, if the problem has `outputs`. It is told the rig's
+            `measurement_noise`, if the rig has that attribute.
     """
     if not all(callable(getattr(rig, name, None)) for name in ("read", "write")):
         raise TypeError(f"rig must have the methods read() and write(u), but it is {rig!r}")
     period, steps, planner = period_of(problem), episode_length(problem, steps), None
     try:
+        sensor = getattr(rig, "measurement_noise", 0.0) if problem.outputs or estimator else 0.0
+        sensor = deviations(
+            "the rig's measurement_noise", sensor, sensors_of(problem).names, "output"
+        )
+        conditions = Conditions(np.zeros(len(problem.states)), sensor)
+        plant = _RigPlant(problem, rig, observer_for(problem, estimator, conditions))
         controller = as_method(method).build(problem)
-        plant = _RigPlant(problem, rig)
         # A first call may load code: keep that out of the run.
         controller.reset(seed)
-        controller.plan(plant.read())
+        first = plant.read()
+        controller.plan(first.state, parameters=first.parameters)
         controller.reset(seed)
         controller.deadline = _PLANNING_SHARE * period
         planner = _Planner(problem, controller, plant)
@@ -103,7 +133,9 @@ def run_realtime(
         if planner:
             planner.close()
     return RealtimeRun(
-        states=np.array(plant.readings),
+        states=np.array([found.state for found in plant.readings]),
+        measurements=np.array(plant.measurements),
+        estimated_parameters=parameter_history(problem, plant.readings),
         inputs=np.array(feedback.inputs),
         rewards=rewards,
         seconds=np.array(planner.seconds),
@@ -118,14 +150,17 @@ class _RigPlant:
     """A rig as a `TruePlant`. Rewards and the end are the model's, at the states that are read.
 
     Attributes:
-        readings: the state as each period began.
+        readings: the state as each period began, as it was read or estimated.
+        measurements: what was read then.
         jitter: the seconds by which each input was written after its time.
     """
 
-    def __init__(self, problem: Problem, rig: Rig) -> None:
-        self._rig, self._size, self.period = rig, len(problem.states), period_of(problem)
+    def __init__(self, problem: Problem, rig: Rig, observer: Observer | None) -> None:
+        self._problem, self._rig, self._observer = problem, rig, observer
+        self.period, self._held = period_of(problem), problem.rest
         self._model = Simulation(problem, None, None, 0)
-        self.readings: list[Array] = []
+        self.readings: list[Estimate] = []
+        self.measurements: list[Array] = []
         self.jitter: list[float] = []
 
     @property
@@ -133,29 +168,48 @@ class _RigPlant:
         """When the next input is to be written. It counts from the origin, so it cannot drift."""
         return self._origin + len(self.readings) * self.period
 
-    def read(self) -> Array:
-        return checks.vector("the state read from the rig", self._rig.read(), self._size, "state")
+    def read(self) -> Estimate:
+        """The present state. Until an input has been written, the observer starts afresh."""
+        problem, observer, given = self._problem, self._observer, self._rig.read()
+        if observer is None:
+            size = len(problem.states)
+            self._measured = checks.vector("the state read from the rig", given, size, "state")
+            return Estimate(self._measured)
+        self._measured = reading("what is read from the rig", given, sensors_of(problem).names)
+        if not (step := len(self.readings)):
+            observer.reset()
+        state, parameters = estimate(
+            observer, problem, self._measured.copy(), self._held.copy(), step
+        )
+        return Estimate(state, parameters and Parameters(parameters))
 
-    def measure(self) -> Array:
+    def measure(self) -> Estimate:
         """The state that is expected when the next input is due."""
         if self.readings:
-            return self._model.measure()
-        state = self.read()
+            return self._expected
+        found = self.read()
         self._origin = time.perf_counter() + self.period  # The first plan gets a period too.
-        return state
+        return found
 
     def advance(self, u: Array) -> Transition:
         self.jitter.append(self._wait())
         self._rig.write(u.copy())
-        self.readings.append(self.read())
-        self._model.place(self.readings[-1])
+        found, self._held = self._record(), u
+        self._model.place(*found)
+        step = self._model.advance(u)
+        self._expected: Estimate = Estimate(step.state, found.parameters)
         # Only the model can have diverged, and a reward that is not finite need not stop a machine.
-        return self._model.advance(u)._replace(diverged=False)
+        return step._replace(diverged=False)
 
     def finish(self) -> None:
         """Hold the last input for its whole period, and read where that led."""
         self._wait()
+        self._record()
+
+    def _record(self) -> Estimate:
         self.readings.append(self.read())
+        self.measurements.append(self._measured)
+        return self.readings[-1]
 
     def _wait(self) -> float:
         """Sleep until the next input is due, and return by how much that was overslept."""
@@ -167,6 +221,7 @@ class _Job(NamedTuple):
     step: int
     state: Array
     previous_input: Array
+    parameters: Parameters | None
     due: float
 
 
@@ -188,7 +243,9 @@ class _Planner(Controller):
         self._thread.start()
 
     def solve(self, now: Situation) -> Plan:
-        self._jobs.put(job := _Job(now.step, now.state, now.previous_input, self._plant.due))
+        estimated = None if now.parameters is self.problem.parameters else now.parameters
+        job = _Job(now.step, now.state, now.previous_input, estimated, self._plant.due)
+        self._jobs.put(job)
         plan, seconds = self.answer(job)
         self.seconds.append(seconds)
         return plan
@@ -218,7 +275,10 @@ class _Planner(Controller):
                 continue
             try:
                 plan = self._controller.plan(
-                    job.state, step=job.step, previous_input=job.previous_input
+                    job.state,
+                    step=job.step,
+                    previous_input=job.previous_input,
+                    parameters=job.parameters,
                 )
             except BaseException as error:
                 self._answers.put(error)

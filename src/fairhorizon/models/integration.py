@@ -96,11 +96,13 @@ class Discretisation:
         assert self._dt is not None
         return Judge(self.equations.ode, self._dt)
 
-    def consistent(self, x: Array) -> Array:
+    def consistent(self, x: Array, p: Array | None = None) -> Array:
         """A first state, with its algebraic states solved for while the inputs rest."""
         if not (ode := self.equations.ode) or not ode.algebraic:
             return x
-        solved: Array = ode.consistent(x, *ode.usual[1:]).full()[:, 0]
+        solved: Array = ode.consistent(x, ode.usual[1], ode.usual[2] if p is None else p).full()[
+            :, 0
+        ]
         if not np.isfinite(solved).all():
             names = [self.equations.states[n].name for n in ode.algebraic]
             raise ValueError(

@@ -68,6 +68,8 @@ class Problem:
         terminal_cost: of `(x)` or `(x, p)`: what methods add at the end of their horizon.
             It is not scored.
         terminal_constraints: likewise g, with g <= 0 wanted at the end of their horizon.
+        outputs: of `(x)` or `(x, p)`: what the sensors measure, as a list or a dict by name.
+            Controllers then get an estimate, and never the state.
     """
 
     name: str
@@ -91,6 +93,7 @@ class Problem:
     equalities: Traced | None
     terminal_constraints: Traced | None
     failed: Traced | None
+    outputs: Traced | None
     penalties: Mapping[str, float]
     time_unit: str
     given_integrator: Integrator | None
@@ -120,6 +123,7 @@ class Problem:
         equalities: Equation | None = None,
         terminal_constraints: Equation | None = None,
         failed: Equation | None = None,
+        outputs: Equation | None = None,
         penalties: Mapping[str, float] | None = None,
         integrator: str | Integrator | None = None,
         time_unit: str | None = None,
@@ -168,7 +172,7 @@ class Problem:
             checks.settle(
                 self, **{field: None if equation is None else self._trace(field, equation)}
             )
-
+        checks.settle(self, outputs=None if outputs is None else self._trace_outputs(outputs))
         checks.settle(self, penalties=self._checked_penalties(penalties))
 
     def _checked_penalties(self, penalties: object) -> dict[str, float]:
@@ -213,6 +217,14 @@ class Problem:
             _require_truth(field, traced)
         return traced
 
+    def _trace_outputs(self, outputs: Equation) -> Traced:
+        traced = trace("outputs", outputs, {"x": len(self.states)}, self.parameters.shapes)
+        if not traced.function.numel_out(0):
+            raise ValueError("outputs returns nothing: return what each sensor measures")
+        for name in traced.names:
+            checks.text("each name in outputs", name)
+        return traced
+
     def __repr__(self) -> str:
         states, inputs = ([v.name for v in group] for group in (self.states, self.inputs))
         return f"Problem(name={self.name!r}, states={states}, inputs={inputs})"
@@ -227,7 +239,7 @@ class Problem:
         changed = Problem(**self.arguments | changes)
         if len(changed.states) == len(self.states):
             checks.settle(changed, _other_starts=self._other_starts)
-        read = {name for traced in changed.traced.values() for name in traced.reads}
+        read = {name for traced in changed._written.values() for name in traced.reads}
         if unknown := [name for name in named if name not in {*self.parameters, *read}]:
             raise ValueError(
                 f"parameters has {unknown[0]!r}, which no equation reads: "
@@ -279,8 +291,13 @@ class Problem:
 
     @property
     def traced(self) -> dict[str, Traced]:
-        """The equations that were given, by the name of their argument."""
+        """The equations that methods plan with, by the name of their argument."""
         return {field: getattr(self, field) for field in _EQUATIONS if getattr(self, field)}
+
+    @property
+    def _written(self) -> dict[str, Traced]:
+        """Those, and the outputs."""
+        return self.traced | ({"outputs": self.outputs} if self.outputs else {})
 
     @cached_property
     def _lowered(self) -> dict[str, Traced]:
@@ -469,10 +486,10 @@ class Problem:
     def fingerprint(self) -> str:
         """A hash of all that the problem says: equal in every process for the same definition."""
         plain = self.arguments | {"substeps": self.given_substeps or USUAL_SUBSTEPS}
-        apart = (*_EQUATIONS, "start", "parameters", "penalties", "integrator")
+        apart = (*_EQUATIONS, "outputs", "start", "parameters", "penalties", "integrator")
         apart += ("time_unit",) * (self.time_unit == "s")
         content: list[object] = [value for name, value in plain.items() if name not in apart]
-        content += [(name, t.reads, t.function.serialize()) for name, t in self.traced.items()]
+        content += [(name, t.reads, t.function.serialize()) for name, t in self._written.items()]
         content.append(self.start.tolist())
         for name, value in self.parameters.items():
             values = np.asarray(getattr(value, "values", value))
@@ -482,7 +499,7 @@ class Problem:
         # These count only where they are used, so that a folder of results stays its problem's.
         content += [(c.name, c.span) for c in self.inputs if c.span]
         content += [(c.name, "values", c.values) for c in self.inputs if c.values]
-        content += [traced.names for traced in self.traced.values() if traced.names]
+        content += [traced.names for traced in self._written.values() if traced.names]
         content += sorted(self.penalties.items())
         content += [state.name for state in self.states if state.algebraic]
         if self.given_integrator not in (None, RK4()):

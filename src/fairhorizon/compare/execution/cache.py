@@ -5,8 +5,9 @@ only if all of these are:
 
 - the problem, the plant and the machine;
 - its `Snapshot`: its settings, and the user's code and values that it reaches;
-- if it has code from outside this package, the installed libraries, and every file of the user's
-  that a worker read on its behalf.
+- the snapshot of the estimator and the simulator;
+- if either has code from outside this package, the installed libraries, and every file of the
+  user's that a worker read on its behalf.
 
 Within one run, equal hashes never merge two methods: each is numbered among those with its hash.
 """
@@ -31,21 +32,28 @@ class _Dependencies(TypedDict):
 
 
 class EpisodeCache:
-    """Results of jobs, in a journal. `scope` is a hash of the problem, plant and machine."""
+    """Results of jobs, in a journal.
 
-    def __init__(self, journal: Journal, scope: str) -> None:
-        self._journal, self._scope = journal, scope
+    Args:
+        scope: a hash of the problem, plant and machine.
+        shared: the objects that take part in every method's episodes.
+    """
+
+    def __init__(self, journal: Journal, scope: str, shared: tuple[object, ...] = ()) -> None:
+        self.shared = snapshot.take(shared)
+        self._journal, self._scope = journal, origins.digest(scope, self.shared.digest)
         self._seen: Counter[str] = Counter()
         self._dependencies: dict[str, tuple[str, _Dependencies]] = {}
 
     def identify(self, method: Method) -> str:
         """A name for one more method of this run: the one that it had before, if it is the same."""
         taken = snapshot.take(method)
-        libraries = taken.foreign and origins.libraries_digest()
+        libraries = (taken.foreign or self.shared.foreign) and origins.libraries_digest()
         self._seen[taken.digest] += 1
         key = origins.digest(self._scope, libraries, taken.digest, self._seen[taken.digest])
         known: _Dependencies = self._journal.recall(key) or _Dependencies(files={}, generation=0)
-        if taken.unsent or any(origins.file_digest(p) != d for p, d in known["files"].items()):
+        unsent = taken.unsent or self.shared.unsent
+        if unsent or any(origins.file_digest(p) != d for p, d in known["files"].items()):
             known = {"files": {}, "generation": known["generation"] + 1}
             self._journal.note(key, known)
         identity = origins.digest(key, known["generation"])

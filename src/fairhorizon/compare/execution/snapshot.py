@@ -213,8 +213,10 @@ class _Normaliser(_Pickler):
             names = value.co_names, value.co_varnames, value.co_freevars
             counts = value.co_argcount, value.co_kwonlyargcount, value.co_flags
             return [value.co_code, value.co_exceptiontable, value.co_consts, names, counts]
-        if isinstance(value, Problem | Plant):
+        if isinstance(value, Problem):
             return [value.fingerprint]
+        if isinstance(value, Plant):
+            return [value.fingerprint, value.simulator]
         if kind.__module__.startswith("numba.") and hasattr(value, "py_func"):
             return [value.py_func, value.targetoptions]
         return super().persistent_id(value)

@@ -22,7 +22,9 @@ from fairhorizon.compare.execution import disturbance, origins, snapshot
 from fairhorizon.compare.execution.jobs import Fault, JobResult, Request, Scenario
 from fairhorizon.controller import Controller, Unsupported
 from fairhorizon.loop.episode import Episode, run_episode
-from fairhorizon.loop.plants.plant import Plant
+from fairhorizon.loop.estimators.choice import observer_for
+from fairhorizon.loop.estimators.contract import Observer
+from fairhorizon.loop.plants.plant import Plant, as_plant
 from fairhorizon.models.problem import Problem
 
 BUILD_TIMEOUT = 3600.0
@@ -46,7 +48,7 @@ def machine() -> dict[str, str]:
 
 
 def serve(connection: Connection, parent: int) -> None:
-    """Take the pickled problem and plant, and then answer requests until the parent goes.
+    """Take the pickled problem, plant and estimator, and answer requests until the parent goes.
 
     Before each stage of a request, the parent is sent its name, the seconds that it may take, and
     the files read so far, since a crash would take those with it.
@@ -65,11 +67,13 @@ def serve(connection: Connection, parent: int) -> None:
     _end_with(parent, tidily=False)
     watch = origins.FileWatch()
     try:
-        problem, plant = snapshot.restore(connection.recv_bytes())
-        worker = Worker(problem, plant, begin)
+        problem, plant, estimator = snapshot.restore(connection.recv_bytes())
+        worker = Worker(problem, plant, estimator, begin)
+        shared = estimator, plant and plant.simulator
+        foreign = shared != (None, None) and snapshot.take(shared).foreign
         while True:
             request = connection.recv()
-            watch.active = request.method.foreign
+            watch.active = foreign or request.method.foreign
             result = worker.answer(request)
             faulthandler.cancel_dump_traceback_later()
             sys.stdout.flush()
@@ -108,8 +112,14 @@ class Worker:
     """Runs episodes. It keeps the latest controller, since a method's come one after another."""
 
     def __init__(
-        self, problem: Problem, plant: Plant | None, begin: Callable[[str, float], None]
+        self,
+        problem: Problem,
+        plant: Plant | None,
+        estimator: object,
+        begin: Callable[[str, float], None],
     ) -> None:
+        self._estimator = estimator
+        self._observer: Observer | None = None
         self._problem, self._plant, self._begin = problem, plant, begin
         self._controller: Controller | None = None
         self._key, self._build_seconds, self._warm = "", 0.0, False
@@ -147,6 +157,9 @@ class Worker:
         self._begin("building", max(BUILD_TIMEOUT, request.timeout))
         self._controller, self._key, self._build_seconds, self._warm = None, "", 0.0, False
         gc.collect()
+        if self._observer is None:  # It serves every method, so none is charged for building it.
+            conditions = as_plant(self._plant, self._problem).conditions(self._problem)
+            self._observer = observer_for(self._problem, self._estimator, conditions)
         method = snapshot.restore(request.method.data)
         began = time.perf_counter()
         self._controller = method.build(self._problem)
@@ -165,7 +178,13 @@ class Worker:
 
     def _run(self, scenario: Scenario) -> Episode:
         assert self._controller is not None
-        return run_episode(self._problem, self._controller, plant=self._plant, **scenario._asdict())
+        return run_episode(
+            self._problem,
+            self._controller,
+            plant=self._plant,
+            observer=self._observer,
+            **scenario._asdict(),
+        )
 
 
 def _failure(fault: Fault, error: Exception) -> JobResult:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fairhorizon.checks import Array
+from fairhorizon.compare.results.cases import Cases
 from fairhorizon.compare.results.manifest import Manifest, stored_layout
 from fairhorizon.loop.episode import Episode
 
@@ -49,6 +50,15 @@ def episode_keys(manifest: Manifest) -> list[EpisodeKey]:
     ]
 
 
+def drawn_values(episode: Episode) -> dict[str, float]:
+    """Each number that was drawn for an episode's plant, by a name such as "mass" or "A[0,1]"."""
+    return {
+        name + (f"[{','.join(map(str, index))}]" if index else ""): float(value)
+        for name, values in episode.plant_parameters.items()
+        for index, value in np.ndenumerate(values)
+    }
+
+
 class Dataset:
     """A study's manifest and episodes. An entry is one method at one time.
 
@@ -60,6 +70,7 @@ class Dataset:
         episodes: a table with a row for each entry, start and seed.
         trajectories: the `Episode` of each of those rows; None if it was lost.
         layout: the names, units, limits and references of their states and inputs.
+        cases: which episodes face the same task, and what intervals resample.
     """
 
     def __init__(self, manifest: Manifest, outcomes: Sequence[Episode | str]) -> None:
@@ -70,6 +81,13 @@ class Dataset:
         self._outcomes = keyed
         rows = [self._row(key, found) for key, found in keyed.items()]
         self.episodes = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+        self.cases = Cases(manifest)
+        # An episode that was lost had the plant of the other methods.
+        plants = {key[1:]: e for key, e in keyed.items() if isinstance(e, Episode)}
+        drawn = {place: drawn_values(episode) for place, episode in plants.items()}
+        if any(drawn.values()):
+            table = pd.DataFrame([drawn.get(key[1:], {}) for key in keyed])
+            self.episodes = self.episodes.join(table.add_prefix("plant."))
 
     @property
     def targets(self) -> list[float]:

@@ -32,6 +32,7 @@ class ProblemRecord(TypedDict):
     slow_calls: list[str]
     states: list[VariableRecord]
     inputs: list[VariableRecord]
+    outputs: list[str]
     time_unit: str
     references: dict[str, list[float]]
 
@@ -85,6 +86,8 @@ class Manifest(TypedDict):
 
     Attributes:
         plant: the true plant's fingerprint, if there is one.
+        random_plant: whether each seed gives another plant, or a simulator another start.
+        estimator: what told the methods the state, if they did not get it as measured.
         targets: the target times, in order.
         warnings: pairs of a category and a message.
     """
@@ -94,6 +97,8 @@ class Manifest(TypedDict):
     created: str
     problem: ProblemRecord
     plant: str | None
+    random_plant: bool
+    estimator: str | None
     constraints: list[ConstraintRecord]
     targets: list[float]
     starts: list[list[float]]
@@ -119,9 +124,12 @@ def completed(stored: dict[str, Any]) -> Manifest:
     problem.setdefault("slow_calls", [])
     problem.setdefault("time_unit", "s")
     problem.setdefault("references", {})
+    problem.setdefault("outputs", [])
     for kind in ("states", "inputs"):
         problem[kind] = [variable_record(Variable(v["name"])) | v for v in problem[kind]]
     stored.setdefault("constraints", [])
+    stored.setdefault("random_plant", False)
+    stored.setdefault("estimator", None)
     stored.setdefault("targets", sorted({e["target_seconds"] for e in stored["entries"]} - {None}))
     if missing := Manifest.__required_keys__ - stored.keys():
         raise KeyError(min(missing))

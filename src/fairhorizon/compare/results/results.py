@@ -34,6 +34,7 @@ COLUMNS = frozenset(
     | {f"{kind}_seconds" for kind in ("mean", "p95", "max", "build", "tuning", "offline")}
     | {f"{name}{end}" for name in ("regret", "gap", "relative_gap") for end in ENDS}
     | {"overruns", "lost_episodes", "violation", "total_violation", "failures"}
+    | {"worst_return", "tail_return"}
     | {*(f"{score}_return" for score in SCORES), *(status.value for status in Status)}
     | {"versus", "difference", "low", "high", "wins", "ties", "losses", "verdict"}
 )
@@ -89,7 +90,7 @@ class Results(Dataset):
         best_known: ArrayLike | None = None,
         metrics: Metrics | None = None,
     ) -> pd.DataFrame:
-        """A row for each method and time. Regret and the gaps are those of `score`.
+        """A row for each method and time. Regret, the gaps and the worst cases are by `score`.
 
         Args:
             best_known: for each start, the best return known from elsewhere, or NaN.
@@ -283,6 +284,8 @@ class Results(Dataset):
                     "target_seconds": entry["target_seconds"] or math.nan,
                     "mean_seconds": standings.mean_seconds(number),
                     **{f"{name}_return": self._by(name).returns[number].mean() for name in SCORES},
+                    "tail_return": standings.tail(number),
+                    "worst_return": standings.each[number].min(),
                     **_with_interval("regret", standings.regret(number)),
                     **_with_interval("gap", standings.gap(number)),
                     **_with_interval("relative_gap", standings.relative_gap(number)),

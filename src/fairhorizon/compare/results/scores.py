@@ -63,14 +63,14 @@ class Scores:
     """One metric of a study. Who is ranked is as for the returns, in `standings`.
 
     Attributes:
-        values: an array (entries, starts), averaged over seeds. A lost episode has the worst
-            value that any entry got from its start. NaN for an entry that could not be built.
+        values: an array (entries, cases), of the mean in each. A lost episode has the worst
+            value that any entry got in its case. NaN for an entry that could not be built.
     """
 
     def __init__(self, standings: Standings, metric: EpisodeFunction) -> None:
         self._standings, metric = standings, as_metric(metric)
         self._sign = 1 if metric.higher_is_better else -1
-        grid = standings.dataset.grid
+        grid, self._pooled = standings.dataset.grid, standings.dataset.cases.pooled
         raw = np.reshape(
             [[metric(e) if e else math.nan for e in row] for row in grid], standings.lost.shape
         )
@@ -81,7 +81,7 @@ class Scores:
 
     def mean(self, entry: int) -> Estimate:
         """The entry's mean over starts."""
-        return statistics.mean(self.values[entry])
+        return statistics.mean(self._pooled(self.values[entry]))
 
     def group(self, target: float | None) -> list[int]:
         """As `Standings.group`, with the best by this metric first."""
@@ -100,7 +100,9 @@ class Scores:
         """The metric of `entry` less that of `other`, start by start."""
         margin = self._margin(target) if margin is None else checks.number("margin", margin, 0)
         ranked = not any(self._standings.objections(n, target) for n in (entry, other))
-        return statistics.paired(self.values[entry], self.values[other], margin, ranked, self._sign)
+        return statistics.paired(
+            self.values[entry], self.values[other], margin, ranked, self._sign, self._pooled
+        )
 
     def _margin(self, target: float | None) -> float:
         """A share of the best mean or, if that is less, of its distance from doing nothing's."""

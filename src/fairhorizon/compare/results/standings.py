@@ -1,5 +1,6 @@
-"""Returns by entry and start: the best, each entry's distance from it, and who is ranked."""
+"""Returns by entry and case: the best, each entry's distance from it, and who is ranked."""
 
+import math
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.compare.results import scale, statistics, violations
+from fairhorizon.compare.results.cases import Cases
 from fairhorizon.compare.results.dataset import Dataset
 from fairhorizon.compare.results.statistics import Estimate
 from fairhorizon.models.constraints import FAILED
@@ -18,15 +20,19 @@ SCORES: tuple[Score, ...] = ("discounted", "undiscounted")
 TOO_SLOW = 1.25
 """A mean time past this multiple of the target is not ranked. Calibration aims for 1.15."""
 
+TAIL = 0.1
+"""The share of an entry's episodes that count as its worst."""
+
 
 class Standings:
     """One score of a study. Entries are numbered as in the manifest.
 
     Attributes:
-        returns: an array (entries, starts), averaged over seeds. A lost episode has the worst
-            return that any entry got from its start. NaN for an entry that could not be built.
-        lost: an array (entries, starts, seeds) of whether that episode was lost.
-        best: each start's best return among those that keep the constraints.
+        returns: an array (entries, cases), of the mean in each. A lost episode has the worst
+            return that any entry got in its case. NaN for an entry that could not be built.
+        each: the same as an array (entries, episodes), in the order of `Dataset.grid`.
+        lost: an array of `Cases.shape`, of whether that episode was lost.
+        best: each case's best return among those that keep the constraints.
         safe: whether each entry keeps the constraints well enough to be ranked.
         idle: the number of the entry that does nothing.
     """
@@ -37,13 +43,14 @@ class Standings:
         self.dataset, manifest = dataset, dataset.manifest
         self._entries = entries = manifest["entries"]
         self.idle = next(n for n, entry in enumerate(entries) if entry["role"] == "idle")
-        shape = len(entries), len(manifest["starts"]), len(manifest["seeds"])
+        shape = dataset.cases.shape
         name = f"{score}_return"
         raw = np.reshape([[getattr(e, name, np.nan) for e in row] for row in dataset.grid], shape)
         self._ran = np.array([not entry["unavailable"] for entry in entries])
         self.lost = np.isnan(raw) & self._ran[:, None, None]
         worst = np.fmin.reduce(raw, axis=(0, 2), keepdims=True)
-        self.returns: Array = np.where(self.lost, worst, raw).mean(axis=2)
+        self.each: Array = np.where(self.lost, worst, raw).reshape(len(entries), -1)
+        self.returns: Array = self.each.reshape(shape).mean(axis=2)
         self._seconds = [_mean(dataset.seconds(number)) for number in range(len(entries))]
 
         whole = self._ran[:, None] & ~self.lost.any(axis=2)
@@ -54,7 +61,9 @@ class Standings:
         eligible = whole & violations.safest(np.where(whole, avoidable, np.inf))
         counted = np.where(eligible, self.returns, -np.inf)
         found = counted.max(axis=0)
-        self.best = found if best_known is None else np.fmax(found, _known(best_known, len(found)))
+        self.best = (
+            found if best_known is None else np.fmax(found, _known(best_known, dataset.cases))
+        )
         self._outside = bool((self.best > found).any())  # whether `best_known` beats the study
         # A start from which everything diverges tells no method from another.
         self._telling = np.isfinite(found)
@@ -65,18 +74,30 @@ class Standings:
 
     def gap(self, entry: int) -> Estimate:
         """How far the entry's mean return is below the best."""
-        return statistics.mean(self._gaps[entry])
+        return statistics.mean(self._pooled(self._gaps[entry]))
 
     def regret(self, entry: int) -> Estimate:
         """The gap as a share of the idle distance, each summed over starts."""
         if self.scale.idle_flaw:
             return Estimate(np.nan)
-        return statistics.ratio(self._gaps[entry], self.scale.idle_distance)
+        return statistics.ratio(
+            self._pooled(self._gaps[entry]), self._pooled(self.scale.idle_distance)
+        )
 
     def relative_gap(self, entry: int) -> Estimate:
         """The gap as a share of the best cost, each summed over starts."""
         cost = self.scale.best_cost
-        return statistics.ratio(self._gaps[entry], cost) if cost.any() else self.gap(entry)
+        if not cost.any():
+            return self.gap(entry)
+        return statistics.ratio(self._pooled(self._gaps[entry]), self._pooled(cost))
+
+    def tail(self, entry: int) -> float:
+        """The mean return of the entry's worst tenth of episodes."""
+        worst = np.sort(self.each[entry])
+        return float(worst[: math.ceil(TAIL * len(worst))].mean())
+
+    def _pooled(self, values: Array) -> Array:
+        return self.dataset.cases.pooled(values, self._telling)
 
     def difference(
         self, entry: int, other: int, target: float | None, margin: float | None = None
@@ -85,7 +106,7 @@ class Standings:
         margin = self.scale.margin if margin is None else checks.number("margin", margin, 0)
         ours, theirs = self.returns[[entry, other]][:, self._telling]
         ranked = not (self.objections(entry, target) or self.objections(other, target))
-        return statistics.paired(ours, theirs, margin, ranked)
+        return statistics.paired(ours, theirs, margin, ranked, pooled=self._pooled)
 
     def group(self, target: float | None) -> list[int]:
         """The entries that are held to `target`: the ranked ones first, and the best of all first.
@@ -115,9 +136,9 @@ class Standings:
         if not self.safe[number]:
             found.append(self.breaches(number))
         if not self._telling.any():
-            found.append("diverges from every start")
+            found.append(f"diverges from every {self.dataset.cases.name}")
         if count := (np.isinf(self._gaps[number]) & ~lost.any(axis=1)[self._telling]).sum():
-            found.append(f"diverges from {count} of {len(lost)} starts")
+            found.append(f"diverges from {count} of {len(lost)} {self.dataset.cases.name}s")
         return found
 
     def mean_seconds(self, number: int) -> float:
@@ -164,11 +185,12 @@ def _mean(values: Array) -> float:
     return float(values.mean()) if values.size else np.nan
 
 
-def _known(given: ArrayLike, starts: int) -> Array:
+def _known(given: ArrayLike, cases: Cases) -> Array:
     values = np.asarray(given, dtype=np.float64).reshape(-1)
-    if values.size != starts:
+    if values.size != cases.shape[1]:
         raise ValueError(
-            f"best_known has {values.size} values but needs {starts}, one for each start "
+            f"best_known has {values.size} values but needs {cases.shape[1]}, one for each "
+            f"{cases.name} "
             "(NaN where none is known)"
         )
     return values

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,12 +74,22 @@ def ratio(above: Array, below: Array, confidence: float = CONFIDENCE) -> Estimat
 
 
 def paired(
-    ours: Array, theirs: Array, margin: float, ranked: bool, sign: int = 1
+    ours: Array,
+    theirs: Array,
+    margin: float,
+    ranked: bool,
+    sign: int = 1,
+    pooled: Callable[[Array], Array] = np.asarray,
 ) -> dict[str, Any]:
-    """`ours` less `theirs`, start by start. `sign` is -1 where less is better."""
+    """`ours` less `theirs`, case by case.
+
+    Args:
+        sign: -1 where less is better.
+        pooled: from a value for each case to one for each independent unit.
+    """
     with np.errstate(invalid="ignore"):
         gains = sign * np.where(ours == theirs, 0.0, ours - theirs)
-    gain = difference(gains)
+    gain = difference(pooled(gains))
     shown = gain if sign > 0 else Estimate(0 - gain.value, 0 - gain.high, 0 - gain.low)
     return {
         **dict(zip(("difference", "low", "high"), shown, strict=True)),

@@ -2,18 +2,22 @@
 
 from collections import defaultdict
 
+from fairhorizon.compare.results.dataset import drawn_values
 from fairhorizon.compare.results.standings import TOO_SLOW, Standings
 from fairhorizon.compare.results.statistics import MIN_STARTS
+from fairhorizon.controller import Status
 
 BUSY = 0.15
 """The machine was busy if it took this share of a method's time: as much as calibration may miss
 by. On a quiet machine of two cores, a study's own bookkeeping takes 1 to 6%."""
 
 _SHORT_HORIZON = 3
+_OFTEN = 0.25  # of a method's plans
+_MOST_DRAWN = 4  # values that a sentence lists
 _CLAIMS = {
     "better": "It is better than {}.",
     "tie": "It ties with {}.",
-    "cannot tell": "These starts cannot tell it from {}.",
+    "cannot tell": "These {unit}s cannot tell it from {}.",
 }
 _NO_REGRET = (
     "so it gives no scale for regret: tables give the gap to the best, and that gap as a share of "
@@ -30,11 +34,13 @@ def verdict(standings: Standings, target: float | None) -> str:
     sentences = _ranking(standings, ranked, target)
     if ranked:
         sentences += _about_the_leader(standings, ranked[0])
+        sentences += _about_the_worst(standings, ranked)
     if barred := members[len(ranked) :]:
         reasons = [f"{entries[n]['method']} ({'; '.join(objections[n])})" for n in barred]
         sentences.append(f"Not ranked: {_listed(reasons)}.")
     if ranked:
         sentences += _about_the_scale(standings)
+    sentences += _about_convergence(standings, members)
     if slow := standings.dataset.manifest["problem"]["slow_calls"]:
         sentences.append(
             f"The model is on a slow path: it calls {_listed(list(map(repr, slow)))} for one "
@@ -81,7 +87,7 @@ def _ranking(standings: Standings, ranked: list[int], target: float | None) -> l
     when = f"At {_milliseconds(target)} a step" if target else "With each method as it is set"
     if not ranked:
         return [f"{when}, no method can be ranked."]
-    leader, *others = ranked
+    (leader, *others), cases = ranked, standings.dataset.cases
     claim = "{} has the best mean return" if others else "only {} can be ranked"
     if others and len(ranked) < len(standings.group(target)):
         claim += " of the ranked methods"
@@ -90,12 +96,16 @@ def _ranking(standings: Standings, ranked: list[int], target: float | None) -> l
         found[standings.difference(leader, other, target)["verdict"]].append(labels[other])
     sentences = [f"{when}, {claim.format(labels[leader])}."]
     sentences += [
-        text.format(_listed(found[kind])) for kind, text in _CLAIMS.items() if found[kind]
+        text.format(_listed(found[kind]), unit=cases.unit)
+        for kind, text in _CLAIMS.items()
+        if found[kind]
     ]
-    if len(manifest["starts"]) == 1:
+    if cases.unit == "seed":
+        sentences.append("Intervals are over the seeds, and other starts may give another order.")
+    elif len(manifest["starts"]) == 1:
         sentences.append("There is only one start, and another may give another order.")
-    if found["cannot tell"] and len(manifest["starts"]) < MIN_STARTS:
-        sentences.append(f"An interval needs at least {MIN_STARTS} starts.")
+    if found["cannot tell"] and cases.units < MIN_STARTS:
+        sentences.append(f"An interval needs at least {MIN_STARTS} {cases.unit}s.")
     return sentences
 
 
@@ -114,6 +124,46 @@ def _about_the_leader(standings: Standings, leader: int) -> list[str]:
         )
         sentences.append(f"{label} {ends}. The steps left count as 0{advice * spared}.")
     return sentences
+
+
+def _about_the_worst(standings: Standings, ranked: list[int]) -> list[str]:
+    """On drawn plants: the leader's worst episode, and whether another's worst are better."""
+    dataset, leader = standings.dataset, ranked[0]
+    if not dataset.manifest["random_plant"] or (returns := standings.each[leader]).size == 1:
+        return []
+    labels = [entry["method"] for entry in dataset.manifest["entries"]]
+    worst = dataset.grid[leader][int(returns.argmin())]
+    drawn = (
+        [f"{name} = {value:.3g}" for name, value in drawn_values(worst).items()] if worst else []
+    )
+    where = f", with {_listed(drawn)}" if 0 < len(drawn) <= _MOST_DRAWN else ""
+    sentences = [
+        f"Over {returns.size} draws, {labels[leader]} has a mean return of {returns.mean():.4g} "
+        f"and a worst of {returns.min():.4g}{where}."
+    ]
+    safest = max(ranked, key=standings.tail)
+    if (theirs := standings.tail(safest)) > (
+        ours := standings.tail(leader)
+    ) + standings.scale.margin:
+        sentences.append(
+            f"In the worst tenth of each one's episodes, {labels[safest]} does better: "
+            f"{theirs:.4g} against {ours:.4g}."
+        )
+    return sentences
+
+
+def _about_convergence(standings: Standings, members: list[int]) -> list[str]:
+    dataset, found = standings.dataset, []
+    for number in members:
+        episodes = dataset.episodes_of(number)
+        count = sum(int((e.statuses == Status.UNCONVERGED.value).sum()) for e in episodes)
+        if count and (share := count / sum(len(e.statuses) for e in episodes)) >= _OFTEN:
+            found.append(f"{dataset.manifest['entries'][number]['method']} ({share:.0%})")
+    if not found:
+        return []
+    return [
+        f"Many plans were unconverged, and were applied as they stood: those of {_listed(found)}."
+    ]
 
 
 def _about_the_scale(standings: Standings) -> list[str]:

@@ -1,10 +1,12 @@
 """The true plant, where it differs from the model that methods plan on."""
 
+import copy
 import hashlib
 import warnings
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Literal
+from typing import Any, Literal, TypeAlias
 
 import casadi as ca
 import numpy as np
@@ -12,6 +14,12 @@ from numpy.typing import ArrayLike
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
+from fairhorizon.loop import noise
+from fairhorizon.loop.estimators.contract import Conditions
+from fairhorizon.loop.noise import Noise
+from fairhorizon.loop.plants.draws import Draws, is_distribution
+from fairhorizon.loop.plants.simulator import Simulator, is_simulator
+from fairhorizon.models.description.sensors import sensors_of
 from fairhorizon.models.integrators import INTEGRATORS
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Equation, Traced, trace
@@ -23,6 +31,8 @@ class Plant:
 
     Attributes:
         problem: its dynamics, reward, constraints and parameters.
+        parameters: name -> a scipy distribution, drawn for each start and seed; or a plain value.
+        simulator: what moves the problem's states, in place of its equations.
         observe: its state -> the model's, written with CasADi. By default the states that have
             the model's names; the others are hidden.
         embed: a start in the model's states -> its own. By default states of the same name take
@@ -30,22 +40,29 @@ class Plant:
         integrator: by default the problem's own; "rk4" or "implicit"; or "cvodes", which is
             adaptive and accurate to 1e-10. With algebraic states, that means IDAS.
         process_noise: the standard deviation added to each of its states at every step.
-        measurement_noise: that added to each of the model's states, as the controller sees them.
+        measurement_noise: that added to each of the model's outputs, or with none, to each of its
+            states as they are measured. Either noise is one for all, one for each, or some by name.
         delay: the whole steps that an input takes to arrive. Until the first does, `rest` acts.
     """
 
     problem: Problem
     _: KW_ONLY
+    parameters: Mapping[str, Any] | None = None
+    simulator: Simulator | None = None
     observe: Equation | None = None
     embed: Equation | None = None
     integrator: Literal["rk4", "implicit", "cvodes"] | None = None
-    process_noise: ArrayLike = 0.0
-    measurement_noise: ArrayLike = 0.0
+    process_noise: Noise = 0.0
+    measurement_noise: Noise = 0.0
     delay: int = 0
 
     def __post_init__(self) -> None:
         if not isinstance(self.problem, Problem):
-            raise TypeError(f"a plant must be an fh.Problem or an fh.Plant, not {self.problem!r}")
+            raise TypeError(
+                "a plant must be an fh.Problem or an fh.Plant, or a simulator with reset(start, "
+                f"seed) and step(u), not {self.problem!r}"
+            )
+        self._settle_parameters()
         if self.integrator not in (None, "rk4", "implicit", "cvodes"):
             raise ValueError(
                 f"integrator must be 'rk4', 'implicit' or 'cvodes', not {self.integrator!r}"
@@ -54,13 +71,15 @@ class Plant:
             raise ValueError("integrator 'cvodes' needs a problem with an ode, not a step")
         if self.integrator in INTEGRATORS and self.integrator != self.problem.integrator.name:
             checks.settle(self, problem=self.problem.replace(integrator=self.integrator))
-        size = len(self.problem.states)
+        size, names = len(self.problem.states), [state.name for state in self.problem.states]
         checks.settle(
             self,
             delay=checks.count("delay", self.delay, 0),
-            process_noise=deviations("process_noise", self.process_noise, size),
-            measurement_noise=deviations("measurement_noise", self.measurement_noise),
+            process_noise=noise.deviations("process_noise", self.process_noise, names, "state"),
+            measurement_noise=noise.checked("measurement_noise", self.measurement_noise),
         )
+        if self.simulator is not None:
+            self._check_simulator()
         if self.observe is not None:
             checks.settle(self, observe=self._trace("observe", self.observe, size))
         if self.embed is not None:
@@ -72,6 +91,46 @@ class Plant:
                 raise ValueError(f"embed returns {given} values but the plant has {size} states")
             checks.settle(self, embed=embed)
 
+    def _settle_parameters(self) -> None:
+        """Plain values go into the problem, and the distributions are tried."""
+        given, known = {} if self.parameters is None else self.parameters, self.problem.parameters
+        if not isinstance(given, Mapping):
+            raise TypeError(f"parameters must be a dict from name to distribution, not {given!r}")
+        if unknown := [name for name in given if name not in known]:
+            raise ValueError(
+                f"parameters has {unknown[0]!r}, but the plant's problem has only {list(known)}"
+            )
+        if plain := {name: value for name, value in given.items() if not is_distribution(value)}:
+            checks.settle(self, problem=self.problem.replace(parameters=plain))
+        checks.settle(self, parameters=dict(given))
+        _ = self.draws
+
+    def _check_simulator(self) -> None:
+        if not is_simulator(self.simulator):
+            raise TypeError(
+                f"a simulator must have reset(start, seed) and step(u), not be {self.simulator!r}"
+            )
+        if self.integrator or np.asarray(self.process_noise).any():
+            argument = "integrator" if self.integrator else "process_noise"
+            raise ValueError(f"a simulator moves its own state, so it can have no {argument}")
+
+    @cached_property
+    def draws(self) -> Draws:
+        """The parameters that are drawn for each episode."""
+        given = (self.parameters or {}).items()
+        return Draws({n: v for n, v in given if is_distribution(v)}, self.problem.parameters)
+
+    @property
+    def own_starts(self) -> bool:
+        """Whether its simulator chooses each start, from the seed."""
+        return bool(getattr(self.simulator, "own_starts", False))
+
+    def unshared(self) -> "Plant":
+        """This plant, with a copy of any simulator, which may run without changing the original."""
+        if self.simulator is None:
+            return self
+        return replace(self, simulator=copy.deepcopy(self.simulator))
+
     def _trace(self, name: str, equation: Equation, size: int) -> Traced:
         return trace(name, equation, {"x": size}, {})
 
@@ -82,18 +141,23 @@ class Plant:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of all that the plant says: equal in every process for the same definition."""
+        """A hash of all that the plant says: equal in every process for the same definition.
+
+        Of a simulator it has only the kind. A study hashes its code and values besides.
+        """
         maps = [m.function.serialize() for m in (self.observe, self.embed) if isinstance(m, Traced)]
-        noise = [np.asarray(n).tolist() for n in (self.process_noise, self.measurement_noise)]
+        noises = [np.asarray(n).tolist() for n in (self.process_noise, self.measurement_noise)]
         integrator = self.integrator or self.problem.integrator.name
-        content = self.problem.fingerprint, maps, noise, integrator, self.delay
+        content = [self.problem.fingerprint, maps, noises, integrator, self.delay]
+        content += [self.draws.fingerprint()] if self.draws else []
+        content += [] if self.simulator is None else [type(self.simulator).__qualname__]
         return hashlib.sha256(repr(content).encode()).hexdigest()
 
     def view(self, model: Problem) -> ca.Function:
         """The map from its state to that of `model`. Raises `ValueError` if the two do not fit."""
         problem, size = self.problem, len(model.states)
         require_same_steps(problem, model, "plant")
-        deviations("measurement_noise", self.measurement_noise, size)
+        self.sensor_noise(model)
         x = ca.SX.sym("x", len(problem.states))
         if self.observe is not None:
             seen = self.observe(x)
@@ -107,6 +171,56 @@ class Plant:
         if seen.numel() != size:
             raise ValueError(f"observe returns {seen.numel()} values for the model's {size} states")
         return ca.Function("view", [x], [seen])
+
+    def sensor_noise(self, model: Problem) -> Array:
+        """`measurement_noise`, with a value for each thing that `model` measures."""
+        names, each = sensors_of(model).names, "output" if model.outputs else "state"
+        return noise.deviations("measurement_noise", self.measurement_noise, names, each)
+
+    def sensors(self, model: Problem) -> ca.Function:
+        """(its state, its parameters) -> what is measured of it, before noise.
+
+        The model says whether that is the state or outputs. Those are the plant's own if it has
+        any, and else the model's, with the plant's values of the parameters that both have.
+        """
+        problem = self.problem
+        x, p = sensors_of(problem).function.sx_in()
+        if not model.outputs:
+            y = self.view(model)(x)
+        elif problem.outputs:
+            y, wanted = sensors_of(problem).function(x, p), sensors_of(model).names
+            names = sensors_of(problem).names
+            if len(names) != len(wanted) or (names != wanted and set(names) == set(wanted)):
+                raise ValueError(
+                    f"the plant has the outputs {list(names)} and the model {list(wanted)}: "
+                    "they must have as many, in the same order"
+                )
+        else:
+            if moving := set(model.outputs.reads) & model.parameters.signals.keys() - {
+                *problem.parameters
+            }:
+                raise ValueError(
+                    f"the model's outputs read the Signal {min(moving)!r}: give it to the plant too"
+                )
+            ends = np.cumsum([0, *problem.parameters.sizes.values()]).tolist()
+            own = dict(zip(problem.parameters, ca.vertsplit(p, ends), strict=True))
+            values = {n: ca.DM(model.parameters[n]) for n in model.outputs.reads if n not in own}
+            y = model.outputs(self.view(model)(x), own | values)
+        return ca.Function("sensors", [x, p], [ca.densify(y)])
+
+    def conditions(self, model: Problem) -> Conditions:
+        """What an estimator on `model` is told."""
+        process = np.asarray(self.process_noise)
+        if self.observe is None and (shared := places(self.problem, model)) is not None:
+            process = process[shared]
+        else:
+            x = ca.SX.sym("x", process.size)
+            slopes = ca.Function("slopes", [x], [ca.jacobian(self.view(model)(x), x)])
+            process = np.linalg.norm(
+                np.nan_to_num(slopes(self.problem.start).full(), posinf=0, neginf=0) * process,
+                axis=1,
+            )
+        return Conditions(process, self.sensor_noise(model), self.delay)
 
     def initial(self, model: Problem, start: ArrayLike | None) -> Array:
         """Its first state, for a `start` in the model's states or, if they are more, its own."""
@@ -129,21 +243,28 @@ class Plant:
         return state
 
 
-def as_plant(plant: Plant | Problem) -> Plant:
-    """`plant` as a `Plant`."""
-    if isinstance(plant, Problem):
-        return _exact(plant)
-    return plant if isinstance(plant, Plant) else Plant(plant)
+PlantLike: TypeAlias = Plant | Problem | Simulator | None
+"""The argument `plant`. With None, the model is the plant."""
+
+
+def as_plant(plant: PlantLike, model: Problem) -> Plant:
+    """`plant` as a `Plant`. A bare simulator has the states, limits and outputs of `model`."""
+    if plant is None or isinstance(plant, Problem):
+        return _exact(plant or model)
+    if isinstance(plant, Plant):
+        return plant
+    return Plant(model, simulator=plant) if is_simulator(plant) else Plant(plant)  # type: ignore[arg-type]
 
 
 # The same Plant each time, so that its functions are built once for all episodes.
 _exact = lru_cache(maxsize=32)(Plant)
 
 
-def warn_if_coarse(problem: Problem, plant: Plant | Problem | None = None) -> None:
+def warn_if_coarse(problem: Problem, plant: PlantLike = None) -> None:
     """Warn, with the `substeps` that would do, where `problem` or `plant` has too few."""
-    true = as_plant(problem if plant is None else plant)
-    for each in dict.fromkeys([problem, problem if true.adaptive else true.problem]):
+    true = as_plant(plant, problem)
+    integrated = not true.adaptive and true.simulator is None
+    for each in dict.fromkeys([problem, true.problem if integrated else problem]):
         if (enough := each.discretisation.enough_substeps) != each.substeps:
             remedy = f"Set substeps={enough}" if enough else "No practical number would do"
             warnings.warn(
@@ -152,16 +273,6 @@ def warn_if_coarse(problem: Problem, plant: Plant | Problem | None = None) -> No
                 "left out, they and the integrator are chosen",
                 stacklevel=3,
             )
-
-
-def deviations(name: str, value: ArrayLike, size: int | None = None) -> Array:
-    """Standard deviations: one for all states, or one for each."""
-    array = checks.numbers(name, value)
-    if (array < 0).any():
-        raise ValueError(f"{name} is a standard deviation, so it cannot be negative: {value!r}")
-    if array.size == 1 or size is None:
-        return array.reshape(-1)
-    return checks.vector(name, array, size, "state")
 
 
 def places(plant: Problem, model: Problem) -> list[int] | None:

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.loop.chance import chance
-from fairhorizon.loop.plants.plant import deviations
+from fairhorizon.loop.noise import Noise, deviations
+from fairhorizon.models.description.sensors import sensors_of
 from fairhorizon.models.problem import SECONDS, Problem
 
 
@@ -22,7 +23,7 @@ class SimulatedRig:
     that is a little early or late still counts for the right one.
 
     Args:
-        measurement_noise: the standard deviation added to each state that is read.
+        measurement_noise: the standard deviation added to each output or state that is read.
     """
 
     def __init__(
@@ -30,14 +31,17 @@ class SimulatedRig:
         problem: Problem,
         *,
         start: ArrayLike | None = None,
-        measurement_noise: ArrayLike = 0.0,
+        measurement_noise: Noise = 0.0,
         seed: int = 0,
     ) -> None:
         if not isinstance(problem, Problem):
             raise TypeError(f"SimulatedRig needs an fh.Problem, not {problem!r}")
         self._problem, size = problem, len(problem.states)
         start = checks.vector("start", problem.start if start is None else start, size, "state")
-        self._noise = deviations("measurement_noise", measurement_noise, size)
+        self._sensors, each = sensors_of(problem), "output" if problem.outputs else "state"
+        self.measurement_noise = deviations(
+            "measurement_noise", measurement_noise, self._sensors.names, each
+        )
         self._random = chance(problem, problem.state(start), checks.count("seed", seed, 0)).sensor
         # Time is counted in ticks of half a substep, so that the middle of a period is a tick too.
         self._ticks_per_period = 2 * (problem.substeps if problem.ode else 1)
@@ -51,11 +55,14 @@ class SimulatedRig:
         self._wanted = self._input = self._previous = problem.rest
 
     def read(self) -> Array:
-        """The present state. Reading does not disturb the integration."""
+        """The present outputs, or with none the state. Reading does not disturb the integration."""
         state = self._state
         if self._origin is not None:
             state = self._settled(self._integrated(self._catch_up(self._origin)))
-        seen: Array = state + self._noise * self._random.standard_normal(state.size)
+        if self._problem.outputs:
+            p = self._problem.parameters.at(self._ticks // self._ticks_per_period)
+            state = self._sensors.function(state, p).full().reshape(-1)
+        seen: Array = state + self.measurement_noise * self._random.standard_normal(state.size)
         return seen
 
     def write(self, u: ArrayLike) -> None:

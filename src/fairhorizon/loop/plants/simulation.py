@@ -1,5 +1,6 @@
 """A `Plant` as it runs: the problem's `Stage`, with noise, delay and hidden states around it."""
 
+import math
 import warnings
 from collections import deque
 from functools import lru_cache
@@ -8,14 +9,17 @@ import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.codegen.buffered import Buffered
 from fairhorizon.loop.chance import chance
 from fairhorizon.loop.closed_loop import Transition
-from fairhorizon.loop.plants.plant import Plant, as_plant
+from fairhorizon.loop.plants.plant import Plant, PlantLike, as_plant
+from fairhorizon.loop.plants.simulator import Simulator, SimulatorStep
 from fairhorizon.models.constraints import FAILED
 from fairhorizon.models.integrators.accuracy import JUMPS
 from fairhorizon.models.integrators.adaptive import adaptive_step
+from fairhorizon.models.parameters import Parameters, ParameterValues
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.stage import FEASIBLE, Stage
 from fairhorizon.models.tracing import Expression, operations
@@ -27,27 +31,37 @@ class Simulation:
     Attributes:
         start: the first state, and what it breaks, as a `Transition` with no reward.
         method_seed: what a controller is reset with, for this start and seed.
+        drawn: the values of the parameters that were drawn for this start and seed.
     """
 
     def __init__(
-        self, model: Problem, plant: Plant | Problem | None, start: ArrayLike | None, seed: int
+        self, model: Problem, plant: PlantLike, start: ArrayLike | None, seed: int
     ) -> None:
-        self._plant = plant = as_plant(model if plant is None else plant)
+        self._plant = plant = as_plant(plant, model)
         self._problem = problem = plant.problem
-        opening, advance, step = _functions(plant, model)
-        first = problem.discretisation.consistent(problem.state(plant.initial(model, start)))
+        opening, advance, step, sensors = _functions(plant, model)
+        first = problem.state(plant.initial(model, start))
 
         given = np.ravel(model.start if start is None else start)
         owner = model if given.size == len(model.states) else problem
-        self.method_seed, self._process, self._sensor = chance(owner, owner.state(given), seed)
+        streams = chance(owner, owner.state(given), seed)
+        self.method_seed, self._process, self._sensor = streams[:3]
+        self.drawn = plant.draws.draw(streams.parameters)
         self._process_noise = np.asarray(plant.process_noise)
-        self._sensor_noise = np.asarray(plant.measurement_noise)
+        self._sensor_noise = plant.sensor_noise(model)
         self._disturbed, self._noisy = self._process_noise.any(), self._sensor_noise.any()
 
-        # A row for each step, up to the one from which every signal holds its last value.
-        self._parameters = problem.parameters.trajectory(
-            max((len(signal.values) for signal in problem.parameters.signals.values()), default=1)
-        )
+        parameters = problem.parameters.updated(self.drawn)
+        self._parameters = _trajectory(parameters)
+        if (simulator := plant.simulator) is None:
+            first = problem.discretisation.consistent(first, self._parameters[0])
+        else:
+            told = {"parameters": dict(parameters)} if plant.parameters else {}
+            own_seed = seed if plant.own_starts else streams.simulator_seed
+            begun = simulator.reset(first, own_seed, **told)
+            first = problem.state(
+                checks.vector("the state that reset returns", begun, first.size, "state")
+            )
         self._in_transit = deque([problem.rest] * plant.delay)
         self._has_own_bounds = problem is not model
         self._step = 0
@@ -58,23 +72,26 @@ class Simulation:
         self._given["weights"][:] = problem.weights
         self._mover = Buffered(advance, **{name: self._given[name] for name in "xup"})
         self._stepper = Buffered(step, **self._given | {"moved": self._mover.results["moved"]})
+        self._given["next_p"][:] = self._parameters[0]
+        self._sensors = Buffered(sensors, i0=self._given["x"], i1=self._given["next_p"])
 
         results = opening(first, self._parameters[0], problem.weights)
-        self._state, excesses, violation = (value.full().reshape(-1) for value in results)
-        self.start = Transition(
-            self._state, first, 0.0, excesses=excesses, violation=violation.item()
-        )
+        state, excesses, violation = (value.full().reshape(-1) for value in results)
+        self.start = Transition(state, first, 0.0, excesses=excesses, violation=violation.item())
 
     def measure(self) -> Array:
-        """The state as the sensors give it. Each call draws new noise."""
-        seen: Array = self._state.copy()
+        """The model's outputs, or with none its state. Each call draws new noise."""
+        self._sensors.run()
+        seen: Array = self._sensors.results["o0"].copy()
         if self._noisy:
             seen += self._sensor_noise * self._sensor.standard_normal(seen.size)
         return seen
 
-    def place(self, plant_state: ArrayLike) -> None:
-        """Take the next step from this state, as a predictor does from each reading."""
+    def place(self, plant_state: ArrayLike, parameters: ParameterValues | None = None) -> None:
+        """Take the next step from this state, as a predictor does from each reading or estimate."""
         self._given["x"][:] = self._problem.state(plant_state)
+        if parameters:
+            self._parameters = _trajectory(self._problem.parameters.updated(parameters))
 
     def advance(self, u: Array) -> Transition:
         """Hold the input `u`, which the model allows, for one step."""
@@ -90,24 +107,47 @@ class Simulation:
         if self._disturbed:
             noise = self._process.standard_normal(given["noise"].size)
             given["noise"][:] = self._process_noise * noise
-        self._run()
+        said = None
+        if self._plant.simulator is None:
+            self._run()
+        else:
+            said = self._ask(self._plant.simulator, u)
         given["x"][:], given["previous"][:] = results["following"], u
         self._step += 1
 
-        self._state, plant_state = results["seen"].copy(), results["following"].copy()
+        state, plant_state = results["seen"].copy(), results["following"].copy()
         finite, reward, ended, failed, violation, scaled = results["scores"].tolist()
-        if finite != 1:
-            return _divergence(self._problem.stage, self._state, plant_state)
+        if said and said.reward is not None:
+            reward, ended = float(said.reward), failed
+        if finite != 1 or not math.isfinite(reward):
+            return _divergence(self._problem.stage, state, plant_state)
         return Transition(
-            self._state,
+            state,
             plant_state,
             reward,
-            terminated=bool(ended),
+            terminated=bool(ended or (said and said.terminated)),
+            truncated=bool(said and said.truncated),
             failed=bool(failed),
             excesses=results["excesses"].copy(),
             violation=violation,
             scaled_violation=scaled if scaled > FEASIBLE else 0.0,
         )
+
+    def _ask(self, simulator: Simulator, u: Array) -> SimulatorStep:
+        """Let another simulator take the step, and judge where it leads."""
+        said, moved = simulator.step(u.copy()), self._mover.results["moved"]
+        said = said if isinstance(said, SimulatorStep) else SimulatorStep(said)
+        try:
+            moved[:] = np.asarray(said.state, dtype=np.float64).reshape(moved.size)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"the simulator's step must return the {moved.size} states, or an "
+                f"fh.SimulatorStep that holds them, not {said.state!r}"
+            ) from None
+        if said.state is None:  # NumPy reads it as NaN.
+            raise TypeError("the simulator's step returned None: it must return the state")
+        self._stepper.run()
+        return said
 
     def _run(self) -> None:
         """Evaluate the step. Where it has no solution, every result is NaN."""
@@ -145,6 +185,13 @@ class Simulation:
             )
 
 
+def _trajectory(parameters: Parameters) -> Array:
+    """A row for each step, up to the one from which every signal holds its last value."""
+    return parameters.trajectory(
+        max((len(signal.values) for signal in parameters.signals.values()), default=1)
+    )
+
+
 def _divergence(stage: Stage, state: Array, plant_state: Array) -> Transition:
     """The step on which a plant blows up. It breaks every constraint without bound."""
     excesses = np.array([0 if name == FAILED else np.inf for name in stage.names], dtype=float)
@@ -161,8 +208,8 @@ def _divergence(stage: Stage, state: Array, plant_state: Array) -> Transition:
 
 
 @lru_cache(maxsize=32)
-def _functions(plant: Plant, model: Problem) -> tuple[ca.Function, ca.Function, ca.Function]:
-    """What is known of the first state; where a step leads; and all else about that step."""
+def _functions(plant: Plant, model: Problem) -> tuple[ca.Function, ...]:
+    """What is known of the first state; where a step leads; all else about it; and the sensors."""
     problem, stage, view = plant.problem, plant.problem.stage, plant.view(model)
     states, inputs, parameters = len(problem.states), len(problem.inputs), problem.parameters.size
     sizes = {"x": states, "u": inputs, "previous": inputs, "p": parameters, "next_p": parameters}
@@ -180,10 +227,14 @@ def _functions(plant: Plant, model: Problem) -> tuple[ca.Function, ca.Function, 
         advance = ca.Function("advance", at, [flow(*at), 1], [*"xup"], ["moved", "trusted"])
     else:
         advance = problem.discretisation.checked
-    step = stage.step(x, u, previous, p, next_p, weights, moved=moved + noise)
+    # Another simulator has stops of its own.
+    following = (
+        stage.settle(moved + noise) if plant.simulator is None else problem.equations.wrap(moved)
+    )
+    step = stage.judge(x, u, previous, p, following, next_p, weights)
     seen = view(step.following)
     # Not `step.defined`: a constraint that is NaN is broken without bound, but the plant goes on.
-    finite = ca.mmin(ca.fabs(ca.vertcat(step.following, seen, step.reward)) < ca.inf)
+    finite = ca.mmin(ca.fabs(ca.vertcat(step.following, seen)) < ca.inf)
     violations = largest_hard(step.excesses), step.violation
     results = {
         "following": step.following,
@@ -197,4 +248,5 @@ def _functions(plant: Plant, model: Problem) -> tuple[ca.Function, ca.Function, 
         ca.Function("opening", [x, p, weights], [view(x), broken, ca.SX(largest_hard(broken))]),
         advance,
         ca.Function("step", list(symbols.values()), dense, list(symbols), list(results)),
+        plant.sensors(model),
     )

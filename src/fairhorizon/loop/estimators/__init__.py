@@ -1,0 +1,1 @@
+"""Estimators: from what the sensors measure to what a controller is told."""

@@ -1,0 +1,168 @@
+"""The model that a filter follows: a problem whose state z is x, and then some parameters."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+
+import casadi as ca
+import numpy as np
+
+from fairhorizon.checks import Array
+from fairhorizon.models.description.sensors import sensors_of
+from fairhorizon.models.integrators.ode import Ode
+from fairhorizon.models.integrators.sensitivity import linearised
+from fairhorizon.models.problem import Problem
+from fairhorizon.models.tracing import Expression
+
+_UNSURE = 0.5  # of a state's span, or of a parameter's nominal value: the first deviation
+_WIDEST = 100.0  # Limits further apart than this many usual ranges say nothing of the start.
+_POSITIVE = 0.01  # A parameter that must keep its sign stays above this share of its nominal value.
+
+
+class Augmented:
+    """The functions and sizes of `problem`, with the parameters `names` among the states.
+
+    Every size is in the unit of what it measures, so a filter made of them works in any units.
+
+    Attributes:
+        places: where each of those parameters is in z.
+        start: z at the problem's start.
+        predict: (z, u, p) -> the next x, and its Jacobian by z, row after row.
+        observe: (z, u, p) -> x with its algebraic states solved for, the outputs, their Jacobian
+            by z, their periods, and whether the model is defined there.
+    """
+
+    def __init__(self, problem: Problem, names: Sequence[str]) -> None:
+        self._problem, self._sensors, parameters = problem, sensors_of(problem), problem.parameters
+        count = len(problem.states)
+        first = dict(zip(parameters, accumulate([0, *parameters.sizes.values()]), strict=False))
+        self._rows = [first[name] + n for name in names for n in range(parameters.sizes[name])]
+        ends = list(accumulate((parameters.sizes[name] for name in names), initial=count))
+        self.places = {name: slice(*ends[n : n + 2]) for n, name in enumerate(names)}
+        self.start = np.concatenate([problem.start, parameters.at(0)[self._rows]])
+
+        self._x, self._u, self._p = x, u, p = problem.equations.advance.sx_in()
+        self._theta = theta = ca.SX.sym("theta", len(self._rows))
+        self._values = values = ca.SX(p)
+        for row, symbol in zip(self._rows, theta.nonzeros(), strict=True):
+            values[row] = symbol
+        self._z = ca.vertcat(x, theta)
+        self._rate = (problem.equations.rate or problem.equations.advance)(x, u, values)
+        self._y = self._sensors.function(x, values)
+        self._differential = ca.DM([not state.algebraic for state in problem.states])
+        self.predict, self.observe = self._prediction(), self._observation()
+
+    def _function(self, name: str, *results: Expression) -> ca.Function:
+        columns = [ca.vec(ca.densify(ca.SX(each))) for each in results]
+        return ca.Function(name, [self._z, self._u, self._p], columns, {"cse": True})
+
+    def _prediction(self) -> ca.Function:
+        """`linearised` differentiates by the state and the input, so here theta is the input."""
+        problem, own = self._problem, self._problem.equations.ode
+        varied = self._theta if self._rows else ca.SX.sym("unused")
+        symbols = [self._x, varied, ca.vertcat(self._u, self._p)]
+        advance, ode = ca.Function("rate", symbols, [self._rate]), None
+        how = problem.discretisation.integration
+        if own and problem.dt:
+            nominal = self.start[self._x.numel() :] if self._rows else np.zeros(1)
+            ode = Ode(advance, own.algebraic, (own.usual[0], nominal, np.hstack(own.usual[1:])))
+            held = ode.held(*symbols[1:])
+            moved = how.integrator.integrate(held, self._x, problem.dt, how.substeps)
+            advance = ca.Function("advance", symbols, [moved])
+        symbols[1] = varied if self._rows else ca.SX(0)
+        moved, slopes = linearised(advance, ode, how, problem.dt)(*symbols)
+        # An algebraic state has no uncertainty of its own: `observe` takes it from the others.
+        return self._function(
+            "fh_predict", moved, (ca.diag(self._differential) @ slopes[:, : self._z.numel()]).T
+        )
+
+    def _observation(self) -> ca.Function:
+        equations, x, count = self._problem.equations, self._x, self._x.numel()
+        slopes, solved = ca.jacobian(self._y, self._z), x
+        if (ode := equations.ode) and ode.algebraic:
+            # The implicit function theorem, with Newton's matrix for a step of length 0.
+            solved = ode.consistent(x, self._u, self._values)
+            matrix = ode.newton_matrix(ode.slopes(x, self._u, self._values), ca.SX(0))
+            driven = ca.diag(1 - self._differential) @ ca.jacobian(self._rate, self._z)[:, count:]
+            sides = ca.horzsplit(ca.densify(ca.horzcat(ca.diag(self._differential), driven)))
+            direct = ca.horzcat(ca.DM(self._y.numel(), count), slopes[:, count:])
+            slopes = slopes[:, :count] @ ca.horzcat(*map(matrix.solve, sides)) + direct
+        local = self._function("local", self._y, slopes.T, self._rate)
+        y, slopes, rate = local(ca.vertcat(equations.wrap(solved), self._theta), self._u, self._p)
+        defined = ca.fabs(ca.sum1(rate) + ca.sum1(solved)) < ca.inf
+        periods = self._sensors.periods(self._values)
+        return self._function("fh_observe", solved, y, slopes, periods, defined)
+
+    @cached_property
+    def widths(self) -> Array:
+        """Each state's span, or else the range in which it usually lies."""
+        found: Array = np.ptp(self._problem.scales.states, axis=0)
+        return found
+
+    @cached_property
+    def output_widths(self) -> Array:
+        """How far each output moves across those."""
+        slopes = self._sampled(ca.jacobian(self._y, self._x))
+        found = _typical(np.abs(slopes) @ self.widths)
+        return np.where(found > 0, found, _typical(self._sampled(self._y))[:, 0] + (found == 0))
+
+    @cached_property
+    def spread(self) -> Array:
+        """How unsure the first z is, as standard deviations."""
+        regions = [np.ptp(state.region or 0.0) for state in self._problem.states]
+        states = np.clip(regions, self.widths, _WIDEST * self.widths)
+        nominal = _UNSURE * np.abs(self.start[len(states) :])
+        for n, symbol in enumerate(self._theta.nonzeros()):
+            # Where it is only added, as a load or a bias is, its nominal value is no size.
+            effect = ca.jacobian(ca.vertcat(self._rate, self._y), symbol)
+            if not (nominal[n] and ca.depends_on(effect, ca.vertcat(self._z, self._u))):
+                nominal[n] = max(nominal[n], self._telling_change(n))
+        return np.concatenate([_UNSURE * states * self._differential.full()[:, 0], nominal])
+
+    def _telling_change(self, n: int) -> float:
+        """The change of a parameter that the inputs could just counter, or that spans an output."""
+        problem, count = self._problem, self._x.numel()
+        moved, slopes = self.predict(self._z, self._u, self._p)
+        by_parameter = ca.reshape(slopes, -1, count)[count + n, :].T
+        ends = (self.predict(self._z, end, self._p)[0] for end in problem.scales.inputs)
+        usual = self.predict(self._z, problem.rest, self._p)[0]
+        on_states, *by_inputs = (
+            (_typical(self._sampled(each))[:, 0] / self.widths).max()
+            for each in (by_parameter, *(end - usual for end in ends), moved - usual)
+        )
+        reach = max(by_inputs) or _UNSURE
+        direct = _typical(self._sampled(ca.jacobian(self._y, self._theta[n])))[:, 0]
+        effect = max(on_states / reach, (direct / self.output_widths).max() / _UNSURE)
+        return float(1 / effect) if effect else 0.0
+
+    @cached_property
+    def stops(self) -> Array:
+        """Rows low and high, which z cannot pass.
+
+        A parameter by which the model divides, as by a mass, keeps its sign.
+        """
+        ends = [state.saturate or (-np.inf, np.inf) for state in self._problem.states]
+        both = ca.vertcat(self._rate, self._y)
+        for symbol, nominal in zip(self._theta.nonzeros(), self.start[len(ends) :], strict=True):
+            at_zero = self._sampled(ca.substitute(both, symbol, ca.SX(0)))
+            if nominal and not np.isfinite(at_zero).all(axis=(1, 2)).any():
+                ends.append(tuple(sorted((_POSITIVE * nominal, np.inf * nominal))))
+            else:
+                ends.append((-np.inf, np.inf))
+        return np.transpose(ends)
+
+    def _sampled(self, value: Expression) -> Array:
+        """An array (samples, rows, columns), over the usual states and inputs."""
+        x, u = self._problem.scales.samples()
+        z = np.vstack([x, np.tile(self.start[len(x) :, None], x.shape[1])])
+        found: Array = self._function("sampled", value.T)(
+            z, u, ca.DM(self._problem.parameters.at(0))
+        ).full()
+        return found.T.reshape(-1, *value.shape)
+
+
+def _typical(samples: Array) -> Array:
+    """The mean size over the first axis, without the wildest tenth and what is undefined."""
+    sizes = np.sort(np.nan_to_num(np.abs(samples), posinf=0.0), axis=0)
+    found: Array = sizes[: len(sizes) * 9 // 10].mean(axis=0)
+    return found

@@ -1,0 +1,78 @@
+"""What an estimator is. An `Estimator` builds an `Observer`, as a method builds a controller."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairhorizon import checks
+from fairhorizon.checks import Array
+from fairhorizon.models.problem import Problem
+
+
+class Conditions(NamedTuple):
+    """All that an estimator is told of the true plant: what its data sheet would say.
+
+    Attributes:
+        process_noise: a standard deviation for each of the model's states, at each step.
+        measurement_noise: one for each output.
+        delay: the whole steps that an input takes to arrive.
+    """
+
+    process_noise: Array
+    measurement_noise: Array
+    delay: int = 0
+
+
+class Estimate(NamedTuple):
+    """What a controller is told.
+
+    Attributes:
+        parameters: values that replace the problem's, by name.
+    """
+
+    state: Array
+    parameters: Mapping[str, ArrayLike] | None = None
+
+
+class Observer(Protocol):
+    """An estimator, built for one problem."""
+
+    def reset(self) -> None:
+        """Forget all that was measured, before an episode."""
+
+    def update(self, y: Array, u: Array, step: int, /) -> ArrayLike | Estimate:
+        """The state at `step`, from the outputs `y` that were measured then.
+
+        A reading that is missing is NaN. `u` is the input that was sent at the step before, or
+        `rest` at step 0.
+        """
+
+
+class Estimator(Protocol):
+    """The settings of an estimator."""
+
+    def build(self, problem: Problem, conditions: Conditions, /) -> Observer:
+        """Do the offline work."""
+
+
+def estimate(observer: Observer, problem: Problem, y: Array, u: Array, step: int) -> Estimate:
+    """What `observer` makes of `y`, checked. The state is a copy."""
+    found = observer.update(y, u, step)
+    state, parameters = found if isinstance(found, Estimate) else (found, None)
+    size = len(problem.states)
+    return Estimate(checks.vector("the estimator's state", state, size, "state"), parameters)
+
+
+def reading(source: str, given: object, names: tuple[str, ...]) -> Array:
+    """A measurement from outside as a new array, with a number or NaN for each of `names`."""
+    try:
+        y = np.array(given, dtype=np.float64).reshape(-1)
+    except (TypeError, ValueError):
+        raise TypeError(f"{source} must hold numbers, not {given!r}") from None
+    if y.size != len(names):
+        raise ValueError(
+            f"{source} has {y.size} values, but the outputs are {list(names)}: give one for each"
+        )
+    return y

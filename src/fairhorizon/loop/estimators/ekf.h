@@ -1,0 +1,181 @@
+/* One step of a square-root extended Kalman filter. ekf.py has the equations.
+ *
+ * Before this come `fh_predict` and `fh_observe` of augmented.py, and the sizes FH_STATES, FH_SIZE
+ * (of z), FH_INPUTS, FH_PARAMETERS and FH_OUTPUTS.
+ */
+#include <string.h>
+
+#define N FH_SIZE
+#define FH_ITERATIONS 8 /* of a correction, where an output is far from linear */
+#define FH_HALVINGS 12  /* of a correction that leaves the model's domain */
+#define FH_SURPRISE 6.0 /* deviations: chance gives such an innovation twice in 10^9 readings */
+#define FH_PLAUSIBLE 2.0
+#define FH_MOST_SPREAD 1e6 /* of the first: no unobserved, unstable mode grows past this */
+
+/* A row of a table with one column. Generated code works on whole vectors, of at most 8 lanes. */
+typedef struct { double value, unused[7]; } fh_row;
+#define FH_COLUMN(rows) ((fh_table){(double *)(rows), 8})
+
+/* The fields up to `widens` are those of `_Memory` in ekf.py, in that order. */
+typedef struct {
+    double z[N], y[FH_OUTPUTS], u[FH_INPUTS], earlier_p[FH_PARAMETERS + 1], p[FH_PARAMETERS + 1];
+    double root[N][N], spread[N], process[N], sensor[FH_OUTPUTS];
+    double stops[2][N], limits[2][N], turns[2][N], widens;
+
+    double wide[N][2 * N], prior_root[N][N];
+    fh_row at[N], input[FH_INPUTS], parameters[FH_PARAMETERS + 1], x[FH_STATES], dynamics[FH_STATES][N];
+    fh_row expected[FH_OUTPUTS], slopes[FH_OUTPUTS][N], periods[FH_OUTPUTS], defined[1];
+} fh_filter;
+
+FH_EXPORT int64_t fh_bytes(void) { return sizeof(fh_filter); }
+
+static double fh_dot(const double *a, const double *b, int count) {
+    double sum = 0;
+    FH_EACH(i, count) sum += a[i] * b[i];
+    return sum;
+}
+
+static double fh_or(double value, double otherwise) { return isfinite(value) ? value : otherwise; }
+
+static void fh_clip(double *z, double ends[2][N]) {
+    FH_EACH(i, N) z[i] = z[i] < ends[0][i] ? ends[0][i] : z[i] > ends[1][i] ? ends[1][i] : z[i];
+}
+
+/* Linearise the outputs at z, whose algebraic states are solved for. Is the model defined there? */
+static int fh_linearise(fh_filter *f, double *z) {
+    FH_EACH(i, N) f->at[i].value = z[i];
+    fh_observe(1, (fh_table[]){FH_COLUMN(f->at), FH_COLUMN(f->input), FH_COLUMN(f->parameters),
+                               FH_COLUMN(f->x), FH_COLUMN(f->expected), FH_COLUMN(f->slopes),
+                               FH_COLUMN(f->periods), FH_COLUMN(f->defined)});
+    FH_EACH(i, FH_STATES) z[i] = fh_or(f->x[i].value, z[i]);
+    int defined = f->defined[0].value != 0;
+    FH_EACH(k, FH_OUTPUTS) defined &= isfinite(f->expected[k].value) || !isfinite(f->y[k]);
+    return defined;
+}
+
+/* Output k less what is expected, the short way round. Not finite if either is missing. */
+static double fh_innovation(const fh_filter *f, int k) {
+    const double difference = f->y[k] - f->expected[k].value, period = f->periods[k].value;
+    return period > 0 ? difference - period * floor(difference / period + 0.5) : difference;
+}
+
+/* Fill h with row k of H, and g with S' h. Returns the variance of h z. */
+static double fh_project(const fh_filter *f, int k, double *h, double *g) {
+    FH_EACH(i, N) h[i] = fh_or(f->slopes[k][i].value, 0), g[i] = 0;
+    FH_EACH(i, N) if (h[i] != 0) FH_EACH(j, N) g[j] += h[i] * f->root[i][j];
+    return fh_dot(g, g, N);
+}
+
+static void fh_time_update(fh_filter *f) {
+    FH_EACH(i, N) f->at[i].value = f->z[i];
+    FH_EACH(i, FH_PARAMETERS) f->parameters[i].value = f->earlier_p[i];
+    fh_predict(1, (fh_table[]){FH_COLUMN(f->at), FH_COLUMN(f->input), FH_COLUMN(f->parameters),
+                               FH_COLUMN(f->x), FH_COLUMN(f->dynamics)});
+    double sum = 0;
+    FH_EACH(i, FH_STATES) sum += f->x[i].value;
+    if (!isfinite(sum)) { /* The model says nothing, so stay here, as unsure as at first. */
+        FH_EACH(i, N) FH_EACH(j, N) f->root[i][j] = i == j ? f->spread[i] : 0;
+        return;
+    }
+    FH_EACH(i, FH_STATES) f->z[i] = f->x[i].value;
+    fh_clip(f->z, f->stops);
+
+    memset(f->wide, 0, sizeof f->wide);
+    FH_EACH(i, N) {
+        double *row = f->wide[i];
+        FH_EACH(k, N) {
+            const double slope = i < FH_STATES ? fh_or(f->dynamics[i][k].value, i == k) : i == k;
+            if (slope != 0) FH_EACH(j, N) row[j] += slope * f->root[k][j];
+        }
+        const double size = sqrt(fh_dot(row, row, N)), most = FH_MOST_SPREAD * f->spread[i];
+        if (most > 0 && !(size <= most)) FH_EACH(j, N) row[j] = fh_or(row[j] * (most / size), 0);
+        row[N + i] = f->process[i];
+    }
+    /* Modified Gram-Schmidt on the rows of [A S, sqrt(Q)] leaves a triangular S. */
+    memset(f->root, 0, sizeof f->root);
+    FH_EACH(i, N) {
+        const int length = N + i + 1;
+        const double square = fh_dot(f->wide[i], f->wide[i], length), size = sqrt(square);
+        if (!(square > 1e-290)) continue;
+        f->root[i][i] = size;
+        for (int k = i + 1; k < N; k++) {
+            const double share = fh_dot(f->wide[k], f->wide[i], length) / square;
+            f->root[k][i] = share * size;
+            FH_EACH(j, length) f->wide[k][j] -= share * f->wide[i][j];
+        }
+    }
+}
+
+/* A reading that chance cannot explain shows that the filter is too sure. Widen S until it is
+ * plausible, but no row past its first spread. */
+static void fh_widen(fh_filter *f) {
+    double h[N], g[N], factor = 1;
+    FH_EACH(k, FH_OUTPUTS) {
+        const double v = fh_innovation(f, k), variance = fh_project(f, k, h, g);
+        const double noise = f->sensor[k] * f->sensor[k];
+        if (isfinite(v) && variance > 0 && v * v > FH_SURPRISE * FH_SURPRISE * (variance + noise))
+            factor = fmax(factor, sqrt((v * v / (FH_PLAUSIBLE * FH_PLAUSIBLE) - noise) / variance));
+    }
+    if (factor > 1) FH_EACH(i, N) {
+        const double size = sqrt(fh_dot(f->root[i], f->root[i], N));
+        if (size > 0) FH_EACH(j, N) f->root[i][j] *= fmax(1, fmin(factor, f->spread[i] / size));
+    }
+}
+
+/* Potter's update of z and S by one output after another, with the outputs linearised at `point`.
+ * `left` gets the innovations that this linearisation expects at the new z. */
+static void fh_potter(fh_filter *f, const double *point, double *z, double *left) {
+    double h[N], g[N];
+    FH_EACH(k, FH_OUTPUTS) {
+        double v = fh_innovation(f, k);
+        const double noise = f->sensor[k], variance = fh_project(f, k, h, g) + noise * noise;
+        if (!(isfinite(v) && isfinite(variance) && variance > 0)) continue;
+        FH_EACH(i, N) v -= h[i] * (z[i] - point[i]);
+        const double shrink = 1 / (1 + noise / sqrt(variance));
+        FH_EACH(i, N) {
+            const double gain = fh_dot(f->root[i], g, N) / variance;
+            z[i] = fh_or(z[i] + gain * v, z[i]);
+            FH_EACH(j, N) f->root[i][j] -= shrink * gain * g[j];
+        }
+    }
+    fh_clip(z, f->stops);
+    FH_EACH(k, FH_OUTPUTS) {
+        left[k] = fh_innovation(f, k);
+        FH_EACH(i, N) left[k] -= fh_or(f->slopes[k][i].value, 0) * (z[i] - point[i]);
+    }
+}
+
+static void fh_measurement_update(fh_filter *f) {
+    double point[N], z[N], left[FH_OUTPUTS];
+    FH_EACH(i, FH_PARAMETERS) f->parameters[i].value = f->p[i];
+    if (!fh_linearise(f, f->z)) fh_clip(f->z, f->limits), fh_linearise(f, f->z);
+    if (f->widens) fh_widen(f);
+    memcpy(f->prior_root, f->root, sizeof f->root);
+    memcpy(point, f->z, sizeof point);
+    FH_EACH(iteration, FH_ITERATIONS) {
+        memcpy(f->root, f->prior_root, sizeof f->root);
+        memcpy(z, f->z, sizeof z);
+        fh_potter(f, point, z, left);
+        int defined = fh_linearise(f, z), linear = 1;
+        if (!defined) fh_clip(z, f->limits), defined = fh_linearise(f, z), linear = 0;
+        for (int halving = 0; !defined && halving < FH_HALVINGS; halving++) {
+            FH_EACH(i, N) z[i] = (z[i] + point[i]) / 2;
+            defined = fh_linearise(f, z);
+        }
+        if (!defined) break;
+        memcpy(point, z, sizeof point);
+        FH_EACH(k, FH_OUTPUTS) linear &= !(fabs(fh_innovation(f, k) - left[k]) > f->sensor[k]);
+        if (linear) break;
+    }
+    FH_EACH(i, N) {
+        const double low = f->turns[0][i], period = f->turns[1][i] - low;
+        f->z[i] = period > 0 ? point[i] - period * floor((point[i] - low) / period) : point[i];
+    }
+}
+
+/* From the estimate of the last step, or from the first guess, to that of this one. */
+FH_EXPORT void fh_update(fh_filter *f, int moved) {
+    FH_EACH(i, FH_INPUTS) f->input[i].value = f->u[i];
+    if (moved) fh_time_update(f);
+    fh_measurement_update(f);
+}

@@ -1,0 +1,237 @@
+"""The extended Kalman filter, compiled, in square-root form.
+
+Its state z is the problem's, and then the parameters that it estimates, which drift as a random
+walk. With A and H the Jacobians of the step f and of the outputs h, each step is
+
+    z = f(z, u),              P = A P A' + Q
+    z += K (y - h(z)),        P -= K H P,        K = P H' (H P H' + R)^-1.
+
+It keeps a factor S of P = S S', so P stays positive however exact a sensor is, and it takes the
+outputs one at a time, so it inverts nothing and can skip a missing one. `ekf.h` has that code, and
+`tests/loop/test_ekf.py` the plain version. Two things go beyond it, and neither acts on a linear
+plant with the noise that the filter assumes:
+
+- Where h is far from linear over a correction, it is linearised again there: the iterated EKF.
+- Where a reading is far too unlikely, P is widened first, so a wrong model or a sudden load cannot
+  leave the filter sure of a wrong state.
+"""
+
+import ctypes
+import math
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+from fairhorizon import checks
+from fairhorizon.checks import Array
+from fairhorizon.codegen import emit
+from fairhorizon.codegen.progress import reporting
+from fairhorizon.codegen.unit import Unit
+from fairhorizon.loop import noise
+from fairhorizon.loop.estimators.augmented import Augmented
+from fairhorizon.loop.estimators.contract import Conditions, Estimate
+from fairhorizon.loop.noise import Noise
+from fairhorizon.models.description.sensors import sensors_of
+from fairhorizon.models.problem import Problem
+
+# What is assumed where nothing is known, as shares of a state's or an output's usual range. With
+# no process noise at all a filter would stop listening, and no model deserves that.
+_PROCESS, _SENSOR = 1e-3, 1e-5
+_DRIFT = 3e-3  # of a parameter's first spread, at each step
+
+
+@dataclass(frozen=True)
+class EKF:
+    """An extended Kalman filter on the problem's own equations. It starts at the problem's `start`.
+
+    Each noise is a standard deviation: one for all, one for each, or some by name.
+
+    Attributes:
+        parameters: the names of parameters to estimate too. Controllers plan with the estimates.
+        process_noise: of the states at each step. By default the `Plant`'s, or if that has none,
+            0.1% of each span; and the filter then grows less sure when a reading is implausible.
+        measurement_noise: of the outputs. By default the `Plant`'s.
+        spread: of the first guess, by the name of a state or parameter. By default half a state's
+            span, and half a parameter's value. For a load, or a parameter that is 0, it is what
+            the inputs could counter.
+        drift: of the estimated parameters at each step. By default 0.3% of their spread.
+        delay: the whole steps that an input takes to arrive. By default the `Plant`'s.
+    """
+
+    parameters: Sequence[str] = ()
+    _: KW_ONLY
+    process_noise: Noise | None = None
+    measurement_noise: Noise | None = None
+    spread: Mapping[str, float] | None = None
+    drift: Noise | None = None
+    delay: int | None = None
+
+    def __post_init__(self) -> None:
+        given = [self.parameters] if isinstance(self.parameters, str) else self.parameters
+        if not isinstance(given, Iterable) or isinstance(given, Mapping):
+            raise TypeError(f"parameters must be a list of names, not {given!r}")
+        names = [checks.text("each of parameters", name) for name in given]
+        checks.settle(self, parameters=tuple(sorted(set(names), key=names.index)))
+        for name in ("process_noise", "measurement_noise", "spread", "drift"):
+            if (value := getattr(self, name)) is not None:
+                found = noise.checked(name, value)
+                plain = found if isinstance(found, dict) else tuple(found.tolist())
+                checks.settle(self, **{name: plain})
+        if self.delay is not None:
+            checks.settle(self, delay=checks.count("delay", self.delay, 0))
+
+    def build(self, problem: Problem, conditions: Conditions | None = None) -> "Filter":
+        """Compile the filter. Without `conditions`, nothing is known of the plant's noise."""
+        for name in self.parameters:
+            if name not in problem.parameters:
+                raise ValueError(
+                    f"the EKF is to estimate {name!r}, but the problem's parameters are "
+                    f"{list(problem.parameters)}"
+                )
+            if name in problem.parameters.signals:
+                raise ValueError(
+                    f"the EKF is to estimate {name!r}, which the problem knows as a Signal: give "
+                    "the problem a constant, and the Signal to the plant"
+                )
+            dynamics = problem.ode or problem.step, problem.outputs
+            if not any(each and name in each.reads for each in dynamics):
+                raise ValueError(
+                    f"the EKF cannot estimate {name!r}: neither dynamics nor outputs read it"
+                )
+        return Filter(problem, self, conditions or Conditions(np.zeros(1), np.zeros(1)))
+
+
+class Filter:
+    """An `EKF`, built for one problem."""
+
+    def __init__(self, problem: Problem, settings: EKF, conditions: Conditions) -> None:
+        self._problem, self._compiled = problem, _compiled(problem, tuple(settings.parameters))
+        self._delay = conditions.delay if settings.delay is None else settings.delay
+        self._memory = memory = _Memory(problem, self._compiled)
+        self._update, model = self._compiled.library.fh_update, self._compiled.model
+        memory.spread[:], memory.process[:], memory.sensor[:] = _deviations(
+            problem, model, settings, conditions
+        )
+        memory.widens[:] = settings.process_noise is None
+        memory.stops[:], memory.limits[:] = model.stops, [[-math.inf], [math.inf]]
+        for n, state in enumerate(problem.states):
+            memory.limits[:, n] = state.limits or (-math.inf, math.inf)
+            memory.turns[:, n] = state.periodic or 0
+        self._state = memory.z[: len(problem.states)]
+        self._parameters = {
+            name: memory.z[place].reshape(np.shape(problem.parameters[name]), order="F")
+            for name, place in model.places.items()
+        }
+        lengths = [len(signal.values) for signal in problem.parameters.signals.values()]
+        self._signals = problem.parameters.trajectory(max(lengths)) if lengths else None
+        self.reset()
+
+    def reset(self) -> None:
+        """Go back to the problem's start, as unsure as at first."""
+        memory, problem = self._memory, self._problem
+        memory.z[:], memory.root[:] = self._compiled.model.start, np.diag(memory.spread)
+        memory.earlier_p[:-1] = memory.p[:-1] = problem.parameters.at(0)
+        memory.u[:], self._in_transit = problem.rest, deque([problem.rest] * self._delay)
+
+    def update(self, y: Array, u: Array, step: int) -> Estimate:
+        """The estimate at `step`, from its outputs and the input that was sent a step before."""
+        memory = self._memory
+        memory.y[:] = y
+        if step:
+            if self._delay:
+                self._in_transit.append(np.array(u))
+                u = self._in_transit.popleft()
+            memory.u[:] = u
+            if (signals := self._signals) is not None:
+                memory.earlier_p[:-1] = signals[min(step, len(signals)) - 1]
+                memory.p[:-1] = signals[min(step, len(signals) - 1)]
+        self._update(memory.pointer, step > 0)
+        if not self._parameters:
+            return Estimate(self._state.copy())
+        values = {name: v.copy() if v.ndim else v.item() for name, v in self._parameters.items()}
+        return Estimate(self._state.copy(), values)
+
+    @property
+    def covariance(self) -> Array:
+        """Of the states, and then the estimated parameters. An algebraic state's rows are 0."""
+        return self._memory.root @ self._memory.root.T
+
+
+def _deviations(
+    problem: Problem, model: Augmented, settings: EKF, conditions: Conditions
+) -> tuple[Array, Array, Array]:
+    """Those of the first z, of z at each step, and of the outputs."""
+
+    def settled(argument: str, names: Sequence[str], each: str, usual: Array) -> Array:
+        given = getattr(settings, argument)
+        return noise.deviations(argument, {} if given is None else given, names, each, usual)
+
+    states = [state.name for state in problem.states]
+    estimated = [name for name in model.places for _ in range(problem.parameters.sizes[name])]
+    free = np.array([not state.algebraic for state in problem.states])
+    spread = settled("spread", states + estimated, "state or estimated parameter", model.spread)
+    spread[: len(states)] *= free
+    if unsized := [n for n, size in zip(estimated, spread[len(states) :], strict=True) if not size]:
+        name = unsized[0]
+        if not any(spread[model.places[name]]):
+            raise ValueError(
+                f"the EKF cannot tell how large {name!r} may be, since a small change of it does "
+                f"nothing: give it another nominal value, or EKF(spread={{{name!r}: ...}})"
+            )
+    known = conditions.process_noise
+    process = settled(
+        "process_noise", states, "state", known if known.any() else _PROCESS * model.widths
+    )
+    drift = settled("drift", estimated, "estimated parameter", _DRIFT * spread[len(states) :])
+    outputs = sensors_of(problem).names
+    sensor = settled("measurement_noise", outputs, "output", conditions.measurement_noise)
+    sensor = np.where(sensor > 0, sensor, _SENSOR * model.output_widths)
+    return spread, np.concatenate([process * free, drift]), sensor
+
+
+class _Compiled:
+    """The library of one problem's filter, which serves every noise."""
+
+    def __init__(self, problem: Problem, names: tuple[str, ...]) -> None:
+        with reporting(f"Compiling {problem.name!r} for the EKF"):
+            self.model, self._unit = Augmented(problem, names), Unit(batched=False)
+            for function in (self.model.predict, self.model.observe):
+                self._unit.export(function.name(), function)
+            self.sizes = {
+                "STATES": len(problem.states),
+                "SIZE": len(self.model.start),
+                "INPUTS": len(problem.inputs),
+                "PARAMETERS": problem.parameters.size,
+                "OUTPUTS": len(sensors_of(problem).names),
+            }
+            macros = [emit.macro(f"FH_{name}", size) for name, size in self.sizes.items()]
+            own = files(__package__).joinpath("ekf.h").read_text("utf-8")
+            self.library: Any = self._unit.load("\n".join([*macros, self._unit.source, own]))
+        self.library.fh_bytes.restype = ctypes.c_int64
+
+
+_compiled = lru_cache(maxsize=32)(_Compiled)
+
+
+class _Memory:
+    """An `fh_filter` of ekf.h, with an array for each field that Python reads or writes."""
+
+    def __init__(self, problem: Problem, compiled: _Compiled) -> None:
+        n, outputs = compiled.sizes["SIZE"], compiled.sizes["OUTPUTS"]
+        self._free = self._whole = np.zeros(compiled.library.fh_bytes() // 8)
+        self.pointer = ctypes.c_void_p(self._whole.ctypes.data)
+        self.z, self.y, self.u = map(self._next, (n, outputs, len(problem.inputs)))
+        self.earlier_p, self.p = (self._next(problem.parameters.size + 1) for _ in range(2))
+        self.root = self._next(n, n)
+        self.spread, self.process, self.sensor = map(self._next, (n, n, outputs))
+        self.stops, self.limits, self.turns = (self._next(2, n) for _ in range(3))
+        self.widens = self._next(1)
+
+    def _next(self, *shape: int) -> Array:
+        field, self._free = np.split(self._free, [math.prod(shape)])
+        return field.reshape(shape)
