@@ -184,6 +184,13 @@ FH_EXPORT int fh_follow(fh_solver *s) {
     return fh_answer(s);
 }
 
+/* Solve from a random guess. The last plan was from this origin too, and stays if it is better. */
+FH_EXPORT int fh_try_random(fh_solver *s) {
+    fh_begin(s);
+    fh_restart(s, 1, s->io.most_iterations);
+    return fh_answer(s);
+}
+
 /* Improve the sequence in `io.inputs`, in place. With `against_last`, the last plan was from this
  * origin too, and stays if it is the better. */
 FH_EXPORT int fh_finish(fh_solver *s, int against_last) {

@@ -154,6 +154,11 @@ class Solver:
         status: Status = STATUSES[self._library.fh_follow(self._pointer)]
         return status
 
+    def try_random(self) -> Status:
+        """After a plan, solve from a random guess too, and keep the better."""
+        status: Status = STATUSES[self._library.fh_try_random(self._pointer)]
+        return status
+
     def finish(self, *, against_last: bool = False) -> Status:
         """Improve `inputs` in place. Unless the status is "failed", they are then a plan.
 
