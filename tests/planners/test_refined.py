@@ -61,3 +61,25 @@ def test_it_beats_a_far_larger_tree_behind_a_deadzone(derivatives):
 def test_it_swings_up_gymnasiums_pendulum():
     episode = fh.simulate(fh.models.gym_pendulum(), fh.RefinedSOPC(), start=[np.pi, 0], steps=100)
     assert abs(episode.states[-1, 0]) < 0.01
+
+
+def test_a_small_budget_serves_a_large_plant():
+    problem = fh.models.chain()
+    best, idle, ours = (
+        fh.simulate(problem, method) for method in (fh.NMPC(), fh.Idle(), fh.RefinedSOPC(10_000))
+    )
+    gap = best.discounted_return - idle.discounted_return
+    assert ours.discounted_return > best.discounted_return - 0.002 * gap
+    assert ours.total_violation < 1e-5
+
+
+@pytest.mark.parametrize("plant", ["chain", "cart-pole"])
+@pytest.mark.parametrize("budget", [100, 700, 3000, 9000, 40_000])
+def test_the_sqp_keeps_to_the_budget_and_reports_a_true_value(plant, budget):
+    problem = fh.models.CATALOGUE[plant]()
+    controller, x = fh.RefinedSOPC(budget).build(problem), problem.start
+    for _ in range(3):
+        plan = controller.plan(x)
+        assert plan.model_calls <= budget
+        assert plan.value == pytest.approx(replay(problem, plan.inputs, x), rel=1e-9)
+        x, _ = problem.transition(x, plan.inputs[0])

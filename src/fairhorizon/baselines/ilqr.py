@@ -6,7 +6,7 @@ from functools import cached_property
 
 from fairhorizon import checks
 from fairhorizon.codegen.searches.jit import specialised
-from fairhorizon.controller import Controller, Unsupported
+from fairhorizon.controller import Controller, Situation, Unsupported
 from fairhorizon.models.problem import Problem
 from fairhorizon.solvers.ilqr.backward import differentiable
 from fairhorizon.solvers.ilqr.candidates import MOST
@@ -45,7 +45,7 @@ class ILQR(ShootingMethod):
         lanes = (self.starts, self.starts) if self.starts else (1, MOST)
         rounding = self.budget // 2 if problem.discrete else 0
         shape = affordable_shape(self, relaxed, lanes=lanes, least_iterations=1, spent=rounding)
-        own = _ILQRController(self.replace(budget=self.budget - rounding), relaxed, shape).warm_up()
+        own = _ILQRController(self, relaxed, shape, self.budget - rounding).warm_up()
         if not problem.discrete:
             return own
         discount = self.discount or problem.discount
@@ -57,5 +57,5 @@ class _ILQRController(LanesController):
     def _plan(self) -> Callable[..., Result]:
         return specialised(plan, self.simulator.model, self.storage, self.fresh)
 
-    def search(self, model: Model) -> Result:
+    def search(self, model: Model, now: Situation) -> Result:
         return self._plan(model, self.storage, self.fresh)

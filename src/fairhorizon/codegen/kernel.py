@@ -26,9 +26,7 @@ class Kernel:
     """
 
     def __init__(self, function: ca.Function) -> None:
-        inputs = function.sx_in()
-        outputs = [ca.vec(ca.densify(value)) for value in function.call(inputs)]
-        self.function = ca.Function("fh_function", inputs, outputs, {"cse": True})
+        self.function = _of_vectors(function)
         self.unit = Unit(batched=True)
         self.unit.export("fh_evaluate", self.function)
         self.in_lanes = not self.unit.foreign
@@ -48,6 +46,17 @@ class Kernel:
         given_tables = [Table(t.ctypes.data_as(pointer), t.shape[1]) for t in (*inputs, *outputs)]
         self._evaluate(count, (Table * len(given_tables))(*given_tables))
         return [output[:, :count] for output in outputs]
+
+
+def is_straight(function: ca.Function) -> bool:
+    """Whether its `Kernel` would be straight-line code, which is quick even for a few columns."""
+    return Unit(batched=True).is_straight(_of_vectors(function))
+
+
+def _of_vectors(function: ca.Function) -> ca.Function:
+    inputs = function.sx_in()
+    outputs = [ca.vec(ca.densify(value)) for value in function.call(inputs)]
+    return ca.Function("fh_function", inputs, outputs, {"cse": True})
 
 
 def table(rows: int, columns: int) -> Array:

@@ -135,7 +135,7 @@ class ShootingController(Controller):
         self.best[:], self.fresh = self.resting, True
 
     @abstractmethod
-    def search(self, model: Model) -> Result:
+    def search(self, model: Model, now: Situation) -> Result:
         """Move `best` a step on, and improve it in place."""
 
     def inputs(self, model: Model) -> Array:
@@ -144,7 +144,7 @@ class ShootingController(Controller):
 
     def solve(self, now: Situation) -> Plan:
         model = self.simulator.place(now, self.deadline)
-        value, violation, calls, unresolved = self.search(model)
+        value, violation, calls, unresolved = self.search(model, now)
         self.fresh = False
         plan = self.simulator.answer(self.inputs(model), value, violation, calls)
         if (unresolved or self._blind) and plan.status == Status.OK:
@@ -155,7 +155,7 @@ class ShootingController(Controller):
 class SamplingController(ShootingController):
     """`best` holds actions."""
 
-    def search(self, model: Model) -> Result:
+    def search(self, model: Model, now: Situation) -> Result:
         self.best[:-1] = self.best[1:]
         return self.sample(model)
 

@@ -38,6 +38,11 @@ def iteration_calls(problem: Problem) -> int:
     return problem.stage.node_size + len(problem.inputs) + 2
 
 
+def lane_calls(problem: Problem, iterations: int) -> int:
+    """The least for each step of a lane that is seeded, tried, and then iterated so many times."""
+    return _LEAST_SCREENED + 1 + iterations * iteration_calls(problem)
+
+
 def affordable_shape(
     method: ShootingMethod,
     problem: Problem,
@@ -53,7 +58,7 @@ def affordable_shape(
     iterate, even if that takes a third off the default horizon.
     """
     iteration, budget = iteration_calls(problem), method.budget - spent
-    least = lanes[0] * (_LEAST_SCREENED + 1 + least_iterations * iteration)
+    least = lanes[0] * lane_calls(problem, least_iterations)
     horizon = method.steps(problem, least, spent, shortest)
     if method.horizon is None:
         wanted = min(lanes[1], PAD) * (_MOST_SCREENED + 1 + _WANTED_ITERATIONS * iteration)
@@ -75,6 +80,7 @@ class LanesController(ShootingController):
         method: ShootingMethod,
         problem: Problem,
         shape: Shape,
+        budget: int,
         *,
         derivatives: bool = True,
         kicks: bool = False,
@@ -97,7 +103,7 @@ class LanesController(ShootingController):
             rest=problem.rest.copy(),
             sizes=np.ptp(problem.scales.inputs, axis=0) / 2,
         )
-        search = Search(method.budget, kicks, terms.g.numel() > 0, many, single, pinned(starts))
+        search = Search(budget, kicks, terms.g.numel() > 0, many, single, pinned(starts))
         self.storage = pinned(search)
 
     def _candidates(self, count: int, sizes: Array, best: NDArray[Any]) -> Candidates:

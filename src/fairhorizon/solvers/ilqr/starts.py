@@ -33,6 +33,7 @@ _ALIKE = 0.25  # in the same unit
 _EXACT_PENALTY = 100.0  # typical rewards for a violation of 1
 _GOAL_ITERATIONS = 8  # that a candidate gets to reach its goal
 _TO_REST, _LEAST_KICK = 0.3, 0.02  # the share of kicks that go to rest; the smallest of the others
+_TAKEN_BACK = 0.3  # the share that the next step undoes
 
 
 class Starts(NamedTuple):
@@ -199,3 +200,6 @@ def kick(candidates: Candidates, starts: Starts, lane: int) -> None:
         change = starts.sizes[index] * _LEAST_KICK ** uniform(noise)
         change = change if uniform(noise) < 0.5 else -change
     candidates.kicks[step, index, lane] = change
+    # Where the cost is flat there is no feedback, and a change would spoil all that follows it.
+    if step + 1 < horizon and uniform(noise) < _TAKEN_BACK:
+        candidates.kicks[step + 1, index, lane] = -change

@@ -173,14 +173,31 @@ FH_EXPORT int fh_plan(fh_solver *s, int shift) {
     return fh_answer(s);
 }
 
-/* The rest is for other methods to call. Each makes one solve, so its work has a known bound. */
+/* The rest is for other methods to call. None does more work than `most_iterations` of one solve. */
+
+/* A first plan within that bound. It grows too, which also makes its first iterations cheap. Each
+ * shorter length may take half of the work that is left, counted in iterations times steps. */
+static void fh_bounded_first_plan(fh_solver *s) {
+    const int64_t horizon = s->io.horizon, allowed = s->io.most_iterations * horizon;
+    int64_t work = 0;
+    s->best.score = FH_UNDEFINED;
+    for (int had = 0, n = FIRST_HORIZON; had < horizon; had = n, n *= 2) {
+        if (3 * n > 2 * horizon || allowed - work < 2 * horizon || fh_overdue(s)) n = horizon;
+        if (s->best.score.value > -INFINITY) fh_guess_shifted(s, 0, n);
+        else fh_use_steps(s, n), fh_guess_still(s);
+        const int most = (allowed - work) / (n < horizon ? 2 * n : n);
+        s->io.iterations = 0;
+        fh_attempt(s, most);
+        work += (s->io.iterations < most ? s->io.iterations : most) * n;
+    }
+    s->io.iterations = (work + horizon - 1) / horizon;
+}
 
 /* Plan from the last plan alone, a step on; or if there is none, from standing still. */
 FH_EXPORT int fh_follow(fh_solver *s) {
     fh_begin(s);
-    if (s->warm) fh_guess_shifted(s, 1, s->io.horizon);
-    else fh_use_steps(s, s->io.horizon), fh_guess_still(s), s->best.score = FH_UNDEFINED;
-    fh_attempt(s, s->io.most_iterations);
+    if (s->warm) fh_guess_shifted(s, 1, s->io.horizon), fh_attempt(s, s->io.most_iterations);
+    else fh_bounded_first_plan(s);
     return fh_answer(s);
 }
 
