@@ -148,7 +148,8 @@ def statements(function: ca.Function, table: Callable[[ca.Function], str]) -> It
             else:
                 yield f"fh_mask m{name} = (fh_mask)({_COMPARISONS[operation].join(operands)});"
             value = f"fh_keep(m{name}, fh_all(1))"
-        yield f"fh_vec {name} = {value};"
+        # Often only a comparison's mask is read.
+        yield f"fh_vec {name} = {value};" + f" (void){name};" * (name in truths)
         names[writes[0]] = name
 
 

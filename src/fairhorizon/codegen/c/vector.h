@@ -22,7 +22,7 @@ typedef double fh_vec __attribute__((vector_size(8 * FH_LANES)));
 typedef double fh_unaligned __attribute__((vector_size(8 * FH_LANES), aligned(8), may_alias));
 typedef uint64_t fh_mask __attribute__((vector_size(8 * FH_LANES)));
 
-#define FH_INLINE static inline __attribute__((always_inline))
+#define FH_INLINE static inline __attribute__((always_inline, unused))
 #define FH_SIGN 0x8000000000000000u
 /* Adding this rounds to an integer, and leaves that integer in the low bits. */
 #define FH_ROUND 0x1.8p52

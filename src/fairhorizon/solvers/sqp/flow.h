@@ -63,7 +63,10 @@ FH_INLINE void fh_adjoint(int e, fh_evaluation *record, fh_vec *seed, fh_vec *ba
 #else
 /* An explicit evaluation, its tangent and its adjoint. */
 FH_INLINE void fh_evaluate_flow(int e, fh_vec *at, fh_vec *y, fh_table p, fh_vec *k, fh_evaluation *record) {
-    if (!record) return fh_rate(FH_VECTORS(at), p, FH_VECTORS(k));
+    if (!record) {
+        fh_rate(FH_VECTORS(at), p, FH_VECTORS(k));
+        return;
+    }
     FH_UNROLLED(i, POINT) record->point[i] = at[i];
     fh_slopes(FH_VECTORS(at), p, FH_VECTORS(k), FH_VECTORS(record->slopes));
 }

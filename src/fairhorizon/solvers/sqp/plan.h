@@ -58,21 +58,31 @@ static void fh_guess_rollout(fh_solver *s, int lane, const fh_score *score) {
     fh_forget_pairs(s);
 }
 
-/* Guess the best of some random sequences, each piecewise linear. */
+/* Draw a GROUP of piecewise linear sequences, whose knots are at the same steps. Member m goes into
+ * lane `first` + m of `trials`, if there is such a lane. */
+static void fh_draw_group(fh_solver *s, int first) {
+    const int spacing = 2 + (int)(7 * fh_uniform(s));
+    FH_EACH(c, FH_INPUTS) {
+        const double low = s->io.region[c], width = s->io.region[FH_INPUTS + c] - low;
+        double knots[GROUP] = {0};
+        for (int k = -spacing; k < s->n; k += spacing) FH_EACH(m, GROUP) {
+            const double from = knots[m], to = knots[m] = low + width * (1.4 * fh_uniform(s) - 0.2);
+            if (k < 0 || first + m < 0 || first + m >= FH_LANES) continue;
+            for (int j = 0; j < spacing && k + j < s->n; j++)
+                s->trials[k + j][NODE + c][first + m] = from + (to - from) * ((double)j / spacing);
+        }
+    }
+}
+
+/* Guess the best of some random sequences. */
 static void fh_guess_random(fh_solver *s) {
     fh_score scores[FH_LANES], best = FH_UNDEFINED;
+    uint64_t before = s->random;
     for (int screened = 0; screened < SCREENED; screened += FH_LANES) {
-        const int spacing = 2 + (int)(7 * fh_uniform(s));
-        FH_EACH(c, FH_INPUTS) {
-            const double low = s->io.region[c], width = s->io.region[FH_INPUTS + c] - low;
-            fh_vec from, to = ZERO;
-            for (int k = -spacing; k < s->n; k += spacing) {
-                from = to;
-                FH_EACH(lane, FH_LANES) to[lane] = low + width * (1.4 * fh_uniform(s) - 0.2);
-                for (int j = 0; k >= 0 && j < spacing && k + j < s->n; j++)
-                    s->trials[k + j][NODE + c] = from + (to - from) * ((double)j / spacing);
-            }
-        }
+        /* A group that is wider than a vector is drawn again, for its later members. */
+        if (screened % GROUP) s->random = before;
+        before = s->random;
+        for (int first = -(screened % GROUP); first < FH_LANES; first += GROUP) fh_draw_group(s, first);
         fh_roll_out(s, NULL, scores);
         int chosen = screened ? -1 : 0;
         FH_EACH(lane, FH_LANES) if (fh_better(&scores[lane], &best, 0))
@@ -155,7 +165,10 @@ static int fh_answer(fh_solver *s) {
     return best->converged && !best->blind ? PLAN_OK : PLAN_UNCONVERGED;
 }
 
-FH_EXPORT void fh_reset(fh_solver *s, uint64_t seed) { s->warm = 0, s->random = seed; }
+FH_EXPORT void fh_reset(fh_solver *s, uint64_t seed) {
+    s->warm = 0, s->random = seed;
+    s->now.score = (fh_score){0}; /* The first search from a guess with gaps reads its slack. */
+}
 
 /* Plan from `io.origin`, which is `shift` steps after the last plan's. */
 FH_EXPORT int fh_plan(fh_solver *s, int shift) {

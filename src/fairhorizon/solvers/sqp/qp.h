@@ -32,6 +32,10 @@ static const int fh_products[][4] = FH_PRODUCTS_AT; /* entry += row's stiffness 
 
 #define SLACK_OF(row) ((row) - FIRST_SINGLE + ROWS)
 
+/* The lanes of the vector from step k that are in the horizon. How many lie past it depends on the
+ * vector width, so those must have no say in any step size or test. */
+#define LIVE_LANES(k) ((fh_mask)(AT(s->marks, LIVE, k) != 0))
+
 static int fh_overdue(const fh_solver *s) { return s->due < INFINITY && fh_now() > s->due; }
 
 /* `full_hessian` and `coupling`, from the stiffnesses. */
@@ -149,17 +153,17 @@ static int fh_newton(fh_solver *s) {
             const fh_vec least = fh_min(l[r], t[r]), most = fh_min(fh_max(l[r], t[r]), fh_all(1));
             worst = fh_max(worst, fh_max(-least, least * most));
         }
-        error += fh_keep((fh_mask)~(worst <= SETTLED), fh_all(1));
+        error += fh_keep((fh_mask)~(worst <= SETTLED), AT(s->marks, LIVE, k));
     }
-    return fh_total(error) == 0;
+    return fh_plus(0, error) == 0;
 }
 
 /* Keep the new pairs. */
 static void fh_accept_pairs(fh_solver *s) {
     WITH_STRIDE;
     FH_EACH(r, PAIRS) EACH_VECTOR(k) {
-        AT(s->now.multipliers, r, k) = fh_max(ZERO, AT(s->new_multipliers, r, k));
-        AT(s->now.distances, r, k) = fh_max(ZERO, AT(s->new_distances, r, k));
+        AT(s->now.multipliers, r, k) = fh_keep(LIVE_LANES(k), fh_max(ZERO, AT(s->new_multipliers, r, k)));
+        AT(s->now.distances, r, k) = fh_keep(LIVE_LANES(k), fh_max(ZERO, AT(s->new_distances, r, k)));
     }
 }
 
@@ -233,7 +237,7 @@ static double fh_reach(const fh_solver *s) {
     FH_EACH(r, PAIRS) EACH_VECTOR(k) {
         const fh_vec l = AT(s->now.multipliers, r, k), t = AT(s->now.distances, r, k);
         const fh_vec least = fh_min(AT(s->new_multipliers, r, k) * t, AT(s->new_distances, r, k) * l);
-        steepest = fh_max(steepest, 1 - least / (l * t));
+        steepest = fh_max(steepest, fh_keep(LIVE_LANES(k), 1 - least / (l * t)));
     }
     return 1 / fh_largest(steepest);
 }
@@ -241,16 +245,20 @@ static double fh_reach(const fh_solver *s) {
 /* The mean product, a `share` of the way to the new pairs. With `go`, move there. */
 static double fh_mean_product(fh_solver *s, double share, int go) {
     WITH_STRIDE;
-    fh_vec sum = ZERO;
-    int count = 0;
-    FH_EACH(r, PAIRS) EACH_VECTOR(k) {
-        fh_vec l = AT(s->now.multipliers, r, k), t = AT(s->now.distances, r, k);
-        if (share) l += share * (AT(s->new_multipliers, r, k) - l);
-        if (share) t += share * (AT(s->new_distances, r, k) - t);
-        if (go) AT(s->now.multipliers, r, k) = l, AT(s->now.distances, r, k) = t;
-        sum += l * t, count += FH_LANES;
+    double total = 0;
+    EACH_VECTOR(k) {
+        const fh_mask live = LIVE_LANES(k);
+        fh_vec sum = ZERO;
+        FH_EACH(r, PAIRS) {
+            fh_vec l = AT(s->now.multipliers, r, k), t = AT(s->now.distances, r, k);
+            if (share) l += fh_keep(live, share * (AT(s->new_multipliers, r, k) - l));
+            if (share) t += fh_keep(live, share * (AT(s->new_distances, r, k) - t));
+            if (go) AT(s->now.multipliers, r, k) = l, AT(s->now.distances, r, k) = t;
+            sum += l * t;
+        }
+        total = fh_plus(total, fh_keep(live, sum));
     }
-    return fh_total(sum) / count;
+    return total / ((double)PAIRS * s->n);
 }
 
 /* Mehrotra's predictor-corrector method, from the last multipliers. It ends when a predictor, taken

@@ -38,9 +38,10 @@ FH_INLINE void fh_add(fh_row *to, double factor, const fh_row *from, int last) {
 }
 
 FH_INLINE double fh_dot(const fh_row *a, const fh_row *b) {
-    fh_vec sum = a->v[0] * b->v[0];
-    FH_UNROLLED(v, VECTORS - 1) sum += a->v[v + 1] * b->v[v + 1];
-    return fh_total(sum);
+    double sums[GROUP] = {-0.0, -0.0, -0.0, -0.0}; /* Adding to -0 takes no instruction. */
+    FH_UNROLLED(g, (OWN + GROUP - 1) / GROUP) FH_UNROLLED(m, GROUP)
+        if (g * GROUP + m < OWN) sums[m] += a->at[g * GROUP + m] * b->at[g * GROUP + m];
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
 /* F' w, added to `to`. */

@@ -30,7 +30,7 @@ FH_INLINE void fh_steer(const fh_solver *s, int k, fh_vec size, fh_vec *z) {
 static void fh_roll_out(fh_solver *s, const fh_vec *size, fh_score *scores) {
     WITH_STRIDE;
     fh_vec weights[FH_STAGE_WEIGHTS + 1], p[2][FH_PARAMETERS + 1], point[POINT];
-    fh_vec step[SCORES], ending[ENDINGS];
+    fh_vec step[SCORES], ending[ENDINGS] = {{0}};
     fh_vec cost = ZERO, slack = ZERO, value = ZERO, violation = ZERO, worst = ZERO, lost = ZERO;
     fh_mask going = ~(fh_mask){0};
     FH_EACH(i, FH_STAGE_WEIGHTS) weights[i] = fh_all(s->io.weights[i]);

@@ -30,18 +30,19 @@ static double fh_merit_of(fh_merit merit, const fh_score *score) {
 static fh_score fh_expect(const fh_solver *s, fh_merit *merit, int *binding) {
     WITH_STRIDE;
     const double *l = s->now.multipliers, *t = s->now.distances;
-    fh_vec change = ZERO, slack = ZERO, terminal = ZERO, on_slack = ZERO, on_terminal = ZERO;
-    fh_vec binds = ZERO;
+    fh_vec on_slack = ZERO, on_terminal = ZERO, binds = ZERO;
+    double paid = 0, slack = 0, terminal = 0;
     EACH_VECTOR(k) {
-        const fh_mask live = (fh_mask)(AT(s->marks, LIVE, k) != 0);
-        FH_EACH(i, VARIABLES) change += fh_keep(live, AT(s->gradient, i, k) * AT(s->move, i, k));
+        fh_vec change = ZERO, ending = ZERO;
+        FH_EACH(i, VARIABLES) change += AT(s->gradient, i, k) * AT(s->move, i, k);
         for (int r = FIRST_SINGLE; r < FIRST_TERMINAL; r++) {
             const fh_vec rise = AT(t, SLACK_OF(r), k) - fh_max(ZERO, AT(s->rows, r, k));
             change += AT(s->prices, r - FIRST_SINGLE, k) * rise;
         }
         for (int r = FIRST_TERMINAL; r < ROWS; r++)
-            terminal += AT(t, SLACK_OF(r), k), on_terminal = fh_max(on_terminal, AT(l, r, k));
+            ending += AT(t, SLACK_OF(r), k), on_terminal = fh_max(on_terminal, AT(l, r, k));
         for (int r = FIRST_SHARED; r < ROWS; r++) binds = fh_max(binds, AT(l, r, k) - AT(t, r, k));
+        paid = fh_plus(paid, fh_keep(LIVE_LANES(k), change)), terminal = fh_plus(terminal, ending);
         if (!FH_SHARED) continue;
 
         /* The two rows of an equality may push hard against each other. Only the net force counts. */
@@ -57,17 +58,17 @@ static fh_score fh_expect(const fh_solver *s, fh_merit *merit, int *binding) {
         FH_EACH(i, VARIABLES) net += fh_fabs(force[i]);
         const fh_vec used = AT(t, SHARED_SLACK, k);
         on_slack = fh_max(on_slack, fh_select(used > FH_FEASIBLE, sum, sum * net / gross));
-        slack += used;
+        slack = fh_plus(slack, used);
     }
     *binding = fh_largest(binds) > 0;
     /* Even with no multiplier, breaking a row by a few percent of its size undoes the gain. */
-    const double least = fmin(30 * fabs(fh_total(change)), 1);
+    const double least = fmin(30 * fabs(paid), 1);
     merit->slack = fmin(fmax(2 * fh_largest(on_slack), fmax(merit->slack / 2, least)), PRICE);
     merit->terminal = fmin(fmax(2 * fh_largest(on_terminal), fmax(merit->terminal / 2, least)),
                            FH_TERMINAL_SHARE * PRICE);
-    fh_score expected = {s->now.score.cost + fh_total(change), fh_total(slack), fh_total(terminal)};
+    fh_score expected = {s->now.score.cost + paid, slack, terminal, 0, 0, 0};
     /* If the step buys less slack with more cost, the merit function must agree that it pays. */
-    const double saved = s->now.score.slack - expected.slack, paid = fh_total(change);
+    const double saved = s->now.score.slack - expected.slack;
     if (s->now.joined && saved > FH_FEASIBLE && paid > 0)
         merit->slack = fmin(fmax(merit->slack, 2 * paid / saved), PRICE);
     return expected;
@@ -77,8 +78,10 @@ static fh_score fh_expect(const fh_solver *s, fh_merit *merit, int *binding) {
  * factorisation expects of another step. `settled` says if the rows and multipliers agree. */
 static double fh_decrement(fh_solver *s, int *settled) {
     WITH_STRIDE;
-    fh_vec l[ROWS + 1], t[PAIRS + 1], gap = ZERO, excess = ZERO, slack = ZERO;
+    fh_vec l[ROWS + 1], t[PAIRS + 1], excess = ZERO, slack = ZERO;
+    double gaps = 0;
     EACH_VECTOR(k) {
+        fh_vec gap = ZERO;
         for (int r = ROWS; r < PAIRS; r++) t[r] = AT(s->now.distances, r, k);
         FH_EACH(r, ROWS) {
             const fh_vec over = AT(s->rows, r, k) - fh_slack(r, t);
@@ -86,11 +89,12 @@ static double fh_decrement(fh_solver *s, int *settled) {
             gap += l[r] * fh_fabs(over), excess = fh_max(excess, over);
             if (r < FIRST_SINGLE || r >= FIRST_TERMINAL) slack = fh_max(slack, fh_slack(r, t));
         }
+        gaps = fh_plus(gaps, gap);
         fh_push(s, k, l);
     }
     /* Where a slack is in use, the objective is as many times larger as its price. */
     const double size = fh_largest(slack) > FH_FEASIBLE ? PRICE : 1;
-    *settled = fh_total(gap) <= 0.1 * s->io.tolerance * size && fh_largest(excess) <= 0.1 * FH_FEASIBLE;
+    *settled = gaps <= 0.1 * s->io.tolerance * size && fh_largest(excess) <= 0.1 * FH_FEASIBLE;
     /* Damping shortens the step, but brings the optimum no nearer. */
     return fh_sweep_back(s) * fmax(1, s->damping) / size;
 }
@@ -101,34 +105,49 @@ static double fh_step_length(const fh_solver *s) {
     double longest = 0;
     for (int c = NODE; c < OWN; c++) {
         fh_vec most = ZERO;
-        EACH_VECTOR(k) most = fh_max(most, fh_fabs(AT(s->move, c, k)) * AT(s->marks, LIVE, k));
+        EACH_VECTOR(k) most = fh_max(most, fh_keep(LIVE_LANES(k), fh_fabs(AT(s->move, c, k))));
         longest = fmax(longest, fh_largest(most) / s->io.sizes[c]);
     }
     return longest;
 }
 
-/* Move `now` to the best rollout that lowers the merit enough, or with `whole`, by the whole step
- * wherever that leads. Returns the step's size, or -1 if there is none. */
+/* The size of the search's step with this number. 0 stands for the inputs of a guess with gaps. */
+static double fh_step_size(const fh_solver *s, int number) {
+    return !s->now.joined && number == GROUP - 1 ? 0 : 1.0 / (1 << number);
+}
+
+/* Roll out the steps whose numbers fill this vector. */
+static void fh_try_steps(fh_solver *s, int vector, fh_score *scores) {
+    fh_vec sizes = ZERO;
+    FH_EACH(lane, FH_LANES) sizes[lane] = fh_step_size(s, vector * FH_LANES + lane);
+    fh_roll_out(s, &sizes, scores + vector * FH_LANES);
+}
+
+/* Move `now` to the best rollout of the first group that lowers the merit enough, or with `whole`,
+ * by the whole step wherever that leads. Returns the step's size, or -1 if there is none. */
 static double fh_search(fh_solver *s, fh_merit merit, double gain, int whole) {
     const double before = s->now.joined ? fh_merit_of(merit, &s->now.score) : INFINITY;
-    double size = 1;
-    for (int tried = 0; tried < MOST_HALVINGS; tried += FH_LANES) {
-        fh_vec sizes;
-        fh_score scores[FH_LANES];
-        FH_EACH(lane, FH_LANES) sizes[lane] = size, size /= 2;
-        if (!s->now.joined && !tried) sizes[FH_LANES - 1] = 0; /* the guess's own inputs */
-        fh_roll_out(s, &sizes, scores);
+    fh_score scores[MOST_HALVINGS + FH_LANES];
+    for (int first = 0; first < MOST_HALVINGS; first += GROUP) {
+        /* The longest steps go last, and so stay in `trials`: they are the likeliest to be chosen. */
+        const int held = first / FH_LANES;
+        if (first % FH_LANES == 0)
+            for (int v = (first + GROUP - 1) / FH_LANES; v >= held; v--) fh_try_steps(s, v, scores);
 
         int chosen = -1;
         double lowest = INFINITY;
-        FH_EACH(lane, FH_LANES) {
-            const double after = fh_merit_of(merit, &scores[lane]), rounding = 1e-14 * fabs(after);
-            const int enough = after <= before - 1e-4 * sizes[lane] * fmax(gain, 0) + rounding;
-            if (enough && after < lowest - rounding) chosen = lane, lowest = after;
+        for (int n = first; n < first + GROUP; n++) {
+            const double after = fh_merit_of(merit, &scores[n]), rounding = 1e-14 * fabs(after);
+            const int enough = after <= before - 1e-4 * fh_step_size(s, n) * fmax(gain, 0) + rounding;
+            if (enough && after < lowest - rounding) chosen = n, lowest = after;
         }
-        if (whole && !tried && scores->cost < INFINITY
+        if (whole && !first && scores->cost < INFINITY
             && scores->slack <= s->now.score.slack + SHORT * SHORT) chosen = 0;
-        if (chosen >= 0) return fh_adopt(s, chosen, &scores[chosen]), sizes[chosen];
+        if (chosen < 0) continue;
+        if (chosen / FH_LANES != held) fh_try_steps(s, chosen / FH_LANES, scores);
+        const double size = fh_step_size(s, chosen);
+        fh_adopt(s, chosen % FH_LANES, &scores[chosen]);
+        return size;
     }
     return -1;
 }

@@ -5,6 +5,9 @@
  * Work that is the same for every step of the horizon is done in *tables*, with a row for each
  * quantity and a column for each step, so that the steps fill the SIMD lanes. The Riccati recursion
  * goes step by step, so it has matrices of its own, whose rows fill the lanes.
+ *
+ * No result depends on FH_LANES, not even in its last bit, and no multiplication is fused with an
+ * addition. Stiff rows and kinks amplify rounding, and exported C must plan as it did in the study.
  */
 #include <stddef.h>
 #include <string.h>
@@ -20,9 +23,9 @@
 FH_INLINE fh_vec fh_max(fh_vec a, fh_vec b) { return fh_select(a > b, a, b); }
 FH_INLINE fh_vec fh_min(fh_vec a, fh_vec b) { return fh_select(a < b, a, b); }
 
-FH_INLINE double fh_total(fh_vec x) {
-    double total = x[0];
-    FH_UNROLLED(lane, FH_LANES - 1) total += x[lane + 1];
+/* `total` plus each lane in turn. So a sum over the steps is in their order, at any width. */
+FH_INLINE double fh_plus(double total, fh_vec x) {
+    FH_UNROLLED(lane, FH_LANES) total += x[lane];
     return total;
 }
 
@@ -81,6 +84,9 @@ enum {
     EVALUATIONS = FH_SUBSTEPS * FH_EVALUATIONS,
     TRIANGLE = POINT * (POINT + 1) / 2,
 };
+
+/* Step sizes are compared, guesses drawn and products summed so many at a time, at any width. */
+enum { GROUP = 4 };
 
 /* The rows of the table `marks`; see Program._expansion. */
 enum { WEIGHT, LAST_WEIGHT, LIVE, FIRST, LAST, MARKS };
