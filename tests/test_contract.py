@@ -1,5 +1,6 @@
 """Every method keeps the contract on every plant that it supports, and in the hard cases."""
 
+import copy
 import math
 import pickle
 
@@ -65,7 +66,10 @@ def test_the_contract(name, method):
         assert plan.value == pytest.approx(replay(problem, plan.inputs), rel=1e-4, abs=1e-6)
 
     following, _ = problem.transition(start, plan.inputs[0])
-    assert controller.plan(following, step=1, previous_input=plan.inputs[0]).status.applied
+    twin = copy.deepcopy(controller) if method.effort else controller  # The rest design again.
+    second, same = (c.plan(following, step=1, previous_input=kept[0]) for c in (controller, twin))
+    assert second.status.applied
+    np.testing.assert_array_equal(same.inputs, second.inputs)
     np.testing.assert_array_equal(plan.inputs, kept)
     np.testing.assert_array_equal(start, problem.start)
     controller.reset(3)

@@ -18,6 +18,7 @@ from .controller import Plan as Plan
 from .controller import Range as Range
 from .controller import Status as Status
 from .controller import Unsupported as Unsupported
+from .deploy.export import export as export
 from .loop import gym as gym
 from .loop.compensated import Compensated as Compensated
 from .loop.episode import Episode as Episode

@@ -59,6 +59,8 @@ class _Fit(NamedTuple):
 
 
 class _CEMController(SamplingController):
+    remembered = (*SamplingController.remembered, "fit.kept")
+
     def __init__(self, method: CEM, problem: Problem) -> None:
         horizon = method.steps(problem, least=8 * (method.iterations or 1))
         total = method.budget // horizon

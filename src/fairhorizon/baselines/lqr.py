@@ -22,6 +22,7 @@ from fairhorizon.models.linear.equilibrium import Equilibria
 from fairhorizon.models.linear.expansion import Point, describe
 from fairhorizon.models.linear.regulator import solve_regulator
 from fairhorizon.models.problem import Problem
+from fairhorizon.rebuilt import Rebuilt
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,7 @@ class LQR(Method):
         return {"discount": Range(min(0.8, problem.discount), 1.0)}
 
     def build(self, problem: Problem) -> Controller:
-        equilibria = Equilibria(problem, self.state, self.input, self.discount)
-        try:
-            return _Regulating(problem, equilibria)
-        except ValueError as error:
-            raise Unsupported(f"LQR cannot serve {problem.name!r}: {error}") from None
+        return LQRController(problem, self)
 
 
 class _Law(NamedTuple):
@@ -67,12 +64,24 @@ class _Law(NamedTuple):
     status: Status = Status.OK
 
 
-class _Regulating(Controller):
-    def __init__(self, problem: Problem, equilibria: Equilibria) -> None:
+class LQRController(Rebuilt):
+    """LQR, built for one problem.
+
+    Attributes:
+        nominal: the law for the problem's own parameters.
+    """
+
+    remembered = ("_owed",)
+
+    def __init__(self, problem: Problem, method: LQR) -> None:
         super().__init__(problem)
+        equilibria = Equilibria(problem, method.state, method.input, method.discount)
         self._relaxed = problem.relaxed
         self._equilibria, self._nominal_values = equilibria, problem.parameters.at(0)
-        self._nominal = self._design(equilibria.find(self._nominal_values), self._nominal_values)
+        try:
+            self.nominal = self._design(equilibria.find(self._nominal_values), self._nominal_values)
+        except ValueError as error:
+            raise Unsupported(f"LQR cannot serve {problem.name!r}: {error}") from None
         self._periods = [
             (index, state.periodic[1] - state.periodic[0])
             for index, state in enumerate(problem.states)
@@ -81,7 +90,7 @@ class _Regulating(Controller):
         self.reset()
 
     def reset(self, seed: int | None = 0) -> None:
-        self._latest, self._latest_values = self._nominal, self._nominal_values
+        self._latest, self._latest_values = self.nominal, self._nominal_values
         self._owed = np.zeros(len(self.problem.inputs))
 
     def solve(self, now: Situation) -> Plan:
@@ -103,13 +112,13 @@ class _Regulating(Controller):
     def _law(self, now: Situation) -> _Law:
         """The law for the parameters' present values."""
         if now.parameters is self.problem.parameters and not now.parameters.signals:
-            return self._nominal
+            return self.nominal
         if not np.array_equal(p := now.parameters.at(now.step), self._latest_values):
             # Always from the nominal point, so that the law depends on the values alone.
             try:
-                self._latest = self._design(self._equilibria.follow(self._nominal.point, p), p)
+                self._latest = self._design(self._equilibria.follow(self.nominal.point, p), p)
             except ValueError:
-                self._latest = self._nominal._replace(status=Status.UNCONVERGED)
+                self._latest = self.nominal._replace(status=Status.UNCONVERGED)
             self._latest_values = p
         return self._latest
 

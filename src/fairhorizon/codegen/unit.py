@@ -43,11 +43,13 @@ class Unit:
 
     Attributes:
         foreign: the callees that run outside the unit, one column at a time.
+        most_slots: the most values that one of its tapes holds at once.
     """
 
     def __init__(self, *, batched: bool) -> None:
         self._batched = batched
         self.foreign: list[ca.Function] = []
+        self.most_slots = 0
         self._parts: list[str] = []
         self._names: dict[int, str] = {}  # by the function's identity
         self._tables: dict[int, str] = {}
@@ -183,6 +185,7 @@ class Unit:
                 f"the model needs {made.slots:,} values at once, and the limit is {_MOST_SLOTS:,}: "
                 "simplify it, or use a method that needs no derivatives"
             )
+        self.most_slots = max(self.most_slots, made.slots)
         self._tape_operations = (self._tape_operations or set()) | made.operations
         self._parts += [
             f"static const int32_t {name}_code[] = {{{','.join(map(str, made.code))}}};",

@@ -15,11 +15,12 @@ from fairhorizon.loop.adapt import as_method, planned_inputs
 from fairhorizon.loop.on_model import OnModel
 from fairhorizon.loop.wrapper import Wrapper
 from fairhorizon.models.actuators.curve import Curve, Flat
-from fairhorizon.models.actuators.model import Compensation, compensate
+from fairhorizon.models.actuators.model import compensate
 from fairhorizon.models.actuators.search import NoActuator
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.stage import FEASIBLE
 from fairhorizon.models.variables import Input
+from fairhorizon.rebuilt import Rebuilt
 
 _ON_FLAT = 1e-6  # A level this near to a flat's is on it, but for a solver's tolerance.
 _STEPS_AHEAD = 4  # over which an error in the first input is followed
@@ -60,7 +61,7 @@ class Compensated(Wrapper):
 
     def build(self, problem: Problem) -> Controller:
         inner = self.method.build(self.model(problem))
-        return _CompensatedController(problem, inner, compensate(problem))
+        return _CompensatedController(problem, inner)
 
     def tunable(self, problem: Problem) -> Tunable:
         return self.method.tunable(compensate(problem).model)
@@ -70,11 +71,14 @@ class Compensated(Wrapper):
         return f"{self.method.label} compensated"
 
 
-class _CompensatedController(Controller):
+class _CompensatedController(Rebuilt):
     """Tells `inner` the previous outputs, and turns the outputs that it plans into inputs."""
 
-    def __init__(self, problem: Problem, inner: Controller, compensation: Compensation) -> None:
+    remembered = ("_owed",)
+
+    def __init__(self, problem: Problem, inner: Controller) -> None:
         super().__init__(problem)
+        compensation = compensate(problem)
         self._inner, self._actuators = inner, compensation.actuators
         self._curvatures = _curvatures(compensation.model)
         self._owed = np.zeros(len(problem.inputs))

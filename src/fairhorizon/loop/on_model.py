@@ -34,12 +34,7 @@ class OnModel(Wrapper):
         checks.settle(self, method=as_method(self.method))
 
     def build(self, problem: Problem) -> Controller:
-        require_same_steps(problem, self.model, "problem")
-        if (kept := places(problem, self.model)) is None:
-            raise ValueError(
-                "the model must have as many states as the problem, or some of them by name: "
-                f"{self.model!r} does not fit {problem!r}"
-            )
+        kept = kept_states(problem, self.model)
         return _ModelController(problem, self.method.build(self.model), self.model, kept)
 
     def tunable(self, problem: Problem) -> Tunable:
@@ -64,6 +59,17 @@ class OnModel(Wrapper):
     @property
     def _width(self) -> dict[str, float]:
         return {WIDTH: self.model.parameters[WIDTH]} if WIDTH in self.model.parameters else {}
+
+
+def kept_states(problem: Problem, model: Problem) -> list[int]:
+    """The number in `problem` of each of the model's states. Raises if it does not fit."""
+    require_same_steps(problem, model, "problem")
+    if (kept := places(problem, model)) is None:
+        raise ValueError(
+            "the model must have as many states as the problem, or some of them by name: "
+            f"{model!r} does not fit {problem!r}"
+        )
+    return kept
 
 
 class _ModelController(Controller):

@@ -10,6 +10,7 @@ from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.controller import Controller, Method, Plan, Range, Situation, Status, Tunable
 from fairhorizon.models.problem import Problem
+from fairhorizon.rebuilt import Rebuilt
 from fairhorizon.solvers.horizon import dead_time, default_horizon, open_loop_horizon
 from fairhorizon.solvers.rollouts import Model, Simulator, decode
 from fairhorizon.solvers.sampling import new_noise
@@ -91,7 +92,7 @@ class SamplingMethod(ShootingMethod):
         return open_loop_horizon(problem, self.discount or problem.discount)
 
 
-class ShootingController(Controller):
+class ShootingController(Rebuilt):
     """Keeps the last plan in `best`, from which a subclass's `search` starts the next.
 
     Attributes:
@@ -100,6 +101,8 @@ class ShootingController(Controller):
             are wider than could be of use.
         fresh: whether there is no last plan.
     """
+
+    remembered: ClassVar[tuple[str, ...]] = ("best", "fresh", "noise.state")
 
     def __init__(
         self, problem: Problem, discount: float | None, horizon: int, colour: float

@@ -83,6 +83,19 @@ class Link:
         for program in self._programs:
             program.forget()
 
+    @property
+    def warm_start(self) -> tuple[bool, list[Array]]:
+        """What one plan leaves for the next, beside the solver's own."""
+        return self._infeasible, [
+            each for program in self._programs for each in program.multipliers
+        ]
+
+    @warm_start.setter
+    def warm_start(self, saved: tuple[bool, list[Array]]) -> None:
+        self._infeasible = saved[0]
+        for held, values in zip(self.warm_start[1], saved[1], strict=True):
+            held[:] = values
+
     def plan(self, shift: int, deadline: float | None) -> Status:
         """`Solver.plan`."""
         self._due = math.inf if deadline is None else time.perf_counter() + deadline
@@ -127,6 +140,7 @@ class _Solve:
             stop = {"stop": ca.Sparsity.scalar()}
             options["iteration_callback"] = self._clock = PythonFunction(sizes, stop, self._check)
         self._start = {"x0": np.zeros(size), "lam_x0": np.zeros(size), "lam_g0": np.zeros(rows)}
+        self.multipliers = self._start["lam_x0"], self._start["lam_g0"]
         nlp = self._oracle.function("nlp", ("f", "g"))
         solver = ca.nlpsol("nmpc", back_end.name, nlp, {**options, "error_on_fail": False})
         self._solve = Buffered(solver, **self._start, **program.bounds)

@@ -1,17 +1,20 @@
 """NMPC, built for one problem. The work of a plan is all in `solvers/sqp/plan.h`."""
 
 from fairhorizon.baselines.nmpc.back_end import BackEnd, Link
-from fairhorizon.controller import Controller, Plan, Situation, Status
+from fairhorizon.controller import Plan, Situation, Status
 from fairhorizon.models.problem import Problem
+from fairhorizon.rebuilt import Rebuilt
 from fairhorizon.solvers.sqp.solver import Settings, Solver
 
 
-class NMPCController(Controller):
+class NMPCController(Rebuilt):
     """Plans with our SQP, or with a `back_end` in its place.
 
     Attributes:
         solver: its `io` counts the last plan's `iterations` and `factorisations`.
     """
+
+    remembered = ("_step", "solver.warm_start", "_link.warm_start")
 
     def __init__(self, problem: Problem, settings: Settings, back_end: BackEnd | None) -> None:
         super().__init__(problem)

@@ -90,12 +90,16 @@ class NMPC(Method):
             settings["max_iterations"] = Range(2 if self.solver == "sqp" else 5, 200, log=True)
         return settings
 
-    def build(self, problem: Problem) -> Controller:
+    def solver_settings(self, problem: Problem) -> Settings:
+        """These settings, as the compiled plan takes them."""
         discount = (self.discount or problem.discount) if self.discounted else 1.0
         most, first = (1, _FIRST_ITERATIONS) if self.real_time else (self.max_iterations,) * 2
-        settings = Settings(
+        return Settings(
             self.horizon, discount, most, self.tolerance, self.guesses, self.restarts, first
         )
+
+    def build(self, problem: Problem) -> Controller:
+        settings = self.solver_settings(problem)
         guide: Controller
         if self.solver != "bonmin":
             kind = BACK_ENDS.get(self.solver)
@@ -110,4 +114,4 @@ class NMPC(Method):
             )
         if not problem.discrete:
             return guide
-        return Rounding(problem, [Guide(guide, 0.5)], self.horizon, discount)
+        return Rounding(problem, [Guide(guide, 0.5)], self.horizon, settings.discount)

@@ -1,6 +1,7 @@
 """The settings of value iteration, and the feedback law that its tables give."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -69,6 +70,21 @@ class _Feedback(Controller):
         check_drift(problem)
         self._kernel = Kernel(model(problem))
         self._offline = self._latest = self._solve(grid, problem.parameters, 0)
+        self._prepare()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The tables, without the compiled code, so that loading solves nothing."""
+        return {n: v for n, v in vars(self).items() if n not in ("_kernel", "_search", "_loaded")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._kernel = Kernel(model(self.problem))
+        self._offline.adopt(self.problem.parameters)
+        self._prepare()
+
+    def _prepare(self) -> None:
+        """Lay out the search over inputs that each plan makes."""
+        problem = self.problem
         continuous = len(problem.inputs) - len(problem.discrete)
         levels = {1: 17, 2: 7}.get(continuous, 3)
         pattern = lattice(levels, problem.inputs)

@@ -56,7 +56,11 @@ class Solution:
                 tables = self._earlier_margins(steps, tables)._replace(values=values)
             if step < self._first + grid.kept:
                 self._tables[step] = tables
-        del self._policy
+        del self._policy, self._kernel  # What is left is plain data, which pickles.
+
+    def adopt(self, parameters: Parameters) -> None:
+        """Take `parameters`, which equal its own, as its own: `covers` then need not compare."""
+        self._parameters = parameters
 
     def tables(self, step: int) -> Tables:
         """The tables of a step that it `covers`."""

@@ -1,5 +1,7 @@
 /* What all generated code has in common. It comes after vector.h. */
-#ifdef _WIN32
+#if defined(FH_STANDALONE) /* exported C, which has an interface of its own */
+#define FH_EXPORT FH_UNUSED
+#elif defined(_WIN32)
 #define FH_EXPORT __declspec(dllexport)
 #else
 #define FH_EXPORT __attribute__((visibility("default")))

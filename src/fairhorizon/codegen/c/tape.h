@@ -2,7 +2,9 @@
  *
  * Before this come the codes, and FH_OPERATIONS: a `case` for each elementary operation in use.
  */
+#ifndef FH_STANDALONE
 #include <stdlib.h>
+#endif
 
 typedef struct {
     const int32_t *code;
@@ -84,17 +86,24 @@ FH_INLINE void fh_play(const fh_tape *tape, const int batch, int64_t first, int6
 
 FH_UNUSED void fh_run(const fh_tape *tape, int64_t count, const fh_table *tables) {
     const int batch = fh_batch(count, tape->slots), width = batch * FH_LANES;
+    const size_t size = (size_t)(tape->slots + 1) * batch;
+#ifdef FH_STANDALONE /* Exported C allocates nothing, so a tape too large for this is not exported. */
+    fh_vec work[size];
+#else
     /* Only the derivatives of a plant with scores of states are too much for the stack. */
-    const size_t size = (size_t)(tape->slots + 1) * batch, large = size * sizeof(fh_vec) > 1 << 20;
+    const int large = size * sizeof(fh_vec) > 1 << 20;
     char *heap = large ? malloc((size + 1) * sizeof(fh_vec)) : NULL;
     if (large && !heap) abort();
     fh_vec stack[large ? 1 : size];
     fh_vec *work = large ? (fh_vec *)(heap + -(uintptr_t)heap % sizeof(fh_vec)) : stack;
+#endif
     for (int64_t first = 0; first < count; first += width) {
         const int64_t live = count - first < width ? count - first : width;
         /* With one vector, the loops over vectors would cost as much as the arithmetic. */
         if (FH_SINGLE_VECTORS && batch == 1) fh_play(tape, 1, first, live, tables, work);
         else fh_play(tape, batch, first, live, tables, work);
     }
-    if (large) free(heap);
+#ifndef FH_STANDALONE
+    free(heap);
+#endif
 }

@@ -33,6 +33,7 @@ def pinned(fields: _Tuple) -> _Tuple:
 class _Pinned:
     def __init__(self, fields: Any) -> None:
         vars(self).update(fields._asdict())  # This also keeps the arrays alive.
+        self._asdict = fields._asdict
         self._numba_type_ = _PinnedType(numba.typeof(fields))
         self._memory = np.zeros(_words(fields), np.int64)
         self._address = self._memory.ctypes.data

@@ -85,14 +85,15 @@ def _written(value: Any) -> Any:
         return {"graph": stored_graph.written(value)}
     if names := [name for name, each in INTEGRATORS.items() if each == value]:
         return names[0]
-    if _built_in(name := type(value).__name__) is not type(value):
+    kind: Any = type(value)
+    if _built_in(name := kind.__name__) is not kind:
         # The adapters of loop/adapt.py hold the user's object or function.
         own = getattr(value, "label", name) if name.startswith("_") else name
         raise stored_graph.NotData(f"{own} is your own code, and results store no code")
     if isinstance(value, Problem):
         arguments = value.arguments | {"starts": value._other_starts}
     else:
-        arguments = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        arguments = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
     return {"class": name, "arguments": _written(arguments)["dict"]}
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.codegen.searches.jit import jit
-from fairhorizon.controller import Controller, Method, Plan, Situation, Unsupported
+from fairhorizon.controller import Method, Plan, Situation, Unsupported
 from fairhorizon.models.problem import Problem
 from fairhorizon.planners.tree.boxes import (
     BOXES,
@@ -25,6 +25,7 @@ from fairhorizon.planners.tree.boxes import (
     tree_bytes,
 )
 from fairhorizon.planners.tree.schedule import Splitting
+from fairhorizon.rebuilt import Rebuilt
 from fairhorizon.solvers.columns import STATE
 from fairhorizon.solvers.rollouts import Model, Simulator, decode
 
@@ -79,7 +80,7 @@ def check_budget(problem: Problem, budget: int) -> None:
     checks.fits_memory(f"a budget of {budget:,}", budget * node, "lower the budget")
 
 
-class TreeController(Controller):
+class TreeController(Rebuilt):
     """A planner's storage for one problem. Subclasses `search` it."""
 
     def __init__(self, simulator: Simulator, splitting: Splitting, boxes: int, nodes: int) -> None:

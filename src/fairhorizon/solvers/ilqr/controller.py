@@ -75,6 +75,8 @@ def affordable_shape(
 class LanesController(ShootingController):
     """Owns a `Search`, as its `storage`. `best` holds inputs, not actions."""
 
+    remembered = (*ShootingController.remembered, "storage")
+
     def __init__(
         self,
         method: ShootingMethod,

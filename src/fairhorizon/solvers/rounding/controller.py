@@ -12,6 +12,7 @@ from fairhorizon.checks import Array
 from fairhorizon.codegen.searches.jit import specialised
 from fairhorizon.controller import Controller, Plan, Situation, Status
 from fairhorizon.models.problem import Problem
+from fairhorizon.rebuilt import Rebuilt
 from fairhorizon.solvers.rollouts import Simulator
 from fairhorizon.solvers.rounding.continuous import ContinuousPart
 from fairhorizon.solvers.rounding.search import (
@@ -42,7 +43,7 @@ class Guide(NamedTuple):
     share: float
 
 
-class Rounding(Controller):
+class Rounding(Rebuilt):
     """Plans as `solvers.rounding` describes.
 
     Args:
@@ -52,6 +53,8 @@ class Rounding(Controller):
         memory: whether the last plan is one of the search's starts.
         derivatives: whether continuous inputs are solved for again.
     """
+
+    remembered = ("_warm", "_search.best", "_search.noise.state")
 
     def __init__(
         self,
@@ -81,7 +84,7 @@ class Rounding(Controller):
         self._improve = specialised(improve, model, self._search, self._starts, 0, 0)
         best, discrete = self._search.best, self._search.discrete
         self._sum_up = specialised(sum_up, discrete, best, best[0], self._starts)
-        self.reset()
+        self._warm = False
 
     def reset(self, seed: int | None = 0) -> None:
         for guide in self._guides:

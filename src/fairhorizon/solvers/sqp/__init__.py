@@ -9,5 +9,6 @@
 | `riccati.h`, `qp.h` | the quadratic program: an active-set guess, then an interior point |
 | `rollout.h`, `sqp.h` | the line search, by rollouts with feedback, and the iteration |
 | `plan.h` | warm start, first guesses, restarts and the status |
+| `warm_start.h` | saving and restoring what a plan leaves for the next |
 | `oracle.h` | the same derivatives, for another solver |
 """

@@ -86,10 +86,16 @@ class Compiled:
             self.library: Any = self.unit.load(source(self.program, self.unit))
         self.sizes, self.weights = self.program.sizes(), self.program.weights()
         self.library.fh_bytes.restype = ctypes.c_size_t
+        self.library.fh_warm_start_bytes.restype = ctypes.c_size_t
         self.library.fh_growth.restype = ctypes.c_double
 
 
 compiled = lru_cache(maxsize=32)(Compiled)
+
+
+def random_state(seed: int | None) -> int:
+    """What `fh_reset` takes for `seed`."""
+    return int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
 
 
 class Solver:
@@ -129,8 +135,21 @@ class Solver:
 
     def reset(self, seed: int | None) -> None:
         """Forget the last plan, and seed the random guesses."""
-        (bits,) = np.random.SeedSequence(seed).generate_state(1, np.uint64).tolist()
-        self._library.fh_reset(self._pointer, ctypes.c_uint64(bits))
+        self._library.fh_reset(self._pointer, ctypes.c_uint64(random_state(seed)))
+
+    @property
+    def warm_start(self) -> bytes:
+        """All that one plan leaves for the next. It suits this problem and horizon on any CPU."""
+        words = np.zeros(self._library.fh_warm_start_bytes(self._pointer) // 8)
+        self._library.fh_save(self._pointer, ctypes.c_void_p(words.ctypes.data))
+        return words.tobytes()
+
+    @warm_start.setter
+    def warm_start(self, saved: bytes) -> None:
+        if len(saved) != self._library.fh_warm_start_bytes(self._pointer):
+            raise ValueError("this warm start is of another problem or release: build it again")
+        words = np.frombuffer(saved).copy()
+        self._library.fh_restore(self._pointer, ctypes.c_void_p(words.ctypes.data))
 
     def place(self, now: Situation, deadline: float | None) -> None:
         """Say where the next plan starts, and the seconds that it may take."""

@@ -10,21 +10,28 @@ from fairhorizon.solvers.sqp.program import PRICE, Program
 
 _HEADERS = ("workspace", "flow", "linearise", "riccati", "qp", "rollout", "sqp", "plan", "oracle")
 
-# Unlike a search's, this solver's results need not match CasADi's to the last bit.
-_FUSED = """
-#ifdef __clang__
-#pragma clang fp contract(fast)
-#else
-#pragma GCC optimize("fp-contract=fast")
-#endif
-"""
-
 
 def source(program: Program, functions: Unit) -> str:
-    """One translation unit. `workspace.h` says what each macro means."""
-    macros = (emit.macro(f"FH_{name}", value) for name, value in _macros(program).items())
-    own = (files(__package__).joinpath(f"{name}.h").read_text("utf-8") for name in _HEADERS)
-    return "\n".join([_FUSED, *macros, functions.source, emit.header("clock.h"), *own])
+    """One translation unit, for Python to load."""
+    return "\n".join([core(program, functions, emit.header("clock.h")), _header("warm_start")])
+
+
+def core(program: Program, functions: Unit, clock: str) -> str:
+    """The solver, with `clock` as the C of its `fh_now`. `workspace.h` explains the macros."""
+    return "\n".join([*_defined(program), functions.source, clock, *map(_header, _HEADERS)])
+
+
+def layout_source(program: Program) -> str:
+    """Only as much as `fh_bytes` needs, which compiles at once."""
+    return "\n".join([*_defined(program), Unit(batched=False).source, _header("workspace")])
+
+
+def _header(name: str) -> str:
+    return files(__package__).joinpath(f"{name}.h").read_text("utf-8")
+
+
+def _defined(program: Program) -> list[str]:
+    return [emit.macro(f"FH_{name}", value) for name, value in _macros(program).items()]
 
 
 def _macros(program: Program) -> dict[str, object]:

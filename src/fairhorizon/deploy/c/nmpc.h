@@ -1,0 +1,38 @@
+/* NMPC as an engine of interface.h. It does for the solver what solver.py does in Python. */
+
+static const double fh_given_sizes[] = NMPC_SIZES, fh_given_weights[] = NMPC_WEIGHTS;
+static const double fh_given_region[] = NMPC_REGION;
+
+typedef struct {
+    double origin[FH_STATES + FH_INPUTS], inputs[NMPC_HORIZON * FH_INPUTS];
+    double forecast[(NMPC_HORIZON + 1) * FH_PARAMETERS + 1];
+    fh_solver solver; /* Its tables follow it. */
+} fh_engine;
+
+static size_t fh_engine_size(void) { return offsetof(fh_engine, solver) + fh_bytes(NMPC_HORIZON); }
+
+static void fh_engine_reset(void *memory) {
+    fh_engine *engine = memory;
+    engine->solver.io = (fh_io){
+        .horizon = NMPC_HORIZON, .most_iterations = NMPC_MOST_ITERATIONS,
+        .first_iterations = NMPC_FIRST_ITERATIONS, .guesses = NMPC_GUESSES,
+        .restarts = NMPC_RESTARTS, .discount = NMPC_DISCOUNT, .tolerance = NMPC_TOLERANCE,
+        .reward_size = NMPC_REWARD_SIZE, .deadline = INFINITY, .sizes = fh_given_sizes,
+        .weights = fh_given_weights, .region = fh_given_region, .forecast = engine->forecast,
+        .new_forecast = 1, .origin = engine->origin, .inputs = engine->inputs,
+    };
+    fh_create(&engine->solver);
+    fh_reset(&engine->solver, NMPC_RANDOM);
+}
+
+static int fh_engine_plan(void *memory, const double *origin, const double *parameters, double *u) {
+    fh_engine *engine = memory;
+    memcpy(engine->origin, origin, sizeof engine->origin);
+    FH_EACH(i, FH_PARAMETERS) if (engine->forecast[i] != parameters[i]) {
+        FH_EACH(k, NMPC_HORIZON + 1) engine->forecast[k * FH_PARAMETERS + i] = parameters[i];
+        engine->solver.io.new_forecast = 1;
+    }
+    const int status = fh_plan(&engine->solver, 1); /* It numbers them as controller.h does. */
+    FH_EACH(c, FH_INPUTS) u[c] = engine->inputs[c];
+    return status;
+}

@@ -1,0 +1,33 @@
+/* All that one plan leaves for the next, as plain numbers that do not depend on the vector width. */
+
+typedef struct {
+    uint64_t random;
+    int64_t warm;
+    fh_score last, best;
+    double tables[]; /* the best plan's three, with a column for each step and one more */
+} fh_warm_start;
+
+FH_EXPORT size_t fh_warm_start_bytes(const fh_solver *s) {
+    return sizeof(fh_warm_start) + sizeof(double) * (OWN + 2 * PAIRS) * (s->io.horizon + 1);
+}
+
+static void fh_exchange_tables(fh_solver *s, double *flat, int restoring) {
+    WITH_STRIDE;
+    double *tables[] = {s->best.path, s->best.multipliers, s->best.distances};
+    FH_EACH(t, 3) FH_EACH(row, t ? PAIRS : OWN) FH_EACH(k, s->io.horizon + 1) {
+        if (restoring) ONE(tables[t], row, k) = *flat++;
+        else *flat++ = ONE(tables[t], row, k);
+    }
+}
+
+FH_EXPORT void fh_save(fh_solver *s, fh_warm_start *to) {
+    to->random = s->random, to->warm = s->warm, to->last = s->now.score, to->best = s->best.score;
+    fh_exchange_tables(s, to->tables, 0);
+}
+
+FH_EXPORT void fh_restore(fh_solver *s, fh_warm_start *from) {
+    s->random = from->random, s->warm = from->warm;
+    s->now.score = from->last, s->best.score = from->best;
+    fh_use_steps(s, s->io.horizon);
+    fh_exchange_tables(s, from->tables, 1);
+}
