@@ -38,6 +38,8 @@ class _Seeding(NamedTuple):
 class RefinedController(LanesController):
     """`RefinedSOPC` documents the settings."""
 
+    remembered = (*LanesController.remembered, "_sqp.solver.warm_start")
+
     def __init__(
         self,
         method: ShootingMethod,
