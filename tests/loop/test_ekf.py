@@ -250,6 +250,35 @@ def test_a_sudden_load_is_caught_up_with_at_once():
     assert late[1] < 0.2 < 0.5 < late[0] < 1.5
 
 
+def test_one_spike_is_believed_no_more_than_by_the_plain_filter():
+    conditions = fh.Plant(LOADED, process_noise=1e-3, measurement_noise=0.02).conditions(LOADED)
+    found = []
+    for ekf in (fh.EKF(), fh.EKF(process_noise=1e-3)):
+        observer = ekf.build(LOADED, conditions)
+        found.append([observer.update([k == 50], [0], k).state for k in range(70)])
+    assert_allclose(*found, atol=1e-12)
+
+
+def test_a_robot_that_could_be_anywhere_finds_itself_by_two_beacons():
+    def outputs(x):
+        ways = [(3 - x[0], 1 - x[1]), (-3 - x[0], 2 - x[1])]
+        return [[ca.hypot(a, b), ca.atan2(b, a) - x[2]] for a, b in ways]
+
+    places = [fh.State(name, span=(-2, 2)) for name in "xy"]
+    robot = slide(
+        states=[*places, fh.State("heading", periodic=(-np.pi, np.pi))],
+        ode=lambda x, u: [ca.cos(x[2]) / 2, ca.sin(x[2]) / 2, u],
+        outputs=outputs,
+        start=[0, 0, 0],
+        substeps=1,
+        steps=15,
+    )
+    for plant in (None, fh.Plant(robot, measurement_noise=0.05)):
+        for start in np.random.default_rng(0).uniform([-2, -2, -3], [2, 2, 3], (40, 3)):
+            episode = fh.simulate(robot, lambda x: 1, plant=plant, start=start)
+            assert_allclose(episode.estimates[-1, :2], episode.states[-2, :2], atol=0.2)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -118,10 +118,13 @@ def compare(
     from fairhorizon.loop.plants.plant import as_plant
 
     true = None if plant is None else lookup.plant(plant)
+    estimating = None if estimator is None else lookup.estimator(estimator)
+    # Value iteration would solve its whole table again for each new estimate of a parameter.
+    left_out = (*ON_REQUEST, *["ValueIteration"] * bool(getattr(estimating, "parameters", ())))
 
     def methods(chosen: fh.Problem) -> list[object]:
         named = [lookup.method(text) for text in method or ()]
-        return named or [*lookup.default_methods(ON_REQUEST, chosen)]
+        return named or [*lookup.default_methods(left_out, chosen)]
 
     def study(setup: variation.Setup) -> fh.Study:
         # A simulator that chooses its own starts takes a seed for each.
@@ -130,7 +133,7 @@ def compare(
             setup.problem,
             setup.methods,
             plant=setup.plant,
-            estimator=None if estimator is None else lookup.estimator(estimator),
+            estimator=estimating,
             seconds_per_step=seconds_per_step or (None if match else COMPARE_TIMES),
             match=[lookup.method(text) for text in match] if match else None,
             starts=None if seeded else _starts(setup.problem, starts),

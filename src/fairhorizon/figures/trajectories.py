@@ -25,7 +25,7 @@ _BAND = (0.1, 0.5, 0.9)
 _WILD = 10  # A state whose range is this many times the median method's would flatten the rest.
 _NEAR = 0.5  # A limit within this share of the curves' range is brought into view.
 _REFERENCE: dict[str, Any] = {"color": "black", "linestyle": (0, (4, 2)), "lw": 0.9, "zorder": 1.8}
-_ESTIMATE: dict[str, Any] = {"linestyle": "", "marker": ".", "ms": 2.5, "mew": 0, "zorder": 1.9}
+_ESTIMATE: dict[str, Any] = {"linestyle": "", "marker": "x", "ms": 2.2, "mew": 0.4, "zorder": 1.9}
 _LIMIT: dict[str, Any] = {"color": "#B2182B", "linestyle": (0, (5, 1.5, 1, 1.5)), "lw": 0.8}
 
 
@@ -122,7 +122,7 @@ def plot_trajectories(
             The name of an estimated parameter draws its estimates.
         band: instead, the median over all starts and seeds, in a band from 10% to 90% of them.
             A plane view then has every episode.
-        estimates: whether to draw what an estimator told each method, as dots. A band has none.
+        estimates: whether to draw what an estimator told each method, as crosses. A band has none.
         references: name -> a number, or one for each step, to draw in place of the reference that
             the cost has. None draws none.
         size: of the figure, in inches. Or give `ax`, with one `Axes` for each panel.

@@ -66,6 +66,8 @@ class Environment(gymnasium.Env[Array, Array]):
     ) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
         start = (options or {}).get("start")
+        if self._plant.own_starts and (start is not None or self._regions is not None):
+            raise ValueError("the simulator chooses its own start, from the seed: give no start")
         if start is None and self._regions is not None:
             start = self.np_random.uniform(*self._regions)
         noise_seed = int(self.np_random.integers(2**63)) if seed is None else seed

@@ -1,5 +1,7 @@
 """Named numbers that the equations read: constant, or with a value for each step."""
 
+import copy
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -93,11 +95,19 @@ class Parameters(Mapping[str, Any]):
                 raise ValueError(
                     f"parameter {name!r} needs {describe(self.shapes[name])}, not {describe(shape)}"
                 )
-        return Parameters({**self, **new})
+        # An estimator comes this way at every step, so the other values are not checked again.
+        merged = copy.copy(self)
+        merged._values, merged.shapes = self._values | new._values, self.shapes | new.shapes
+        merged.signals = {n: v for n, v in merged._values.items() if isinstance(v, Signal)}
+        return merged
 
     def forecast(self, step: int, rows: int) -> Array:
         """What a method knows at `step` of that step and the later ones: an array (rows, size)."""
-        return np.hstack([np.empty((rows, 0)), *(_seen(v, step, rows) for v in self.values())])
+        table, first = np.empty((rows, self.size)), 0
+        for value, size in zip(self._values.values(), self.sizes.values(), strict=True):
+            table[:, first : first + size] = _seen(value, step, rows)
+            first += size
+        return table
 
     def known(self, step: int) -> "Parameters":
         """What a method may know at `step`: a signal with no preview holds its present value."""
@@ -131,6 +141,8 @@ def describe(shape: Shape) -> str:
 def _checked(name: str, value: ArrayLike | Signal) -> float | Array | Signal:
     if isinstance(value, Signal):
         return value
+    if type(value) is float and math.isfinite(value):
+        return value
     array = checks.numbers(f"parameter {name!r}", value)
     if array.ndim == 0:
         return float(array)
@@ -144,11 +156,13 @@ def _checked(name: str, value: ArrayLike | Signal) -> float | Array | Signal:
 
 
 def _shape(value: float | Array | Signal) -> Shape:
+    if isinstance(value, float):
+        return 1, 1
     rows, columns, *_ = *np.shape(value.values[0] if isinstance(value, Signal) else value), 1, 1
     return rows, columns
 
 
-def _seen(value: float | Array | Signal, step: int, rows: int) -> Array:
+def _seen(value: float | Array | Signal, step: int, rows: int) -> float | Array:
     if isinstance(value, Signal):
         return value.seen(step, rows)
-    return np.full((rows, np.size(value)), np.ravel(value, order="F"), dtype=np.float64)
+    return value if isinstance(value, float) else value.ravel(order="F")

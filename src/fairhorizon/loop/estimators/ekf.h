@@ -10,19 +10,22 @@
 #define FH_HALVINGS 12  /* of a correction that leaves the model's domain */
 #define FH_SURPRISE 6.0 /* deviations: chance gives such an innovation twice in 10^9 readings */
 #define FH_PLAUSIBLE 2.0
+#define FH_RESTARTS 6
+#define FH_FAR_BETTER 0.1 /* the share of the misfit that a restart must get below */
 #define FH_MOST_SPREAD 1e6 /* of the first: no unobserved, unstable mode grows past this */
 
 /* A row of a table with one column. Generated code works on whole vectors, of at most 8 lanes. */
 typedef struct { double value, unused[7]; } fh_row;
 #define FH_COLUMN(rows) ((fh_table){(double *)(rows), 8})
 
-/* The fields up to `widens` are those of `_Memory` in ekf.py, in that order. */
+/* The fields up to `recovers` are those of `_Memory` in ekf.py, in that order. */
 typedef struct {
     double z[N], y[FH_OUTPUTS], u[FH_INPUTS], earlier_p[FH_PARAMETERS + 1], p[FH_PARAMETERS + 1];
-    double root[N][N], spread[N], process[N], sensor[FH_OUTPUTS];
-    double stops[2][N], limits[2][N], turns[2][N], widens;
+    double root[N][N], first[N], spread[N], process[N], sensor[FH_OUTPUTS];
+    double stops[2][N], limits[2][N], turns[2][N];
+    double gross[FH_OUTPUTS], surprise[FH_OUTPUTS], restarts, recovers;
 
-    double wide[N][2 * N], prior_root[N][N];
+    double wide[N][2 * N], prior_root[N][N], best_root[N][N];
     fh_row at[N], input[FH_INPUTS], parameters[FH_PARAMETERS + 1], x[FH_STATES], dynamics[FH_STATES][N];
     fh_row expected[FH_OUTPUTS], slopes[FH_OUTPUTS][N], periods[FH_OUTPUTS], defined[1];
 } fh_filter;
@@ -66,6 +69,10 @@ static double fh_project(const fh_filter *f, int k, double *h, double *g) {
     return fh_dot(g, g, N);
 }
 
+static void fh_forget(fh_filter *f) {
+    FH_EACH(i, N) FH_EACH(j, N) f->root[i][j] = i == j ? f->spread[i] : 0;
+}
+
 static void fh_time_update(fh_filter *f) {
     FH_EACH(i, N) f->at[i].value = f->z[i];
     FH_EACH(i, FH_PARAMETERS) f->parameters[i].value = f->earlier_p[i];
@@ -74,7 +81,7 @@ static void fh_time_update(fh_filter *f) {
     double sum = 0;
     FH_EACH(i, FH_STATES) sum += f->x[i].value;
     if (!isfinite(sum)) { /* The model says nothing, so stay here, as unsure as at first. */
-        FH_EACH(i, N) FH_EACH(j, N) f->root[i][j] = i == j ? f->spread[i] : 0;
+        fh_forget(f);
         return;
     }
     FH_EACH(i, FH_STATES) f->z[i] = f->x[i].value;
@@ -106,20 +113,25 @@ static void fh_time_update(fh_filter *f) {
     }
 }
 
-/* A reading that chance cannot explain shows that the filter is too sure. Widen S until it is
- * plausible, but no row past its first spread. */
-static void fh_widen(fh_filter *f) {
+/* Readings that chance cannot explain show that the filter is too sure. Widen S until they are
+ * plausible, but no row past its first spread. It takes two in a row, on the same side, so that a
+ * sensor's single spike is not believed the more for being wild. Returns whether it widened. */
+static int fh_widen(fh_filter *f) {
     double h[N], g[N], factor = 1;
     FH_EACH(k, FH_OUTPUTS) {
         const double v = fh_innovation(f, k), variance = fh_project(f, k, h, g);
         const double noise = f->sensor[k] * f->sensor[k];
-        if (isfinite(v) && variance > 0 && v * v > FH_SURPRISE * FH_SURPRISE * (variance + noise))
+        if (!isfinite(v)) continue;
+        const double before = f->surprise[k];
+        f->surprise[k] = v * v > FH_SURPRISE * FH_SURPRISE * (variance + noise) ? v : 0;
+        if (before * f->surprise[k] > 0 && variance > 0)
             factor = fmax(factor, sqrt((v * v / (FH_PLAUSIBLE * FH_PLAUSIBLE) - noise) / variance));
     }
     if (factor > 1) FH_EACH(i, N) {
         const double size = sqrt(fh_dot(f->root[i], f->root[i], N));
         if (size > 0) FH_EACH(j, N) f->root[i][j] *= fmax(1, fmin(factor, f->spread[i] / size));
     }
+    return factor > 1;
 }
 
 /* Potter's update of z and S by one output after another, with the outputs linearised at `point`.
@@ -145,13 +157,11 @@ static void fh_potter(fh_filter *f, const double *point, double *z, double *left
     }
 }
 
-static void fh_measurement_update(fh_filter *f) {
-    double point[N], z[N], left[FH_OUTPUTS];
-    FH_EACH(i, FH_PARAMETERS) f->parameters[i].value = f->p[i];
-    if (!fh_linearise(f, f->z)) fh_clip(f->z, f->limits), fh_linearise(f, f->z);
-    if (f->widens) fh_widen(f);
+/* Correct S, and move `point`, at which the outputs are linearised, to the corrected z. Returns the
+ * misfit that is left: the most that a reading is off, as a multiple of its `gross` error. */
+static double fh_correct(fh_filter *f, double *point) {
+    double z[N], left[FH_OUTPUTS], misfit = 0;
     memcpy(f->prior_root, f->root, sizeof f->root);
-    memcpy(point, f->z, sizeof point);
     FH_EACH(iteration, FH_ITERATIONS) {
         memcpy(f->root, f->prior_root, sizeof f->root);
         memcpy(z, f->z, sizeof z);
@@ -162,11 +172,44 @@ static void fh_measurement_update(fh_filter *f) {
             FH_EACH(i, N) z[i] = (z[i] + point[i]) / 2;
             defined = fh_linearise(f, z);
         }
-        if (!defined) break;
-        memcpy(point, z, sizeof point);
+        if (!defined) return INFINITY;
+        memcpy(point, z, sizeof z);
         FH_EACH(k, FH_OUTPUTS) linear &= !(fabs(fh_innovation(f, k) - left[k]) > f->sensor[k]);
         if (linear) break;
     }
+    FH_EACH(k, FH_OUTPUTS) misfit = fmax(misfit, fh_or(fabs(fh_innovation(f, k)) / f->gross[k], 0));
+    return misfit;
+}
+
+/* Those iterations can end at a state that does not explain the readings at all, as when two
+ * bearings are taken opposite ways round. Try them again from other points about the first guess,
+ * as unsure as at first. The points are a Kronecker sequence, which goes on from step to step. */
+static void fh_restart(fh_filter *f, double *best, double misfit) {
+    double point[N];
+    memcpy(f->best_root, f->root, sizeof f->root);
+    for (int restart = 0; restart < FH_RESTARTS && misfit > 1; restart++) {
+        f->restarts++;
+        FH_EACH(i, N) {
+            const double share = 2 * fmod(f->restarts * sqrt(i + 2.3), 1) - 1;
+            point[i] = f->first[i] + (i < FH_STATES) * share * f->spread[i];
+        }
+        fh_clip(point, f->stops), fh_forget(f);
+        const double found = fh_linearise(f, point) ? fh_correct(f, point) : INFINITY;
+        if (!(found < FH_FAR_BETTER * misfit)) continue;
+        misfit = found;
+        memcpy(best, point, sizeof point), memcpy(f->best_root, f->root, sizeof f->root);
+    }
+    memcpy(f->root, f->best_root, sizeof f->root);
+}
+
+static void fh_measurement_update(fh_filter *f) {
+    double point[N];
+    FH_EACH(i, FH_PARAMETERS) f->parameters[i].value = f->p[i];
+    if (!fh_linearise(f, f->z)) fh_clip(f->z, f->limits), fh_linearise(f, f->z);
+    const int doubtful = f->recovers && fh_widen(f);
+    memcpy(point, f->z, sizeof point);
+    const double misfit = fh_correct(f, point);
+    if (doubtful && misfit > 1) fh_restart(f, point, misfit);
     FH_EACH(i, N) {
         const double low = f->turns[0][i], period = f->turns[1][i] - low;
         f->z[i] = period > 0 ? point[i] - period * floor((point[i] - low) / period) : point[i];

@@ -12,8 +12,8 @@ outputs one at a time, so it inverts nothing and can skip a missing one. `ekf.h`
 plant with the noise that the filter assumes:
 
 - Where h is far from linear over a correction, it is linearised again there: the iterated EKF.
-- Where a reading is far too unlikely, P is widened first, so a wrong model or a sudden load cannot
-  leave the filter sure of a wrong state.
+- Where readings stay far too unlikely, P is widened first, so a wrong model or a sudden load cannot
+  leave the filter sure of a wrong state. If even that does not explain them, it starts again.
 """
 
 import ctypes
@@ -42,6 +42,7 @@ from fairhorizon.models.problem import Problem
 # What is assumed where nothing is known, as shares of a state's or an output's usual range. With
 # no process noise at all a filter would stop listening, and no model deserves that.
 _PROCESS, _SENSOR = 1e-3, 1e-5
+_GROSS = 0.01  # of an output's range: an estimate that misses a reading by more may be lost
 _DRIFT = 3e-3  # of a parameter's first spread, at each step
 
 
@@ -54,7 +55,7 @@ class EKF:
     Attributes:
         parameters: the names of parameters to estimate too. Controllers plan with the estimates.
         process_noise: of the states at each step. By default the `Plant`'s, or if that has none,
-            0.1% of each span; and the filter then grows less sure when a reading is implausible.
+            0.1% of each span; and the filter then grows less sure when readings are implausible.
         measurement_noise: of the outputs. By default the `Plant`'s.
         spread: of the first guess, by the name of a state or parameter. By default half a state's
             span, and half a parameter's value. For a load, or a parameter that is 0, it is what
@@ -117,7 +118,8 @@ class Filter:
         memory.spread[:], memory.process[:], memory.sensor[:] = _deviations(
             problem, model, settings, conditions
         )
-        memory.widens[:] = settings.process_noise is None
+        memory.first[:], memory.recovers[:] = model.start, settings.process_noise is None
+        memory.gross[:] = np.maximum(_GROSS * model.output_widths, 6 * memory.sensor)
         memory.stops[:], memory.limits[:] = model.stops, [[-math.inf], [math.inf]]
         for n, state in enumerate(problem.states):
             memory.limits[:, n] = state.limits or (-math.inf, math.inf)
@@ -134,7 +136,8 @@ class Filter:
     def reset(self) -> None:
         """Go back to the problem's start, as unsure as at first."""
         memory, problem = self._memory, self._problem
-        memory.z[:], memory.root[:] = self._compiled.model.start, np.diag(memory.spread)
+        memory.z[:], memory.root[:] = memory.first, np.diag(memory.spread)
+        memory.surprise[:] = memory.restarts[:] = 0
         memory.earlier_p[:-1] = memory.p[:-1] = problem.parameters.at(0)
         memory.u[:], self._in_transit = problem.rest, deque([problem.rest] * self._delay)
 
@@ -228,9 +231,11 @@ class _Memory:
         self.z, self.y, self.u = map(self._next, (n, outputs, len(problem.inputs)))
         self.earlier_p, self.p = (self._next(problem.parameters.size + 1) for _ in range(2))
         self.root = self._next(n, n)
-        self.spread, self.process, self.sensor = map(self._next, (n, n, outputs))
+        self.first, self.spread, self.process, self.sensor = map(self._next, (n, n, n, outputs))
         self.stops, self.limits, self.turns = (self._next(2, n) for _ in range(3))
-        self.widens = self._next(1)
+        self.gross, self.surprise, self.restarts, self.recovers = map(
+            self._next, (outputs, outputs, 1, 1)
+        )
 
     def _next(self, *shape: int) -> Array:
         field, self._free = np.split(self._free, [math.prod(shape)])
