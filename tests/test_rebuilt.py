@@ -52,6 +52,7 @@ CASES = {
 } | {
     "ipopt": (PLAIN, fh.NMPC(8, solver="ipopt", max_iterations=4, guesses=1)),
     "fatrop": (PLAIN, fh.NMPC(8, solver="fatrop", guesses=1)),
+    "with its SQP": (PLAIN, fh.RefinedSOPC(12_000, horizon=12)),
     "threads": (PLAIN, fh.SOPC(3000, threads=2)),
     "on a model": (DEAD, fh.OnModel(fh.CEM(3000), PLAIN)),
     "compensated": (DEAD, fh.Compensated(fh.MPPI(3000))),
@@ -82,7 +83,7 @@ def test_a_pickle_and_a_copy_go_on_as_the_original_does(name):
 
 
 def test_another_process_with_no_compiled_model_goes_on_too(tmp_path):
-    cases = [midway(name) for name in ("NMPC", "RefinedSOPC", "ValueIteration", "compensated")]
+    cases = [midway(name) for name in ("NMPC", "ValueIteration", "compensated")]
     script = f"{GO_ON}\nimport pickle, sys\n" + (
         "cases = pickle.load(sys.stdin.buffer)\n"
         "pickle.dump([go_on(*case)[0] for case in cases], sys.stdout.buffer)\n"

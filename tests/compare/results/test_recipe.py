@@ -68,7 +68,9 @@ def test_every_built_in_method_has_a_recipe():
         assert again(method) == method
 
 
-@pytest.mark.parametrize("name", ["path_vehicle", "thermostat", "mountain_car", "quadrotor"])
+@pytest.mark.parametrize(
+    "name", ["path_vehicle", "thermostat", "mountain_car", "polymerisation_reactor"]
+)
 def test_a_model_comes_back_as_it_was(name):
     model = getattr(fh.models, name)()
     made = again(fh.OnModel(fh.NMPC(), model)).model

@@ -26,7 +26,7 @@ from fairhorizon.compare.results.manifest import EntryRecord
 from fairhorizon.controller import Method
 from fairhorizon.loop.compensated import Compensated
 from fairhorizon.models import Input, Problem, Signal, State
-from fairhorizon.models.integrators import INTEGRATORS
+from fairhorizon.models.integrators import INTEGRATORS, Integrator
 from fairhorizon.models.tracing import Traced
 
 _PARTS: dict[str, type] = {kind.__name__: kind for kind in (Problem, State, Input, Signal, Traced)}
@@ -83,8 +83,8 @@ def _written(value: Any) -> Any:
         return {"dict": {name: _written(item) for name, item in value.items()}}
     if isinstance(value, ca.Function):
         return {"graph": stored_graph.written(value)}
-    if names := [name for name, each in INTEGRATORS.items() if each == value]:
-        return names[0]
+    if isinstance(value, Integrator) and INTEGRATORS.get(value.name) == value:
+        return value.name
     kind: Any = type(value)
     if _built_in(name := kind.__name__) is not kind:
         # The adapters of loop/adapt.py hold the user's object or function.
