@@ -3,6 +3,11 @@
 Each iteration draws sequences a[i] about the mean, and replaces the mean by their average
 
     sum(w[i] * a[i]) / sum(w[i]),    w[i] = exp((value[i] - best value) / lambda).
+
+That average is as noisy as the spread is wide, and is pulled away from a bound at which samples are
+clipped. So at a fixed spread a plant never quite settles. The spread is therefore a `share` of the
+one that is set, which shrinks while searches spoil the plan that they start from, and grows back
+within one search when many samples beat that plan: Rechenberg's rule of one success in five.
 """
 
 import math
@@ -35,6 +40,9 @@ from fairhorizon.solvers.shooting import Result, SamplingController, SamplingMet
 _REFERENCE_RANK = 32
 _LAST_SPREAD = 0.1  # of the first
 _ITERATIONS = 0.6  # times the cube root of the sequences that the budget buys
+# What the share is multiplied by, and its least. Tuned on the catalogue, and on references that jump.
+_NARROWER, _WIDER, _MUCH_WIDER, _NARROWEST = 0.5, 1.3, 32.0, 0.02
+_EASY = 0.2  # If more samples than this beat the mean, they are too close to it.
 _NEGLIGIBLE_EXPONENT = 20  # exp(-20) is 2e-9, so such samples are left out of the average
 
 
@@ -45,7 +53,7 @@ class MPPI(SamplingMethod):
     Attributes:
         temperature: lambda, as a share of the gap between the best sample and the 32nd best (or
             the median, if that is better). So it does not depend on the units of the cost.
-        spread: over several iterations it narrows to a tenth.
+        spread: over several iterations it narrows to a tenth, and further as a plan settles.
     """
 
     _: KW_ONLY
@@ -68,6 +76,8 @@ class _Update(NamedTuple):
     temperature: float
     weights: Array
     discrete: bool
+    share: Array  # one element, which is carried from plan to plan
+    spread: Array  # (steps, inputs): scratch
 
 
 class _MPPIController(SamplingController):
@@ -85,7 +95,18 @@ class _MPPIController(SamplingController):
         narrowing = method.spread * np.geomspace(1, _LAST_SPREAD, iterations)
         spreads = narrowing[:, None, None] * np.broadcast_to(self.usual, self.best.shape)
         weights, discrete = np.zeros(population), bool(problem.discrete)
-        self.update = _Update(spreads, float(method.temperature), weights, discrete)
+        self.update = _Update(
+            spreads,
+            float(method.temperature),
+            weights,
+            discrete,
+            np.ones(1),
+            np.zeros(self.best.shape),
+        )
+
+    def reset(self, seed: int | None = 0) -> None:
+        super().reset(seed)
+        self.update.share[0] = 1
 
     def sample(self, model: Model) -> Result:
         return _search(model, self.samples, self.noise, self.update, self.best)
@@ -94,10 +115,18 @@ class _MPPIController(SamplingController):
 @jit
 def _search(model: Model, samples: Samples, noise: Noise, update: _Update, mean: Array) -> Result:
     population, calls, blind = len(update.weights), len(mean), True
+    share, first_value = update.share[0], -math.inf
     for iteration in range(len(update.spreads)):
         write(mean, samples.actions, 0)
-        draw(noise, mean, update.spreads[iteration], samples.actions, 1, population)
+        for step in range(len(mean)):
+            for index in range(mean.shape[1]):
+                update.spread[step, index] = share * update.spreads[iteration, step, index]
+        draw(noise, mean, update.spread, samples.actions, 1, population)
         score(model, samples, 0, population)
+        if iteration == 0:
+            first_value = samples.values[0] if samples.violations[0] == 0 else -math.inf
+            if first_value == -math.inf or _successes(samples, population) > _EASY * population:
+                share = min(share * _MUCH_WIDER, 1.0)
         blind = blind and learnt_nothing(
             samples, population, samples.values[0], samples.violations[0]
         )
@@ -115,7 +144,20 @@ def _search(model: Model, samples: Samples, noise: Noise, update: _Update, mean:
     if samples.violations[population] <= samples.violations[winner] and not spoilt:
         winner = population
     read(samples.actions, winner, mean)
+    # A discrete input needs wide samples to switch, and a single update cannot widen in time.
+    adapts = len(update.spreads) > 1 and not update.discrete
+    harmed = adapts and samples.values[winner] < first_value
+    update.share[0] = min(max(share * (_NARROWER if harmed else _WIDER), _NARROWEST), 1.0)
     return samples.values[winner], samples.violations[winner], calls, blind
+
+
+@inline
+def _successes(samples: Samples, population: int) -> int:
+    """How many samples are feasible and better than the mean, which is the first."""
+    count = 0
+    for lane in range(1, population):
+        count += samples.violations[lane] == 0 and samples.values[lane] > samples.values[0]
+    return count
 
 
 @inner
