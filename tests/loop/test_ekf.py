@@ -1,3 +1,5 @@
+import pickle
+
 import casadi as ca
 import numpy as np
 import pytest
@@ -60,7 +62,8 @@ def test_missing_measurements_are_left_out():
     problem, matrices, random = random_linear(3)
     y, u = random.normal(size=(40, 2)), random.uniform(-1, 1, (40, 1))
     y[random.uniform(size=y.shape) < 0.4] = np.nan
-    observer = fh.EKF(process_noise=0.1, measurement_noise=0.2).build(problem)
+    built = fh.EKF(process_noise=0.1, measurement_noise=0.2).build(problem)
+    observer = pickle.loads(pickle.dumps(built))
     found = [observer.update(y[k], u[k - 1], k).state for k in range(40)]
     noises = 0.01 * np.eye(4), 0.04 * np.eye(2)
     wanted, covariance = kalman(*matrices, *noises, np.zeros(4), 4 * np.eye(4), y, u)
@@ -228,7 +231,7 @@ LOADED = slide(
 
 @pytest.mark.parametrize(
     ("method", "offset"),
-    [(fh.NMPC(), 1e-5), (fh.LQR(), 1e-5), (fh.RefinedSOPC(), 1e-4), (fh.MPPI(), 2e-3)],
+    [(fh.NMPC(), 1e-5), (fh.LQR(), 1e-5), (fh.RefinedSOPC(), 1e-4), (fh.MPPI(), 5e-4)],
     ids=lambda value: getattr(value, "label", ""),
 )
 def test_a_constant_load_leaves_no_offset(method, offset):

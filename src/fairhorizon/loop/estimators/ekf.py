@@ -108,10 +108,11 @@ class EKF:
 
 
 class Filter:
-    """An `EKF`, built for one problem."""
+    """An `EKF`, built for one problem. A copy, or a pickled one, is as it was after `reset`."""
 
     def __init__(self, problem: Problem, settings: EKF, conditions: Conditions) -> None:
         self._problem, self._compiled = problem, _compiled(problem, tuple(settings.parameters))
+        self._arguments = problem, settings, conditions
         self._delay = conditions.delay if settings.delay is None else settings.delay
         self._memory = memory = _Memory(problem, self._compiled)
         self._update, model = self._compiled.library.fh_update, self._compiled.model
@@ -132,6 +133,9 @@ class Filter:
         lengths = [len(signal.values) for signal in problem.parameters.signals.values()]
         self._signals = problem.parameters.trajectory(max(lengths)) if lengths else None
         self.reset()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Filter, self._arguments
 
     def reset(self) -> None:
         """Go back to the problem's start, as unsure as at first."""
