@@ -40,7 +40,7 @@ from fairhorizon.solvers.shooting import Result, SamplingController, SamplingMet
 _REFERENCE_RANK = 32
 _LAST_SPREAD = 0.1  # of the first
 _ITERATIONS = 0.6  # times the cube root of the sequences that the budget buys
-# What the share is multiplied by, and its least. Tuned on the catalogue, and on references that jump.
+# What the share is multiplied by, and its least. Tuned on the catalogue and on jumping references.
 _NARROWER, _WIDER, _MUCH_WIDER, _NARROWEST = 0.5, 1.3, 32.0, 0.02
 _EASY = 0.2  # If more samples than this beat the mean, they are too close to it.
 _NEGLIGIBLE_EXPONENT = 20  # exp(-20) is 2e-9, so such samples are left out of the average
@@ -81,6 +81,8 @@ class _Update(NamedTuple):
 
 
 class _MPPIController(SamplingController):
+    remembered = (*SamplingController.remembered, "update.share")
+
     def __init__(self, method: MPPI, problem: Problem) -> None:
         horizon = method.steps(problem, least=4 * (method.iterations or 1) + 1)
         total = method.budget // horizon - 1
