@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 import fairhorizon as fh
 from fairhorizon.baselines.value_iteration import grid, loops
 from fairhorizon.codegen.kernel import Kernel
-from fairhorizon.loop import rig
+from fairhorizon.loop.plants import rig
 from fairhorizon.solvers import columns
 
 pytestmark = pytest.mark.timeout(200, method="thread")

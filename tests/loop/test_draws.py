@@ -32,6 +32,8 @@ def test_vectors_and_matrices_are_drawn_whole_or_by_element():
     v, M = (episode.plant_parameters[name] for name in "vM")
     assert (len(set(M.ravel())), round(v[1])) == (4, 5)
     assert episode.states[1, 0] == pytest.approx(2 + v[1] + M[0, 1])
+    v = drawn(v=[3, stats.uniform(10, 1)]).plant_parameters["v"]
+    assert v[0] == 3 < 10 < v[1] < 11
     assert drawn(M=stats.wishart(3, np.eye(2))).plant_parameters["M"].shape == (2, 2)
 
 

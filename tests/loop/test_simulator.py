@@ -88,6 +88,22 @@ def test_an_environment_chooses_its_start_unless_it_can_be_placed():
     assert_allclose(theirs.rewards, ours.rewards, atol=1e-4)
 
 
+def test_drawn_parameters_reach_an_environment_or_are_refused():
+    def first_step(**more):
+        problem = fh.models.gym_pendulum()
+        problem = fh.Problem(**problem.arguments | {"parameters": {"g": 10}})
+        simulator = fh.gym.Simulator("Pendulum-v1", to_state=fh.gym.pendulum_state, **more)
+        plant = fh.Plant(problem, simulator=simulator, parameters={"g": stats.uniform(1, 5)})
+        return fh.simulate(problem, fh.Idle(), plant=plant, steps=1)
+
+    episode = first_step(configure=lambda environment, p: setattr(environment, "g", p["g"]))
+    (angle, speed), (_, later) = episode.states
+    gained = 1.5 * episode.plant_parameters["g"] * np.sin(angle) * 0.05
+    assert later - speed == pytest.approx(gained, abs=1e-6)
+    with pytest.raises(ValueError, match="a configure"):
+        first_step()
+
+
 def test_mistakes_with_an_environment_are_named():
     problem, made = fh.models.gym_pendulum(), gymnasium.make("Pendulum-v1")
     with pytest.raises(TypeError, match="through its adapter"):

@@ -187,6 +187,7 @@ class Simulator:
         to_action: the problem's input -> the action, where the two differ.
         place: (unwrapped environment, start) -> the observation, once it has been put at that
             start. Without it, `reset(seed=seed)` chooses the start, so a study takes seeds.
+        configure: (unwrapped environment, parameters) -> None: gives it a `Plant`'s parameters.
         own_reward: False to score by the problem's reward.
     """
 
@@ -197,6 +198,7 @@ class Simulator:
         to_state: Callable[[Any], ArrayLike] | None = None,
         to_action: Callable[[Array], Any] | None = None,
         place: Callable[[Any, Array], Any] | None = None,
+        configure: Callable[[Any, dict[str, Any]], object] | None = None,
         own_reward: bool = True,
     ) -> None:
         self._make: Callable[[], gymnasium.Env[Any, Any]] | None = None
@@ -215,6 +217,7 @@ class Simulator:
                 f"environment must be an id, or a function that makes one, not {environment!r}"
             )
         self._to_state, self._to_action, self._place = to_state, to_action, place
+        self._configure = configure
         self._own_reward, self.own_starts = checks.flag("own_reward", own_reward), place is None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -235,8 +238,14 @@ class Simulator:
         return self._made
 
     def reset(self, start: Array, seed: int, parameters: Any = None) -> Any:
-        """The `Plant`'s parameters, if it has any, are the `options` of the environment's reset."""
-        observation, _ = self.environment.reset(seed=seed, options=parameters)
+        if parameters is not None:
+            if self._configure is None:
+                raise ValueError(
+                    "the Plant has parameters, which the environment would not follow: give "
+                    "fh.gym.Simulator a configure(environment, parameters) that sets them"
+                )
+            self._configure(self.environment.unwrapped, parameters)
+        observation, _ = self.environment.reset(seed=seed)
         if self._place and (observation := self._place(self.environment.unwrapped, start)) is None:
             raise TypeError("place returned None: it must return the observation at the start")
         state = self._state(observation)

@@ -158,7 +158,8 @@ def _checked(name: str, value: ArrayLike | Signal) -> float | Array | Signal:
 def _shape(value: float | Array | Signal) -> Shape:
     if isinstance(value, float):
         return 1, 1
-    rows, columns, *_ = *np.shape(value.values[0] if isinstance(value, Signal) else value), 1, 1
+    one = np.asarray(value.values[0] if isinstance(value, Signal) else value)
+    rows, columns, *_ = *one.shape, 1, 1
     return rows, columns
 
 

@@ -15,7 +15,12 @@ _TAILS = (1e-12, 1e-9, 1e-6, 1e-4, 1 - 1e-4, 1 - 1e-6, 1 - 1e-9, 1 - 1e-12)
 
 
 def is_distribution(value: object) -> bool:
-    """Whether `value` draws as scipy's frozen distributions do, or as its newer ones."""
+    """Whether `value` draws as scipy's frozen distributions do, or as its newer ones.
+
+    So does a list with one of those for any of its elements.
+    """
+    if isinstance(value, list | tuple):
+        return any(map(is_distribution, value))
     return any(callable(getattr(value, name, None)) for name in ("rvs", "sample"))
 
 
@@ -49,9 +54,17 @@ class Draws:
 
     def _value(self, name: str, random: np.random.Generator) -> Array:
         shape = self._shapes[name]
-        value, size = self._sample(name, random), int(np.prod(shape))
+        value, size = self._sample(name, self._distributions[name], random), int(np.prod(shape))
         if value.size == 1 < size:
-            value = np.array([value, *(self._sample(name, random) for _ in range(size - 1))])
+            value = np.array(
+                [
+                    value,
+                    *(
+                        self._sample(name, self._distributions[name], random)
+                        for _ in range(size - 1)
+                    ),
+                ]
+            )
         elif np.squeeze(value).shape != np.squeeze(np.empty(shape)).shape:
             raise ValueError(
                 f"the distribution of {name!r} draws values of shape {value.shape}, but the "
@@ -59,8 +72,13 @@ class Draws:
             )
         return value.reshape(shape)
 
-    def _sample(self, name: str, random: np.random.Generator) -> Array:
-        given = self._distributions[name]
+    def _sample(self, name: str, given: Any, random: np.random.Generator) -> Array:
+        if not is_distribution(given):
+            return checks.numbers(f"parameter {name!r}", given)
+        if isinstance(given, list | tuple):
+            return checks.numbers(
+                f"each draw of {name!r}", [self._sample(name, each, random) for each in given]
+            )
         try:
             frozen = hasattr(given, "rvs")
             value = given.rvs(random_state=random) if frozen else given.sample(rng=random)
@@ -81,8 +99,14 @@ class Draws:
             random = np.random.default_rng(0)
             digest.update(name.encode())
             for _ in range(_HASHED):
-                digest.update(self._sample(name, random).tobytes())
-            quantile = getattr(given, "ppf", None) or getattr(given, "icdf", None)
-            for share in _TAILS if quantile else ():
-                digest.update(np.asarray(quantile(share), dtype=np.float64).tobytes())  # type: ignore[misc]
+                digest.update(self._sample(name, given, random).tobytes())
+            digest.update(np.array(_tails(given)).tobytes())
         return digest.hexdigest()
+
+
+def _tails(given: Any) -> list[float]:
+    """The far quantiles of each distribution in `given` that has any."""
+    if isinstance(given, list | tuple):
+        return [value for each in given for value in _tails(each)]
+    quantile = getattr(given, "ppf", None) or getattr(given, "icdf", None)
+    return np.ravel([quantile(share) for share in _TAILS]).tolist() if quantile else []
