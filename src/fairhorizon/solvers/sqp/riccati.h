@@ -37,11 +37,14 @@ FH_INLINE void fh_add(fh_row *to, double factor, const fh_row *from, int last) {
     FH_UNROLLED(v, VECTORS) if (v * FH_LANES <= last) to->v[v] += factor * from->v[v];
 }
 
+/* Element i goes into sum i % GROUP. One of the rows must be padded with zeros. */
 FH_INLINE double fh_dot(const fh_row *a, const fh_row *b) {
-    double sums[GROUP] = {-0.0, -0.0, -0.0, -0.0}; /* Adding to -0 takes no instruction. */
-    FH_UNROLLED(g, (OWN + GROUP - 1) / GROUP) FH_UNROLLED(m, GROUP)
-        if (g * GROUP + m < OWN) sums[m] += a->at[g * GROUP + m] * b->at[g * GROUP + m];
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    enum { SUMS = (GROUP + FH_LANES - 1) / FH_LANES };
+    union { fh_vec v[SUMS]; double at[SUMS * FH_LANES]; } sums;
+    FH_UNROLLED(n, SUMS) sums.v[n] = -ZERO; /* Adding to -0 takes no instruction. */
+    if (FH_LANES > GROUP) FH_UNROLLED(i, OWN) sums.at[i % GROUP] += a->at[i] * b->at[i];
+    else FH_UNROLLED(v, VECTORS) sums.v[v % SUMS] += a->v[v] * b->v[v];
+    return (sums.at[0] + sums.at[1]) + (sums.at[2] + sums.at[3]);
 }
 
 /* F' w, added to `to`. */
