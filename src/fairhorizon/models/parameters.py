@@ -158,9 +158,8 @@ def _checked(name: str, value: ArrayLike | Signal) -> float | Array | Signal:
 def _shape(value: float | Array | Signal) -> Shape:
     if isinstance(value, float):
         return 1, 1
-    one = np.asarray(value.values[0] if isinstance(value, Signal) else value)
-    rows, columns, *_ = *one.shape, 1, 1
-    return rows, columns
+    one = np.atleast_1d(value.values[0] if isinstance(value, Signal) else value)
+    return len(one), one.size // len(one)
 
 
 def _seen(value: float | Array | Signal, step: int, rows: int) -> float | Array:
