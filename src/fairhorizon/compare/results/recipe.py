@@ -86,7 +86,7 @@ def _written(value: Any) -> Any:
     if isinstance(value, Integrator) and INTEGRATORS.get(value.name) == value:
         return value.name
     kind: Any = type(value)
-    if _built_in(name := kind.__name__) is not kind:
+    if type(value) is not _built_in(name := kind.__name__):
         # The adapters of loop/adapt.py hold the user's object or function.
         own = getattr(value, "label", name) if name.startswith("_") else name
         raise stored_graph.NotData(f"{own} is your own code, and results store no code")
