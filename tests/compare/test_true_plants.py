@@ -66,6 +66,7 @@ def test_estimates_and_draws_are_stored_repeated_by_simulate_and_plotted(tmp_pat
     first = results.episode("spring", start=1)
     assert_allclose(axes[1].lines[1].get_ydata(), first.estimates[:, 1])
     assert_allclose(axes[3].lines[0].get_ydata()[:-1], first.estimated_parameters["load"])
+    assert_allclose(axes[3].lines[1].get_ydata(), first.plant_parameters["load"])
 
 
 @pytest.mark.parametrize(

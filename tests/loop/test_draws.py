@@ -59,9 +59,16 @@ def test_the_fingerprint_follows_the_distribution_and_nothing_else():
         ({"b": stats.norm()}, "has only"),
         ({"a": stats.multivariate_normal([0, 0])}, r"shape \(2,\)"),
         ({"a": stats.gamma}, "with its arguments"),
+        ({"a": stats.norm}, "with its arguments"),
+        ({"a": (0.4, 0.6)}, "'a' has 1 value.*uniform"),
         ({"a": stats.norm(0, -1)}, "of 'a'"),
     ],
 )
 def test_mistakes_are_named(parameters, message):
     with pytest.raises(ValueError, match=message):
         fh.Plant(MODEL, parameters=parameters)
+
+
+def test_a_distribution_in_the_problem_is_sent_to_the_plant():
+    with pytest.raises(TypeError, match=r"'a' is a distribution.*fh.Plant"):
+        MODEL.replace(parameters={"a": stats.norm()})

@@ -194,3 +194,9 @@ def test_mistakes_are_refused_before_building(arguments, message):
     method = SimpleNamespace(build=lambda problem: pytest.fail("it was built"))
     with pytest.raises((ValueError, TypeError), match=message):
         fh.simulate(integrator(), method, **arguments)
+
+
+def test_a_start_where_the_plant_is_undefined_is_named():
+    problem = integrator(step=lambda x, u: u / x, start=[0])
+    with pytest.warns(UserWarning, match=r"first step .* from \[0.0\] is not finite"):
+        assert fh.simulate(problem, fh.Idle()).diverged

@@ -130,3 +130,12 @@ def test_a_study_on_mujoco_resumes_and_has_gymnasiums_own_returns(tmp_path):
         if seed < 3:  # No two runs take the very same time.
             assert episode.seconds.tolist() == first.episode("NMPC", seed=seed).seconds.tolist()
     assert "It is better than Idle" in resumed.verdict()[0]
+
+
+def test_a_simulator_that_cannot_be_told_its_parameters_is_refused():
+    class Deaf(Line):
+        def reset(self, start, seed):
+            return start
+
+    with pytest.raises(TypeError, match=r"write reset\(self, start, seed, parameters\)"):
+        fh.Plant(linear(), simulator=Deaf(), parameters={"a": stats.uniform()})

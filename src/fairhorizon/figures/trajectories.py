@@ -25,6 +25,7 @@ _BAND = (0.1, 0.5, 0.9)
 _WILD = 10  # A state whose range is this many times the median method's would flatten the rest.
 _NEAR = 0.5  # A limit within this share of the curves' range is brought into view.
 _REFERENCE: dict[str, Any] = {"color": "black", "linestyle": (0, (4, 2)), "lw": 0.9, "zorder": 1.8}
+_TRUTH: dict[str, Any] = {"color": "black", "linestyle": "-.", "lw": 0.8}
 _ESTIMATE: dict[str, Any] = {"linestyle": "", "marker": "x", "ms": 2.2, "mew": 0.4, "zorder": 1.9}
 _LIMIT: dict[str, Any] = {"color": "#B2182B", "linestyle": (0, (5, 1.5, 1, 1.5)), "lw": 0.8}
 
@@ -57,6 +58,10 @@ class _Axis(NamedTuple):
                 centre = reference[-1]
             reference = variable.near(reference, centre) if variable.periodic else reference
         return cls(variable, variable in layout.inputs, reference, centre)
+
+    def truth(self, episodes: Sequence[Episode]) -> float | None:
+        """The value that was drawn for it, if it is a parameter and there is one episode."""
+        return None
 
     def estimates(self, episode: Episode) -> Array:
         """What the controller was told of it at each step; nothing if it was not estimated."""
@@ -95,6 +100,10 @@ class _Parameter(_Axis):
 
     def values(self, episode: Episode) -> Array:
         return held(episode.estimated_parameters[self.variable.name], len(episode.states))
+
+    def truth(self, episodes: Sequence[Episode]) -> float | None:
+        drawn = episodes[0].plant_parameters.get(self.variable.name)
+        return float(np.ravel(drawn)[0]) if drawn is not None and len(episodes) == 1 else None
 
     @property
     def heading(self) -> str:
@@ -222,6 +231,9 @@ def _draw_against_time(
             shown.append(np.concatenate([low, high]))
             lengths.append(len(t))
     t = times[: max(lengths)]
+    if (truth := y.truth(runs[0].episodes)) is not None:
+        handles["true value"] = ax.axhline(truth, **_TRUTH)
+        shown.append(np.array([truth]))
     if y.reference is not None:
         reference = y.reference[: len(t)]
         broken = _broken(y.wraps(reference), t, reference)

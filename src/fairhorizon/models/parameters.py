@@ -143,6 +143,11 @@ def _checked(name: str, value: ArrayLike | Signal) -> float | Array | Signal:
         return value
     if type(value) is float and math.isfinite(value):
         return value
+    if hasattr(value, "cdf") or hasattr(value, "rvs"):
+        raise TypeError(
+            f"parameter {name!r} is a distribution, and methods plan on one value: give that here, "
+            "and the distribution in fh.Plant(problem, parameters=...)"
+        )
     array = checks.numbers(f"parameter {name!r}", value)
     if array.ndim == 0:
         return float(array)

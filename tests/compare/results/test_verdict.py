@@ -39,6 +39,23 @@ def test_it_says_when_the_leader_breaks_limits():
     problem = wall(step=lambda x, u: x + u + 1.2)
     (text,) = fh.Study(problem, {"brakes": lambda x: -1.0}, starts=6).run().verdict()
     assert "brakes breaks constraints in 6 of 6 episodes, on x" in text
+    assert "ranked because no method does much better" in text
+
+
+def test_it_counts_the_breaches_of_every_method_alike():
+    def going_to(goal):
+        return lambda x: goal - x[0] if x[0] < 1 else 0.0
+
+    def drifts(x):
+        return 1.3 - x[0] if x[0] < 0.2 or x[0] > 1.2 else 1.05 - x[0]
+
+    methods = {"near": going_to(1.04), "drifts": drifts}
+    study = fh.Study(wall(), methods, starts=[0.1, 0.4, 0.5], tolerance={"x": 0.1})
+    (text,) = study.run().verdict()
+    passed, allowed = (100 * each / wall().scales.constraints["x"] for each in (0.04, 0.1))
+    assert f"x by up to {passed:.2g}% of its size, where the tolerance is {allowed:.2g}%" in text
+    assert "because that is within the tolerance" in text
+    assert "drifts (breaks constraints in 3 of 3 episodes, beyond the tolerance in 1, on x)" in text
 
 
 @pytest.mark.parametrize(("sign", "advised"), [(1, True), (-1, False)])

@@ -154,13 +154,16 @@ class Standings:
     def breaches(self, number: int) -> str:
         """How often an entry breaks constraints, and which; empty if it never does.
 
-        For one that loses its rank by them, only what passes the tolerances is told.
+        For one that loses its rank by them, the names are of those that pass their tolerances.
         """
         episodes, known = self.dataset.episodes_of(number), self.dataset.manifest["constraints"]
-        count, names = violations.broken(episodes, known, forgive=not self.safe[number])
+        count, names = violations.broken(episodes, known, forgive=False)
         if not count:
             return ""
         text = f"breaks constraints in {count} of {self.lost[number].size} episodes"
+        if not self.safe[number]:
+            beyond, names = violations.broken(episodes, known, forgive=True)
+            text += f", beyond the tolerance in {beyond}" * (beyond < count)
         if names := [name for name in names if name != FAILED]:
             text += f", on {', '.join(names[:5])}{' and others' * (len(names) > 5)}"
         failed = sum(episode.failed for episode in episodes)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from fairhorizon.compare.results import violations
 from fairhorizon.compare.results.dataset import drawn_values
 from fairhorizon.compare.results.standings import TOO_SLOW, Standings
 from fairhorizon.compare.results.statistics import MIN_STARTS
@@ -109,13 +110,35 @@ def _ranking(standings: Standings, ranked: list[int], target: float | None) -> l
     return sentences
 
 
+def _why_ranked(standings: Standings, leader: int) -> str:
+    """For a leader that breaks constraints: by how much at worst, and why that costs it no rank."""
+    episodes, known = (
+        standings.dataset.episodes_of(leader),
+        standings.dataset.manifest["constraints"],
+    )
+    beyond, _ = violations.broken(episodes, known, forgive=True)
+    reason = "no method does much better" if beyond else "that is within the tolerance"
+    if (worst := violations.worst(episodes, known)) is None:
+        return f"It is ranked because {reason}."
+    constraint, excess = worst
+    passed, allowed = (
+        _share(each / constraint["size"]) for each in (excess, constraint["tolerance"])
+    )
+    return (
+        f"It passes {constraint['name']} by up to {passed} of its size, where the tolerance is "
+        f"{allowed}, and is ranked because {reason}."
+    )
+
+
+def _share(share: float) -> str:
+    """In percent, to two digits."""
+    return f"{float(f'{100 * share:.2g}'):g}%"
+
+
 def _about_the_leader(standings: Standings, leader: int) -> list[str]:
     label, sentences = standings.dataset.manifest["entries"][leader]["method"], []
     if breaches := standings.breaches(leader):
-        sentences.append(
-            f"{label} {breaches}; it is ranked because that is within the tolerance, or no method "
-            "does much better."
-        )
+        sentences.append(f"{label} {breaches}. {_why_ranked(standings, leader)}")
     if ends := _early_ends(standings, leader):
         ended = [episode for episode in standings.dataset.episodes_of(leader) if episode.terminated]
         spared = any(episode.rewards[-1] < 0 and not episode.failed for episode in ended)

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from fairhorizon.checks import Array
 from fairhorizon.compare.results.manifest import ConstraintRecord
 from fairhorizon.loop.episode import Episode
+from fairhorizon.models.constraints import FAILED
 
 SLACK = 1.05
 """Violations within this factor count as equal: no two methods recover in quite the same way."""
@@ -54,6 +55,19 @@ def broken(
         and any((e.excesses[:, column] > forgive * c["tolerance"]).any() for e in found)
     ]
     return len(found), names
+
+
+def worst(
+    episodes: Sequence[Episode], constraints: Sequence[ConstraintRecord]
+) -> tuple[ConstraintRecord, float] | None:
+    """The hard constraint that is passed furthest for its size, and that excess in its own unit."""
+    found = [
+        (c, max(float(e.excesses[:, column].max(initial=0)) for e in episodes))
+        for column, c in enumerate(constraints)
+        if not c["soft"] and c["name"] != FAILED
+    ]
+    passed = [(c, excess) for c, excess in found if excess > 0]
+    return max(passed, key=lambda pair: pair[1] / pair[0]["size"], default=None)
 
 
 def _beyond(episode: Episode, constraints: Sequence[ConstraintRecord]) -> float:

@@ -79,6 +79,12 @@ class Draws:
             return checks.numbers(
                 f"each draw of {name!r}", [self._sample(name, each, random) for each in given]
             )
+        # SciPy's families, such as `norm`, are of these classes. They would draw the standard one.
+        if type(given).__module__.startswith("scipy.") and type(given).__name__.endswith("_gen"):
+            raise ValueError(
+                f"the distribution of {name!r} is a whole family: give one with its arguments, "
+                "such as scipy.stats.norm(1, 0.1)"
+            )
         try:
             frozen = hasattr(given, "rvs")
             value = given.rvs(random_state=random) if frozen else given.sample(rng=random)

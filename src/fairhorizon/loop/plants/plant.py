@@ -18,9 +18,10 @@ from fairhorizon.loop import noise
 from fairhorizon.loop.estimators.contract import Conditions
 from fairhorizon.loop.noise import Noise
 from fairhorizon.loop.plants.draws import Draws, is_distribution
-from fairhorizon.loop.plants.simulator import Simulator, is_simulator
+from fairhorizon.loop.plants.simulator import Simulator, is_simulator, takes_parameters
 from fairhorizon.models.description.sensors import sensors_of
 from fairhorizon.models.integrators import INTEGRATORS
+from fairhorizon.models.parameters import Parameters
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Equation, Traced, trace
 
@@ -101,14 +102,28 @@ class Plant:
                 f"parameters has {unknown[0]!r}, but the plant's problem has only {list(known)}"
             )
         if plain := {name: value for name, value in given.items() if not is_distribution(value)}:
+            self._require_same_sizes(plain)
             checks.settle(self, problem=self.problem.replace(parameters=plain))
         checks.settle(self, parameters=dict(given))
         _ = self.draws
+
+    def _require_same_sizes(self, plain: Mapping[str, Any]) -> None:
+        for name, size in Parameters(plain).sizes.items():
+            if size != (own := self.problem.parameters.sizes[name]):
+                raise ValueError(
+                    f"parameter {name!r} has {own} value{'s' * (own > 1)}, and the plant gives it "
+                    f"{size}. To draw it from a range, give scipy.stats.uniform(low, high - low)"
+                )
 
     def _check_simulator(self) -> None:
         if not is_simulator(self.simulator):
             raise TypeError(
                 f"a simulator must have reset(start, seed) and step(u), not be {self.simulator!r}"
+            )
+        if self.parameters and not takes_parameters(self.simulator):
+            raise TypeError(
+                "the plant has parameters, which the simulator must be told: "
+                "write reset(self, start, seed, parameters)"
             )
         if self.integrator or np.asarray(self.process_noise).any():
             argument = "integrator" if self.integrator else "process_noise"

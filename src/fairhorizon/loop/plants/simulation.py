@@ -120,6 +120,12 @@ class Simulation:
         if said and said.reward is not None:
             reward, ended = float(said.reward), failed
         if finite != 1 or not math.isfinite(reward):
+            if self._step == 1 and said is None:
+                warnings.warn(
+                    f"the first step of {self._problem.name!r} from {self.start.state.tolist()} is "
+                    "not finite: give a start at which its equations and its cost are defined",
+                    stacklevel=1,
+                )
             return _divergence(self._problem.stage, state, plant_state)
         return Transition(
             state,
@@ -180,7 +186,9 @@ class Simulation:
         elif np.isfinite(moved).all():
             warnings.warn(
                 f"no number of substeps follows the ode of {problem.name!r} on some steps, as "
-                "near a singularity: the scored plant is not accurate there",
+                "near a singularity: the scored plant is not accurate there. If only poor "
+                "controllers go there, end their episodes first with failed=, or give the state a "
+                "stop with saturate=",
                 stacklevel=1,
             )
 

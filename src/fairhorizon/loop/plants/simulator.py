@@ -1,5 +1,6 @@
 """What another simulator must offer, to be the true plant in place of a problem's equations."""
 
+import inspect
 from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import ArrayLike
@@ -51,3 +52,9 @@ def is_simulator(candidate: Any) -> bool:
             "write plant=fh.gym.Simulator(environment)"
         )
     return all(callable(getattr(candidate, name, None)) for name in ("reset", "step"))
+
+
+def takes_parameters(simulator: Any) -> bool:
+    """Whether its `reset` can be given `parameters=`."""
+    arguments = inspect.signature(simulator.reset).parameters.values()
+    return any(each.name == "parameters" or each.kind is each.VAR_KEYWORD for each in arguments)
