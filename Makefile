@@ -8,11 +8,11 @@ SEARCH_TESTS := $(addprefix tests/, \
 .PHONY: demo test lint
 
 demo: .venv/run-installed
-	$(BIN)/fairhorizon compare rotary-pendulum --out results/demo
+	$(BIN)/fairhorizon compare rotary-pendulum -t 0.0003 -t 0.001 --out results/demo
 
 test: .venv/dev-installed
-	$(BIN)/pytest -q -n auto
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto $(SEARCH_TESTS)
+	$(BIN)/pytest -q -n auto --dist worksteal
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto --dist worksteal $(SEARCH_TESTS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
@@ -28,5 +28,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/dev-installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e ".[dev]"
+	$(BIN)/pip install -q --no-compile -e ".[dev]"
 	touch $@ .venv/run-installed

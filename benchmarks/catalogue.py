@@ -1,6 +1,6 @@
 """RefinedSOPC with no tuning, against the best tuned method on each plant, at 10 ms a step.
 
-fairhorizon suite --out FOLDER && python benchmarks/catalogue.py FOLDER
+fairhorizon suite -t 0.01 --out FOLDER && python benchmarks/catalogue.py FOLDER
 """
 
 import sys

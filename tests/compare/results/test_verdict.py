@@ -84,7 +84,7 @@ class Biased(Gain):
 @pytest.mark.parametrize("source", ["starts", "process_noise", "measurement_noise", "own"])
 def test_mirror_images_seldom_get_a_winner(source):
     """The plant is odd and its cost even, so opposite biases are equal in expectation."""
-    random, claims, count = np.random.default_rng(0), 0, 100
+    random, claims, count = np.random.default_rng(0), 0, 60
     problem = line(steps=4)
     plant = fh.Plant(problem, **{source: 0.2}) if "noise" in source else None
     methods = {f"{b:+}": Biased(noise=0.2 * (source == "own"), bias=b) for b in (0.1, -0.1)}
@@ -93,7 +93,7 @@ def test_mirror_images_seldom_get_a_winner(source):
         results = fh.Study(problem, methods, starts=starts, seeds=[seed], plant=plant).run()
         pair = results.differences().query("method != 'Idle' and versus != 'Idle'")
         claims += pair["verdict"].item() in ("better", "worse")
-    assert claims <= 10  # At a true rate of 5%, more would happen once in 90 times.
+    assert claims <= 7  # At a true rate of 5%, more would happen once in 100 times.
 
 
 def disguised(case, unit=1.0, origin=0.0, worth=1.0, offset=0.0):
