@@ -197,6 +197,6 @@ def test_mistakes_are_refused_before_building(arguments, message):
 
 
 def test_a_start_where_the_plant_is_undefined_is_named():
-    problem = integrator(step=lambda x, u: u / x, start=[0])
-    with pytest.warns(UserWarning, match=r"first step .* from \[0.0\] is not finite"):
+    problem = integrator(step=None, ode=lambda x, u: u / x, dt=0.1, substeps=1, start=[0])
+    with pytest.warns(UserWarning, match=r"not finite at the start \[0.0\]"):
         assert fh.simulate(problem, fh.Idle()).diverged

@@ -121,11 +121,7 @@ class Simulation:
             reward, ended = float(said.reward), failed
         if finite != 1 or not math.isfinite(reward):
             if self._step == 1 and said is None:
-                warnings.warn(
-                    f"the first step of {self._problem.name!r} from {self.start.state.tolist()} is "
-                    "not finite: give a start at which its equations and its cost are defined",
-                    stacklevel=1,
-                )
+                self._warn_if_undefined()
             return _divergence(self._problem.stage, state, plant_state)
         return Transition(
             state,
@@ -138,6 +134,17 @@ class Simulation:
             violation=violation,
             scaled_violation=scaled if scaled > FEASIBLE else 0.0,
         )
+
+    def _warn_if_undefined(self) -> None:
+        """After a first step that diverged: say so if the ode has no value at the start."""
+        problem, x = self._problem, self.start.plant_state
+        ode = problem.equations.ode
+        if ode and not ode.function(x, problem.rest, self._parameters[0]).is_regular():
+            warnings.warn(
+                f"the ode of {problem.name!r} is not finite at the start {x.tolist()}: "
+                "give a start at which it is defined",
+                stacklevel=1,
+            )
 
     def _ask(self, simulator: Simulator, u: Array) -> SimulatorStep:
         """Let another simulator take the step, and judge where it leads."""
