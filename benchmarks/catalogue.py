@@ -34,9 +34,12 @@ def main(folder):
         ours = untuned.summary(best_known=best).set_index("method").loc["RefinedSOPC"]
         others = suite.summary(best_known=best).query("ranked and method != 'RefinedSOPC'")
         others = others[others["target_seconds"].fillna(SECONDS) == SECONDS]
-        rival = others.loc[others["regret"].idxmin()]
-        close += ours["ranked"] and ours["regret"] - rival["regret"] <= POINTS
-        print(f"| {name} | {ours['regret']:.2%} | {rival['method']} | {rival['regret']:.2%} |")
+        # Where doing nothing diverges there is no regret, and the suite too shows the gap.
+        gap = "regret" if others["regret"].notna().any() else "relative_gap"
+        rival = others.loc[others[gap].idxmin()]
+        close += ours["ranked"] and ours[gap] - rival[gap] <= POINTS
+        cell = f"{ours[gap]:.2%}" if ours["ranked"] else f"not ranked: {ours['note']}"
+        print(f"| {name} | {cell} | {rival['method']} | {rival[gap]:.2%} |")
     print(f"\nWithin one point on {close} of {len(fh.models.CATALOGUE)} plants.")
 
 
