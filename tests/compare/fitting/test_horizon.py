@@ -47,6 +47,28 @@ def test_the_ladder_takes_the_best_horizon_that_fits_and_not_the_longest(ran):
     assert max(job.candidate.method.settings.get("horizon", 0) for job in ran) <= 30
 
 
+def test_the_ladder_goes_on_while_longer_horizons_are_catching_up(ran):
+    @dataclass(frozen=True)
+    class Valley(Ladder):
+        def law(self, now, random):
+            return -(0.3 if self.horizon == 1 else min(0.44, 0.008 * self.horizon)) * now.state
+
+    assert row(fh.Study(line(), [Valley()], seconds_per_step=1e-1).run(), "Valley").effort == 70
+
+
+def test_the_ladder_goes_on_while_longer_horizons_break_a_limit_ever_less(ran):
+    @dataclass(frozen=True)
+    class Overshooting(Ladder):
+        def law(self, now, random):
+            excess = -0.4 if self.horizon == 1 else max(0, 1 / self.horizon - 1 / 45)
+            return -(0.5 + excess) * now.state
+
+    limited = line().replace(constraints=lambda x, u: [u[0] ** 2 - 0.25 * x[0] ** 2])
+    found = row(fh.Study(limited, [Overshooting()], seconds_per_step=1e-1).run(), "Overshooting")
+    assert found.effort == 45
+    assert found.total_violation == 0
+
+
 def test_the_ladder_steps_down_if_the_scored_starts_take_longer(ran):
     @dataclass(frozen=True)
     class Uneven(Ladder):

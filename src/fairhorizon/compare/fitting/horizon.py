@@ -29,8 +29,8 @@ from fairhorizon.controller import Method
 HORIZONS = (1, 2, 3, 5, 8, 12, 20, 30, 45, 70, 100)
 """Each is about 1.5 times the last, which is near enough for the return and for the time."""
 
-# The climb ends when this many longer rungs have done no better, or two in a row are too slow, or
-# one is so slow that the next cannot be expected to fit.
+# The climb ends when this many longer rungs have done no better and are not catching up, or two in
+# a row are too slow, or one is so slow that the next cannot be expected to fit.
 _PATIENCE, _FAR_TOO_SLOW = 3, 1.5
 _CORRECTIONS = 3
 
@@ -116,8 +116,7 @@ class Horizon:
                 fitting[horizon], misses = results, 0
             else:
                 misses += any(result.built for result in results)
-            leader = evaluator.best(fitting) if fitting else math.inf
-            stalled = horizon >= own and sum(h > leader for h in fitting) >= _PATIENCE
+            stalled = horizon >= own and _stalled(evaluator, fitting)
             if stalled or misses == 2 or seconds > _FAR_TOO_SLOW * limit:
                 break
         return ran
@@ -158,6 +157,17 @@ class Horizon:
         """`method` with this horizon, and nothing spent on its spare setting."""
         unspent = {self.spare.name: self.spare.least} if self.spare else {}
         return changed(method, {"horizon": horizon, **unspent})
+
+
+def _stalled(evaluator: Evaluator, ran: dict[int, list[JobResult]]) -> bool:
+    """Whether enough rungs are past the best one, and the longest is not the best of those.
+
+    A very short horizon can lead by doing next to nothing, while middling ones break a limit or
+    upset a plant with an inverse response. Each then does better than the last, until one leads.
+    """
+    leader = evaluator.best(ran) if ran else math.inf
+    longer = {horizon: results for horizon, results in ran.items() if horizon > leader}
+    return len(longer) >= _PATIENCE and evaluator.best(longer) != max(longer)
 
 
 def _tied(evaluator: Evaluator, ran: dict[int, list[JobResult]], margin: float) -> list[int]:
