@@ -10,7 +10,7 @@ from fairhorizon.codegen import build
 # reordered or fused. Every other file compiles with the flags that users get.
 MANY_PROBLEMS = {
     "baselines/test_nmpc.py",
-    "loop/test_compensated.py",
+    "wrappers/test_compensated.py",
     "models/importers/test_do_mpc.py",
     "planners/test_refined.py",
     "solvers/ilqr/test_unseen_problems.py",

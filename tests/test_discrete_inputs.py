@@ -11,9 +11,9 @@ from scipy.optimize import minimize
 import fairhorizon as fh
 from fairhorizon.baselines.nmpc.bonmin import Bonmin
 from fairhorizon.cli import lookup
-from fairhorizon.loop.adapt import as_method
 from fairhorizon.solvers.rounding.search import ROUNDINGS, Discrete, sum_up
 from fairhorizon.solvers.sqp.solver import Settings
+from fairhorizon.wrappers.own import as_method
 from small_problems import integrator, replay
 
 pytestmark = pytest.mark.timeout(200, method="thread")

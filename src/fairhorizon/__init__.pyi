@@ -19,13 +19,11 @@ from .controller import Range as Range
 from .controller import Status as Status
 from .controller import Unsupported as Unsupported
 from .deploy.export import export as export
+from .estimators.contract import Estimate as Estimate
+from .estimators.ekf import EKF as EKF
 from .loop import gym as gym
-from .loop.compensated import Compensated as Compensated
 from .loop.episode import Episode as Episode
 from .loop.episode import simulate as simulate
-from .loop.estimators.contract import Estimate as Estimate
-from .loop.estimators.ekf import EKF as EKF
-from .loop.on_model import OnModel as OnModel
 from .loop.plants.plant import Plant as Plant
 from .loop.plants.simulator import Simulator as Simulator
 from .loop.plants.simulator import SimulatorStep as SimulatorStep
@@ -45,5 +43,7 @@ from .planners.opd import OPD as OPD
 from .planners.refined import RefinedSOPC as RefinedSOPC
 from .planners.soop import SOOP as SOOP
 from .planners.sopc import SOPC as SOPC
+from .wrappers.compensated import Compensated as Compensated
+from .wrappers.on_model import OnModel as OnModel
 
 __version__: str

@@ -15,6 +15,8 @@ _FLOAT = np.dtype(np.float64)
 MAX_BYTES = 4 * 2**30
 """The most memory that one controller may ask for."""
 
+MAX_DELAY = 100_000
+
 
 def number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
     """Return `value` as a finite float in [low, high]."""
@@ -52,6 +54,14 @@ def count(name: str, value: object, least: int = 1) -> int:
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
     return int(value)
+
+
+def delay(value: object) -> int:
+    """Return `value` as the whole steps that an input takes to arrive."""
+    steps = count("delay", value, 0)
+    if steps > MAX_DELAY:
+        raise ValueError(f"delay must be at most {MAX_DELAY:,} steps, not {steps:,}")
+    return steps
 
 
 def flag(name: str, value: object) -> bool:

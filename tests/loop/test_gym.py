@@ -6,7 +6,7 @@ from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fairhorizon as fh
-from fairhorizon.loop.adapt import as_method
+from fairhorizon.wrappers.own import as_method
 from small_problems import integrator, slide
 
 

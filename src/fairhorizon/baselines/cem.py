@@ -15,7 +15,7 @@ from fairhorizon.checks import Array
 from fairhorizon.codegen.searches.jit import inner, jit
 from fairhorizon.controller import Controller, Range, Tunable
 from fairhorizon.models.problem import Problem
-from fairhorizon.solvers.rollouts import Model, time_left
+from fairhorizon.solvers.rollouts import Predictor, time_left
 from fairhorizon.solvers.sampling import (
     Noise,
     Samples,
@@ -59,8 +59,6 @@ class _Fit(NamedTuple):
 
 
 class _CEMController(SamplingController):
-    remembered = (*SamplingController.remembered, "fit.kept")
-
     def __init__(self, method: CEM, problem: Problem) -> None:
         horizon = method.steps(problem, least=8 * (method.iterations or 1))
         total = method.budget // horizon
@@ -72,22 +70,23 @@ class _CEMController(SamplingController):
         checks.fits_memory(f"a budget of {method.budget:,}", size, "lower the budget")
         super().__init__(problem, method.discount, horizon, method.colour)
         self.spread = method.spread * self.usual
-        self.samples = new_samples(self.simulator.model, horizon, population)
+        self.samples = new_samples(self.compiled.predictor, horizon, population)
         elites = max(3, min(population // _POPULATION_PER_ELITE, _MOST_ELITES))
         kept = np.zeros((math.ceil(_KEPT_SHARE * elites), *self.best.shape))
         self.fit = _Fit(self.best.copy(), self.best.copy(), kept, iterations, elites)
+        self.memory = (self.memory, kept)
 
-    def sample(self, model: Model) -> Result:
+    def sample(self, predictor: Predictor) -> Result:
         fit = self.fit
         fit.kept[:, :-1] = fit.kept[:, 1:]
         if self.fresh:
             fit.kept[:] = self.best
         fit.mean[:], fit.spread[:] = self.best, self.spread
-        return _search(model, self.samples, self.noise, fit, self.best)
+        return _search(predictor, self.samples, self.noise, fit, self.best)
 
 
 @jit
-def _search(model: Model, samples: Samples, noise: Noise, fit: _Fit, best: Array) -> Result:
+def _search(predictor: Predictor, samples: Samples, noise: Noise, fit: _Fit, best: Array) -> Result:
     population, calls, blind = len(samples.values), 0, True
     for _ in range(fit.iterations):
         # The best so far is the first of the kept elites, so no iteration loses it.
@@ -95,7 +94,7 @@ def _search(model: Model, samples: Samples, noise: Noise, fit: _Fit, best: Array
             write(fit.kept[lane], samples.actions, lane)
         write(fit.mean, samples.actions, len(fit.kept))
         draw(noise, fit.mean, fit.spread, samples.actions, len(fit.kept) + 1, population)
-        score(model, samples, 0, population)
+        score(predictor, samples, 0, population)
         blind = blind and learnt_nothing(
             samples, population, samples.values[0], samples.violations[0]
         )
@@ -104,7 +103,7 @@ def _search(model: Model, samples: Samples, noise: Noise, fit: _Fit, best: Array
         for lane in range(len(fit.kept)):
             read(samples.actions, samples.ranking[lane], fit.kept[lane])
         _refit(samples, fit)
-        if time_left(model) < 0:
+        if time_left(predictor) < 0:
             break
     winner = samples.ranking[0]
     read(samples.actions, winner, best)

@@ -12,7 +12,7 @@ from fairhorizon.solvers.ilqr.backward import differentiable
 from fairhorizon.solvers.ilqr.candidates import MOST
 from fairhorizon.solvers.ilqr.controller import LanesController, affordable_shape
 from fairhorizon.solvers.ilqr.search import plan
-from fairhorizon.solvers.rollouts import Model
+from fairhorizon.solvers.rollouts import Predictor
 from fairhorizon.solvers.rounding.controller import Guide, Rounding
 from fairhorizon.solvers.shooting import Result, ShootingMethod
 
@@ -55,7 +55,7 @@ class ILQR(ShootingMethod):
 class _ILQRController(LanesController):
     @cached_property
     def _plan(self) -> Callable[..., Result]:
-        return specialised(plan, self.simulator.model, self.storage, self.fresh)
+        return specialised(plan, self.compiled.predictor, self.storage, self.fresh)
 
-    def search(self, model: Model, now: Situation) -> Result:
-        return self._plan(model, self.storage, self.fresh)
+    def search(self, predictor: Predictor, now: Situation) -> Result:
+        return self._plan(predictor, self.storage, self.fresh)

@@ -18,11 +18,11 @@ from fairhorizon.controller import (
     Tunable,
     Unsupported,
 )
+from fairhorizon.memory import CompiledController
 from fairhorizon.models.linear.equilibrium import Equilibria
 from fairhorizon.models.linear.expansion import Point, describe
 from fairhorizon.models.linear.regulator import solve_regulator
 from fairhorizon.models.problem import Problem
-from fairhorizon.rebuilt import Rebuilt
 
 
 @dataclass(frozen=True)
@@ -64,14 +64,12 @@ class _Law(NamedTuple):
     status: Status = Status.OK
 
 
-class LQRController(Rebuilt):
+class LQRController(CompiledController):
     """LQR, built for one problem.
 
     Attributes:
         nominal: the law for the problem's own parameters.
     """
-
-    remembered = ("_owed",)
 
     def __init__(self, problem: Problem, method: LQR) -> None:
         super().__init__(problem)
@@ -87,11 +85,8 @@ class LQRController(Rebuilt):
             for index, state in enumerate(problem.states)
             if state.periodic
         ]
-        self.reset()
-
-    def reset(self, seed: int | None = 0) -> None:
         self._latest, self._latest_values = self.nominal, self._nominal_values
-        self._owed = np.zeros(len(self.problem.inputs))
+        self.memory = self._owed = np.zeros(len(problem.inputs))
 
     def solve(self, now: Situation) -> Plan:
         point, gain, status = self._law(now)

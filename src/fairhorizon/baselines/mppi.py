@@ -21,7 +21,7 @@ from fairhorizon.checks import Array
 from fairhorizon.codegen.searches.jit import inline, inner, jit
 from fairhorizon.controller import Controller, Range, Tunable
 from fairhorizon.models.problem import Problem
-from fairhorizon.solvers.rollouts import Model, time_left
+from fairhorizon.solvers.rollouts import Predictor, time_left
 from fairhorizon.solvers.sampling import (
     Noise,
     Samples,
@@ -81,8 +81,6 @@ class _Update(NamedTuple):
 
 
 class _MPPIController(SamplingController):
-    remembered = (*SamplingController.remembered, "update.share")
-
     def __init__(self, method: MPPI, problem: Problem) -> None:
         horizon = method.steps(problem, least=4 * (method.iterations or 1) + 1)
         total = method.budget // horizon - 1
@@ -93,7 +91,7 @@ class _MPPIController(SamplingController):
         size = 8 * population * (horizon * len(problem.inputs) + 4)
         checks.fits_memory(f"a budget of {method.budget:,}", size, "lower the budget")
         super().__init__(problem, method.discount, horizon, method.colour)
-        self.samples = new_samples(self.simulator.model, horizon, population + 1)
+        self.samples = new_samples(self.compiled.predictor, horizon, population + 1)
         narrowing = method.spread * np.geomspace(1, _LAST_SPREAD, iterations)
         spreads = narrowing[:, None, None] * np.broadcast_to(self.usual, self.best.shape)
         weights, discrete = np.zeros(population), bool(problem.discrete)
@@ -105,17 +103,18 @@ class _MPPIController(SamplingController):
             np.ones(1),
             np.zeros(self.best.shape),
         )
+        self.memory = (self.memory, self.update.share)
 
-    def reset(self, seed: int | None = 0) -> None:
-        super().reset(seed)
-        self.update.share[0] = 1
-
-    def sample(self, model: Model) -> Result:
-        return _search(model, self.samples, self.noise, self.update, self.best)
+    def sample(self, predictor: Predictor) -> Result:
+        if self.fresh:
+            self.update.share[0] = 1
+        return _search(predictor, self.samples, self.noise, self.update, self.best)
 
 
 @jit
-def _search(model: Model, samples: Samples, noise: Noise, update: _Update, mean: Array) -> Result:
+def _search(
+    predictor: Predictor, samples: Samples, noise: Noise, update: _Update, mean: Array
+) -> Result:
     population, calls, blind = len(update.weights), len(mean), True
     share, first_value = update.share[0], -math.inf
     for iteration in range(len(update.spreads)):
@@ -124,7 +123,7 @@ def _search(model: Model, samples: Samples, noise: Noise, update: _Update, mean:
             for index in range(mean.shape[1]):
                 update.spread[step, index] = share * update.spreads[iteration, step, index]
         draw(noise, mean, update.spread, samples.actions, 1, population)
-        score(model, samples, 0, population)
+        score(predictor, samples, 0, population)
         if iteration == 0:
             first_value = samples.values[0] if samples.violations[0] == 0 else -math.inf
             if first_value == -math.inf or _successes(samples, population) > _EASY * population:
@@ -135,10 +134,10 @@ def _search(model: Model, samples: Samples, noise: Noise, update: _Update, mean:
         calls += population * len(mean)
         _weigh(samples, update)
         _average(samples.actions, update.weights, mean)
-        if time_left(model) < 0:
+        if time_left(predictor) < 0:
             break
     write(mean, samples.actions, population)
-    score(model, samples, population, population + 1)
+    score(predictor, samples, population, population + 1)
     # An average of feasible sequences need not be feasible, or even finite. With discrete inputs
     # it need not even be good: between two cycles of switches may lie none at all.
     winner = samples.ranking[0]

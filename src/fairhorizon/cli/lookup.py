@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import fairhorizon
+from fairhorizon import estimators
 from fairhorizon.controller import Method
-from fairhorizon.loop import estimators
-from fairhorizon.loop.adapt import as_method
 from fairhorizon.models import CATALOGUE
 from fairhorizon.models.actuators.model import compensate
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.smoothing import is_smoothed, smooth
+from fairhorizon.wrappers.own import as_method
 
 
 def problem(text: str) -> Problem:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from fairhorizon.cli import lookup
 from fairhorizon.compare.fitting.calibration import strategy_for
 from fairhorizon.controller import Method
-from fairhorizon.loop.adapt import as_method
 from fairhorizon.loop.plants.plant import PlantLike, as_plant
 from fairhorizon.models.problem import Problem
+from fairhorizon.wrappers.own import as_method
 
 _OF_THE_PLANT = ("delay", "process_noise", "measurement_noise")
 

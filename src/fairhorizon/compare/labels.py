@@ -7,7 +7,7 @@ from fairhorizon import checks
 from fairhorizon.compare.execution import snapshot
 from fairhorizon.compare.fitting.calibration import strategy_for
 from fairhorizon.controller import Method
-from fairhorizon.loop.adapt import as_method
+from fairhorizon.wrappers.own import as_method
 
 
 def labelled(methods: object, timed: bool = False) -> dict[str, Method]:

@@ -31,8 +31,8 @@ from fairhorizon.compare.session import Progress, Session
 from fairhorizon.compare.starts import draw_starts, tuning_starts
 from fairhorizon.compare.storage.journal import Journal
 from fairhorizon.controller import Method
-from fairhorizon.loop.estimators.choice import chosen, observer_for
-from fairhorizon.loop.estimators.contract import Observer
+from fairhorizon.estimators.choice import chosen, observer_for
+from fairhorizon.estimators.contract import Observer
 from fairhorizon.loop.plants.plant import Plant, PlantLike, as_plant, warn_if_coarse
 from fairhorizon.loop.plants.simulation import Simulation
 from fairhorizon.models.problem import Problem

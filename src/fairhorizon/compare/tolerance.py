@@ -16,8 +16,8 @@ from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.compare.results.manifest import ConstraintRecord
 from fairhorizon.controller import Controller, Plan, Situation
+from fairhorizon.estimators.contract import Observer
 from fairhorizon.loop.episode import run_episode
-from fairhorizon.loop.estimators.contract import Observer
 from fairhorizon.loop.plants.plant import Plant, as_plant
 from fairhorizon.models.constraints import FAILED
 from fairhorizon.models.problem import Problem

@@ -14,12 +14,12 @@ import fairhorizon
 from fairhorizon.controller import Controller, Method, Unsupported
 from fairhorizon.deploy import folder as folders
 from fairhorizon.deploy.engines import ENGINES, macros, shipped
-from fairhorizon.loop.adapt import as_method
-from fairhorizon.loop.compensated import Compensated
-from fairhorizon.loop.on_model import OnModel, kept_states
 from fairhorizon.models import Input, State
 from fairhorizon.models.parameters import Signal, stack_alike
 from fairhorizon.models.problem import Problem
+from fairhorizon.wrappers.compensated import Compensated
+from fairhorizon.wrappers.on_model import OnModel, kept_states
+from fairhorizon.wrappers.own import as_method
 
 _FILES = ("controller.h", "controller.c", "example.c", "CMakeLists.txt")
 _EXAMPLE_STEPS = 20

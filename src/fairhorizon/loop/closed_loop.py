@@ -15,9 +15,9 @@ import numpy as np
 
 from fairhorizon.checks import Array
 from fairhorizon.controller import Controller, Plan, Status
-from fairhorizon.loop.adapt import planned_inputs
-from fairhorizon.loop.estimators.contract import Estimate, Observer, estimate
+from fairhorizon.estimators.contract import Estimate, Observer, estimate
 from fairhorizon.models.problem import Problem
+from fairhorizon.wrappers.own import planned_inputs
 
 
 class Transition(NamedTuple):

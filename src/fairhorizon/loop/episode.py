@@ -10,15 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.controller import Controller, Status
-from fairhorizon.loop.adapt import as_controller, as_method
+from fairhorizon.estimators.choice import observer_for
+from fairhorizon.estimators.contract import Estimate, Observer
 from fairhorizon.loop.closed_loop import Feedback, Transition, closed_loop
-from fairhorizon.loop.estimators.choice import observer_for
-from fairhorizon.loop.estimators.contract import Estimate, Observer
 from fairhorizon.loop.plants.plant import PlantLike, as_plant, warn_if_coarse
 from fairhorizon.loop.plants.simulation import Simulation
 from fairhorizon.models.description.layout import Layout
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.stage import FAILURE
+from fairhorizon.wrappers.own import as_controller, as_method
 
 
 @dataclass(frozen=True, eq=False, repr=False)

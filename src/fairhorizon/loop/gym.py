@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.controller import Controller
+from fairhorizon.estimators.choice import observer_for
+from fairhorizon.estimators.contract import reading
 from fairhorizon.loop.closed_loop import Feedback, Transition, closed_loop
-from fairhorizon.loop.estimators.choice import observer_for
-from fairhorizon.loop.estimators.contract import reading
 from fairhorizon.loop.plants.plant import PlantLike, as_plant, warn_if_coarse
 from fairhorizon.loop.plants.simulation import Simulation
 from fairhorizon.loop.plants.simulator import SimulatorStep

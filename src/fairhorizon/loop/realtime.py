@@ -21,17 +21,17 @@ from numpy.typing import ArrayLike, NDArray
 from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.controller import Controller, Plan, Situation, Status
-from fairhorizon.loop.adapt import as_method
+from fairhorizon.estimators.choice import observer_for
+from fairhorizon.estimators.contract import Conditions, Estimate, Observer, estimate, reading
 from fairhorizon.loop.closed_loop import Feedback, Transition, closed_loop
 from fairhorizon.loop.episode import episode_length, parameter_history, total_reward
-from fairhorizon.loop.estimators.choice import observer_for
-from fairhorizon.loop.estimators.contract import Conditions, Estimate, Observer, estimate, reading
-from fairhorizon.loop.noise import deviations
 from fairhorizon.loop.plants.rig import SimulatedRig, period_of
 from fairhorizon.loop.plants.simulation import Simulation
+from fairhorizon.models.description.noise import deviations
 from fairhorizon.models.description.sensors import sensors_of
 from fairhorizon.models.parameters import Parameters
 from fairhorizon.models.problem import Problem
+from fairhorizon.wrappers.own import as_method
 
 __all__ = ["RealtimeRun", "Rig", "SimulatedRig", "run_realtime"]
 

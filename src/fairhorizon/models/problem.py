@@ -232,6 +232,9 @@ class Problem:
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Problem, **self.arguments), (), {"_other_starts": self._other_starts}
 
+    def __deepcopy__(self, memo: object) -> "Problem":
+        return self  # It cannot change.
+
     def replace(self, **changes: Any) -> "Problem":
         """A changed copy. `parameters` need name only those that change."""
         named = Parameters(changes.get("parameters") or {})

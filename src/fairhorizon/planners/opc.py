@@ -56,7 +56,7 @@ from fairhorizon.planners.tree.search import (
     checked_splits,
     conclude,
 )
-from fairhorizon.solvers.rollouts import Model, Simulator, time_left
+from fairhorizon.solvers.rollouts import CompiledModel, Predictor, time_left
 
 TIE_RULES = ("shallowest", "first")
 
@@ -145,46 +145,46 @@ class BestFirst(TreeController):
     ) -> None:
         splitting = Splitting.of(problem, splits, rules.budget)
         fewest = splitting.fewest
-        simulator = Simulator(problem, discount, min(rules.budget // fewest, LONGEST))
+        compiled = CompiledModel(problem, discount, min(rules.budget // fewest, LONGEST))
         nodes = 1 + rules.budget + rules.budget // 2  # The spare third is for children that wait.
-        super().__init__(simulator, splitting, 1 + nodes * fewest // (fewest - 1), nodes)
+        super().__init__(compiled, splitting, 1 + nodes * fewest // (fewest - 1), nodes)
         widths = np.ones((len(self.powers), len(problem.inputs)))
         self.bounds = Bounds(lipschitz, self.powers, widths, np.zeros(len(self.powers)))
         self.rules = rules
 
-    def search(self, model: Model) -> Found:
+    def search(self, predictor: Predictor) -> Found:
         tree, lanes = self.tree, self.lanes
-        return _search(tree, model, lanes, self.bounds, self.rules, self.floors, self.sequence)
+        return _search(tree, predictor, lanes, self.bounds, self.rules, self.floors, self.sequence)
 
     def certificate(self) -> float | None:
         """Lemma 8: the smallest diameter among the expanded boxes, in the user's units."""
         if not self.certifies:
             return None
-        boxes, model = self.boxes, self.simulator.model
+        boxes, predictor = self.boxes, self.compiled.predictor
         if not np.isfinite(boxes["value"]).all():
             return None  # No constant is true of such a plant.
         deepest = int(boxes["parent"][np.argmax(boxes["depth"] * boxes["leaf"])])
-        return _diameter_of(self.tree, deepest, self.bounds) * (model.high - model.low)
+        return _diameter_of(self.tree, deepest, self.bounds) * (predictor.high - predictor.low)
 
 
 @jit
 def _search(
     tree: Tree,
-    model: Model,
+    predictor: Predictor,
     lanes: Lanes,
     bounds: Bounds,
     rules: Rules,
     floors: Array,
     sequence: Array,
 ) -> Found:
-    start_at_root(tree, model, lanes)
+    start_at_root(tree, predictor, lanes)
     leaves, iteration = push(tree.boxes, NONE, 0, rules.by_age), 0
     while True:
         if tree.boxes[leaves].children == 0:
-            if iteration > 0 and time_left(model) < 0:
+            if iteration > 0 and time_left(predictor) < 0:
                 break
-            leaves = _split_next_in_line(tree, model, bounds, rules, leaves)  # line 5
-            simulate(tree, model, lanes)
+            leaves = _split_next_in_line(tree, predictor, bounds, rules, leaves)  # line 5
+            simulate(tree, predictor, lanes)
         box, first = leaves, tree.boxes[leaves].children  # line 4
         cost = price(tree, box, tree.boxes[first].step, tree.boxes[first].input)
         if first == 0 or tree.used[CALLS] + cost > rules.budget:
@@ -193,16 +193,16 @@ def _search(
         expand(tree, box, iteration)  # line 6
         measure_widths(tree, first, bounds)
         for child in range(first, last_child(tree, first) + 1):
-            tree.boxes[child].priority = _b_value(tree, model, bounds, rules, child)
+            tree.boxes[child].priority = _b_value(tree, predictor, bounds, rules, child)
             leaves = push(tree.boxes, leaves, child, rules.by_age)
-    return conclude(tree, model, lanes, floors, sequence)  # line 7
+    return conclude(tree, predictor, lanes, floors, sequence)  # line 7
 
 
 @inline
-def _b_value(tree: Tree, model: Model, bounds: Bounds, rules: Rules, box: int) -> float:
+def _b_value(tree: Tree, predictor: Predictor, bounds: Bounds, rules: Rules, box: int) -> float:
     if tree.boxes[box].value == -math.inf:
         return -math.inf
-    measure_gaps(tree, model, box, bounds)
+    measure_gaps(tree, predictor, box, bounds)
     length = tree.boxes[box].length
     if not rules.tight:
         return plain_bound(bounds, length)
@@ -210,7 +210,9 @@ def _b_value(tree: Tree, model: Model, bounds: Bounds, rules: Rules, box: int) -
 
 
 @inline
-def _split_next_in_line(tree: Tree, model: Model, bounds: Bounds, rules: Rules, leaves: int) -> int:
+def _split_next_in_line(
+    tree: Tree, predictor: Predictor, bounds: Bounds, rules: Rules, leaves: int
+) -> int:
     """Split the top leaf if the budget allows, and those after it whose rollouts are no longer."""
     spare = rules.budget // 2 - (tree.used[NODES] - 1 - tree.used[CALLS])
     held, longest = NONE, 0
@@ -221,7 +223,7 @@ def _split_next_in_line(tree: Tree, model: Model, bounds: Bounds, rules: Rules, 
         tree.boxes[box].beside, held = held, box
         if tree.boxes[box].children:
             continue
-        step, index = _dimension(tree, model, bounds, rules, box)
+        step, index = _dimension(tree, predictor, bounds, rules, box)
         cost, steps = price(tree, box, step, index), max(tree.boxes[box].length - step, 1)
         if place == 0:
             if tree.used[CALLS] + cost > rules.budget:
@@ -239,13 +241,15 @@ def _split_next_in_line(tree: Tree, model: Model, bounds: Bounds, rules: Rules, 
 
 
 @inline
-def _dimension(tree: Tree, model: Model, bounds: Bounds, rules: Rules, box: int) -> tuple[int, int]:
+def _dimension(
+    tree: Tree, predictor: Predictor, bounds: Bounds, rules: Rules, box: int
+) -> tuple[int, int]:
     length = tree.boxes[box].length
     steps = min(length + 1, len(bounds.powers) - 1)
     measure_widths(tree, box, bounds)
     if not rules.by_bound:
         return widest(bounds, steps)
-    measure_gaps(tree, model, box, bounds)
+    measure_gaps(tree, predictor, box, bounds)
     return most_tightening(bounds, length, steps, tree.ways)
 
 

@@ -41,7 +41,7 @@ from fairhorizon.planners.tree.search import (
     conclude,
 )
 from fairhorizon.solvers.columns import REWARD
-from fairhorizon.solvers.rollouts import CHUNK, Model, Simulator, time_left
+from fairhorizon.solvers.rollouts import CHUNK, CompiledModel, Predictor, time_left
 
 
 @dataclass(frozen=True)
@@ -79,48 +79,48 @@ class OPD(TreeMethod):
 class _OPDController(TreeController):
     def __init__(self, method: OPD, problem: Problem, discount: float, branches: int) -> None:
         self.budget = method.budget
-        simulator = Simulator(problem, discount, min(self.budget // branches, LONGEST))
+        compiled = CompiledModel(problem, discount, min(self.budget // branches, LONGEST))
         splitting = Splitting.even(branches, len(problem.inputs))
-        super().__init__(simulator, splitting, 1 + self.budget, 1 + self.budget)
+        super().__init__(compiled, splitting, 1 + self.budget, 1 + self.budget)
         # From the centre outward, as in the other planners: the earlier of equals wins.
         levels = np.arange(1 - method.levels, method.levels, 2) / (method.levels - 1)
         actions = [c.choice.actions if c.choice else levels for c in problem.inputs]
         self.choices = np.array(list(product(*(sorted(each, key=abs) for each in actions))))
 
-    def search(self, model: Model) -> Found:
-        _grow(self.tree, model, self.lanes, self.budget, self.choices, self.powers)
-        return conclude(self.tree, model, self.lanes, self.floors, self.sequence)
+    def search(self, predictor: Predictor) -> Found:
+        _grow(self.tree, predictor, self.lanes, self.budget, self.choices, self.powers)
+        return conclude(self.tree, predictor, self.lanes, self.floors, self.sequence)
 
 
 @jit
 def _grow(
-    tree: Tree, model: Model, lanes: Lanes, budget: int, choices: Array, powers: Array
+    tree: Tree, predictor: Predictor, lanes: Lanes, budget: int, choices: Array, powers: Array
 ) -> None:
-    start_at_root(tree, model, lanes)
+    start_at_root(tree, predictor, lanes)
     leaves = push(tree.boxes, NONE, 0)
     while tree.used[CALLS] + len(choices) <= budget and tree.boxes[leaves].length < len(powers) - 1:
         box, leaves = leaves, pop(tree.boxes, leaves)
         parent = tree.boxes[box]
         split(tree, box, parent.length, 0, 0.0)
         expand(tree, box, 0)
-        _simulate_choices(tree, model, lanes, choices)
+        _simulate_choices(tree, predictor, lanes, choices)
         for number in range(parent.children, parent.children + len(choices)):
             child = tree.boxes[number]
             # The b-value, less that of the root: all later rewards are taken to be the highest.
-            lost = powers[parent.length] * (model.high - tree.columns[REWARD, child.tail])
+            lost = powers[parent.length] * (predictor.high - tree.columns[REWARD, child.tail])
             child.priority = parent.priority - lost if child.value > -math.inf else -math.inf
             leaves = push(tree.boxes, leaves, number)
-        if time_left(model) < 0:
+        if time_left(predictor) < 0:
             break
 
 
 @inline
-def _simulate_choices(tree: Tree, model: Model, lanes: Lanes, choices: Array) -> None:
+def _simulate_choices(tree: Tree, predictor: Predictor, lanes: Lanes, choices: Array) -> None:
     for first in range(0, len(choices), CHUNK):
         queue, free = tree.queue[first : min(first + CHUNK, len(choices))], tree.used[NODES]
         lay_out(tree, lanes, queue, free)
         for lane in range(len(queue)):
             for index in range(choices.shape[1]):
                 tree.actions[index, free + lane] = choices[first + lane, index]
-        tree.used[NODES] = roll_out(tree, model, lanes, queue, free)
+        tree.used[NODES] = roll_out(tree, predictor, lanes, queue, free)
     tree.used[QUEUED] = 0

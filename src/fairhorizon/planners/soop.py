@@ -36,7 +36,7 @@ from fairhorizon.planners.tree.search import (
     checked_splits,
     conclude,
 )
-from fairhorizon.solvers.rollouts import Model, Simulator, time_left
+from fairhorizon.solvers.rollouts import CompiledModel, Predictor, time_left
 
 _SPLITS = 3  # SOOP always trisects
 
@@ -82,35 +82,40 @@ class _SOOPController(TreeController):
         splitting = Splitting.of(problem, _SPLITS, budget)
         schedule = affordable(method.alpha, splitting, budget, depths=budget)
         horizon = int(schedule["step"].max()) + 1
-        simulator = Simulator(problem, method.discount or problem.discount, horizon)
+        compiled = CompiledModel(problem, method.discount or problem.discount, horizon)
         boxes = 1 + budget * splitting.fewest // (splitting.fewest - 1)
-        super().__init__(simulator, splitting, boxes, 1 + budget)
+        super().__init__(compiled, splitting, boxes, 1 + budget)
         self.prefer_longest_if_needed()
         self.frontier = _Frontier(budget, schedule, np.zeros(len(schedule) + 1, np.int64))
 
-    def search(self, model: Model) -> Found:
-        return _search(self.tree, model, self.lanes, self.frontier, self.floors, self.sequence)
+    def search(self, predictor: Predictor) -> Found:
+        return _search(self.tree, predictor, self.lanes, self.frontier, self.floors, self.sequence)
 
 
 @jit
 def _search(
-    tree: Tree, model: Model, lanes: Lanes, frontier: _Frontier, floors: Array, sequence: Array
+    tree: Tree,
+    predictor: Predictor,
+    lanes: Lanes,
+    frontier: _Frontier,
+    floors: Array,
+    sequence: Array,
 ) -> Found:
-    start_at_root(tree, model, lanes)
+    start_at_root(tree, predictor, lanes)
     leaves, depths, paid = frontier.leaves, 1, True
     leaves[0] = push(tree.boxes, NONE, 0)
     while paid:
         first = tree.used[BOXES]
         paid = _split_round(tree, frontier, floors, depths)
-        simulate(tree, model, lanes)
+        simulate(tree, predictor, lanes)
         for box in range(first, tree.used[BOXES]):
             depth = tree.boxes[box].depth
             if depth == depths:
                 leaves[depth], depths = NONE, depths + 1
             tree.boxes[box].priority = tree.boxes[box].value
             leaves[depth] = push(tree.boxes, leaves[depth], box)
-        paid = paid and time_left(model) > 0
-    return conclude(tree, model, lanes, floors, sequence)
+        paid = paid and time_left(predictor) > 0
+    return conclude(tree, predictor, lanes, floors, sequence)
 
 
 @inline

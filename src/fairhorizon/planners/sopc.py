@@ -36,7 +36,7 @@ from fairhorizon.planners.tree.search import (
     conclude,
 )
 from fairhorizon.planners.tree.threads import Team, region_size, simulate_together
-from fairhorizon.solvers.rollouts import Model, Simulator, time_left
+from fairhorizon.solvers.rollouts import CompiledModel, Predictor, time_left
 
 # At discount 1, rule (6) would only ever lengthen the sequences. It then splits as if by this,
 # which is within the paper's range of discounts, and is not tuned.
@@ -104,24 +104,24 @@ class SOPCController(TreeController):
         schedule = affordable(impact, splitting, budget, depths)
         ways = splitting.ways[schedule["input"]]
         quotas = _quotas(schedule["price"], ways, budget, complete=len(schedule) == depths)
-        simulator = Simulator(problem, discount, horizon=int(schedule["step"].max()) + 1)
+        compiled = CompiledModel(problem, discount, horizon=int(schedule["step"].max()) + 1)
         threads = min(method.threads, os.cpu_count() or 1)
         region = region_size(budget, int(schedule["price"].sum()), threads)
-        super().__init__(simulator, splitting, 1 + int(ways @ quotas), threads * region)
+        super().__init__(compiled, splitting, 1 + int(ways @ quotas), threads * region)
         self.prefer_longest_if_needed()
-        self.team = Team(simulator.model, threads, region)
+        self.team = Team(compiled.predictor, threads, region)
         self.sweeps = Sweeps(schedule, quotas, self.team.mailboxes)
         self._storage = self.tree, self.lanes, self.sweeps, self.floors, self.sequence
 
     @cached_property
     def _search(self) -> Callable[..., Found]:
-        return specialised(_search, self.simulator.model, *self._storage)
+        return specialised(_search, self.compiled.predictor, *self._storage)
 
-    def search(self, model: Model) -> Found:
+    def search(self, predictor: Predictor) -> Found:
         if not len(self.sweeps.mailboxes):
-            return self._search(model, *self._storage)
-        with self.team.helping(self.tree, model):
-            return self._search(model, *self._storage)
+            return self._search(predictor, *self._storage)
+        with self.team.helping(self.tree, predictor):
+            return self._search(predictor, *self._storage)
 
 
 def _quotas(
@@ -148,9 +148,9 @@ def _quotas(
 
 
 @jit
-def grow(tree: Tree, model: Model, lanes: Lanes, sweeps: Sweeps) -> None:
+def grow(tree: Tree, predictor: Predictor, lanes: Lanes, sweeps: Sweeps) -> None:
     """Lines 2 to 12, a depth at a time."""
-    start_at_root(tree, model, lanes)
+    start_at_root(tree, predictor, lanes)
     box = 0
     for depth, dimension in enumerate(sweeps.schedule):
         leaves, end = NONE, tree.used[BOXES]
@@ -162,15 +162,15 @@ def grow(tree: Tree, model: Model, lanes: Lanes, sweeps: Sweeps) -> None:
             best, leaves = leaves, pop(tree.boxes, leaves)  # line 7
             split(tree, best, dimension.step, dimension.input, dimension.width)  # line 8
             expand(tree, best, sweep)  # lines 9 and 10
-        simulate_together(tree, model, lanes, sweeps.mailboxes)
+        simulate_together(tree, predictor, lanes, sweeps.mailboxes)
         box = end
-        if time_left(model) < 0:
+        if time_left(predictor) < 0:
             break
 
 
 @jit
 def _search(
-    model: Model, tree: Tree, lanes: Lanes, sweeps: Sweeps, floors: Array, sequence: Array
+    predictor: Predictor, tree: Tree, lanes: Lanes, sweeps: Sweeps, floors: Array, sequence: Array
 ) -> Found:
-    grow(tree, model, lanes, sweeps)
-    return conclude(tree, model, lanes, floors, sequence)  # line 13
+    grow(tree, predictor, lanes, sweeps)
+    return conclude(tree, predictor, lanes, floors, sequence)  # line 13

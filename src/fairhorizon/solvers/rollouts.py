@@ -35,7 +35,7 @@ CHUNK = 48
 _DEADLINE_SHARE, _DEADLINE_SECONDS = 0.1, 30e-6
 
 
-class Model(NamedTuple):
+class Predictor(NamedTuple):
     """What a compiled loop needs for one `plan` call.
 
     Attributes:
@@ -63,7 +63,7 @@ class Model(NamedTuple):
     stop: Array
 
 
-class Simulator:
+class CompiledModel:
     """Compiles a problem, and places its `Model` at each state to plan from.
 
     Args:
@@ -84,7 +84,7 @@ class Simulator:
         rows = layout(problem)
         root = np.zeros(rows.rows)
         root[WEIGHT] = 1
-        self.model = Model(
+        self.predictor = Predictor(
             self._kernels[0].address,
             self._kernels[1].address,
             root,
@@ -98,20 +98,20 @@ class Simulator:
             np.array([math.inf]),
         )
 
-    def place(self, now: Situation, deadline: float | None) -> Model:
+    def place(self, now: Situation, deadline: float | None) -> Predictor:
         """The model at `now`, which stops in time for a `deadline` in seconds from this call."""
-        model = self.model
+        predictor = self.predictor
         if deadline is None:
-            model.stop[0] = math.inf
+            predictor.stop[0] = math.inf
         else:
-            model.stop[0] = _clock()() + (1 - _DEADLINE_SHARE) * deadline - _DEADLINE_SECONDS
-        model.root[self._states] = now.state
+            predictor.stop[0] = _clock()() + (1 - _DEADLINE_SHARE) * deadline - _DEADLINE_SECONDS
+        predictor.root[self._states] = now.state
         if kept := self._remembered:
-            model.previous[:] = now.previous_input
-            model.root[self._states.stop :][: len(kept)] = now.previous_input[kept]
+            predictor.previous[:] = now.previous_input
+            predictor.root[self._states.stop :][: len(kept)] = now.previous_input[kept]
         if now.parameters.signals or now.parameters is not self.problem.parameters:
-            return model._replace(contexts=self._contexts(now))
-        return model
+            return predictor._replace(contexts=self._contexts(now))
+        return predictor
 
     def _contexts(self, now: Situation) -> Array:
         previewed = any(signal.preview for signal in now.parameters.signals.values())
@@ -128,7 +128,7 @@ class Simulator:
     ) -> Plan:
         """The plan for a rollout's outcome. It has failed if no rollout stayed finite."""
         if value == -math.inf:
-            held = self.problem.admissible(self.problem.rest, self.model.previous)
+            held = self.problem.admissible(self.problem.rest, self.predictor.previous)
             return Plan(held[None], None, calls, Status.FAILED)
         status = Status.INFEASIBLE if violation > FEASIBLE else Status.OK
         return Plan(inputs, value, calls, status, certificate)
@@ -148,37 +148,37 @@ def _clock() -> Any:
 
 
 @inline
-def time_left(model: Model) -> float:
+def time_left(predictor: Predictor) -> float:
     """Seconds until the search must stop; infinite, at no cost, if there is no deadline."""
-    stop: float = model.stop[0]
-    return stop if stop == math.inf else stop - read_clock(model.clock)
+    stop: float = predictor.stop[0]
+    return stop if stop == math.inf else stop - read_clock(predictor.clock)
 
 
 @inline
-def load_context(model: Model, step: int, contexts: Array, lane: int) -> None:
+def load_context(predictor: Predictor, step: int, contexts: Array, lane: int) -> None:
     """Write the context of `step` into one column of the table `contexts`."""
-    row = min(step, len(model.contexts) - 1)
-    for index in range(model.contexts.shape[1]):
-        contexts[index, lane] = model.contexts[row, index]
+    row = min(step, len(predictor.contexts) - 1)
+    for index in range(predictor.contexts.shape[1]):
+        contexts[index, lane] = predictor.contexts[row, index]
 
 
 @inline
-def outcome(model: Model, columns: Array, column: int) -> tuple[float, float]:
+def outcome(predictor: Predictor, columns: Array, column: int) -> tuple[float, float]:
     """The value, with the terminal reward, and the violation of the rollout in a column."""
-    value = columns[model.score, column]
+    value = columns[predictor.score, column]
     if value == -math.inf:
         return value, math.inf
-    return value, columns[model.violation, column] if model.violation != ABSENT else 0.0
+    return value, columns[predictor.violation, column] if predictor.violation != ABSENT else 0.0
 
 
 @jit
-def decode(model: Model, sequence: Array) -> None:
+def decode(predictor: Predictor, sequence: Array) -> None:
     """Turn a sequence (steps, inputs) of actions into the inputs that they stand for."""
-    previous, action, applied = model.scratch[0], model.scratch[1], model.scratch[2]
+    previous, action, applied = predictor.scratch[0], predictor.scratch[1], predictor.scratch[2]
     for step in range(len(sequence)):
         for index in range(sequence.shape[1]):
-            previous[index, 0] = sequence[step - 1, index] if step else model.previous[index]
+            previous[index, 0] = sequence[step - 1, index] if step else predictor.previous[index]
             action[index, 0] = sequence[step, index]
-        evaluate(model.decoder, 1, (previous, action, applied))
+        evaluate(predictor.decoder, 1, (previous, action, applied))
         for index in range(sequence.shape[1]):
             sequence[step, index] = applied[index, 0]

@@ -12,7 +12,7 @@ from fairhorizon.codegen.searches.calls import evaluate
 from fairhorizon.codegen.searches.jit import inline, inner
 from fairhorizon.solvers.columns import WEIGHT
 from fairhorizon.solvers.ranking import better
-from fairhorizon.solvers.rollouts import CHUNK, Model, load_context, outcome
+from fairhorizon.solvers.rollouts import CHUNK, Predictor, load_context, outcome
 
 _BANK = 1024  # sequences: a million pairs, and small enough to stay in the CPU's cache
 
@@ -27,9 +27,15 @@ class Noise(NamedTuple):
     bank: Array
     state: NDArray[np.uint64]
 
-    def seed(self, seed: int | None) -> None:
+    def reset(self, seed: int | None) -> None:
         """Start the random numbers afresh."""
         self.state[:] = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+
+    def pack(self) -> NDArray[np.uint64]:
+        return self.state.copy()
+
+    def unpack(self, packed: NDArray[np.uint64]) -> None:
+        self.state[:] = packed
 
 
 def new_noise(horizon: int, inputs: int, colour: float) -> Noise:
@@ -40,7 +46,7 @@ def new_noise(horizon: int, inputs: int, colour: float) -> Noise:
     bank = np.fft.irfft(np.fft.rfft(white, axis=0) * amplitude[:, None, None], horizon, axis=0)
     bank = (bank - bank.mean(axis=2, keepdims=True)) / (math.sqrt(2) * bank.std())
     noise = Noise(np.ascontiguousarray(bank), np.zeros(1, np.uint64))
-    noise.seed(0)
+    noise.reset(0)
     return noise
 
 
@@ -61,15 +67,15 @@ class Samples(NamedTuple):
     contexts: Array
 
 
-def new_samples(model: Model, horizon: int, count: int) -> Samples:
+def new_samples(predictor: Predictor, horizon: int, count: int) -> Samples:
     """Room for `count` sequences."""
     return Samples(
-        tables(horizon, len(model.previous), count),
+        tables(horizon, len(predictor.previous), count),
         np.zeros(count),
         np.zeros(count),
         np.zeros(count, np.int64),
-        tables(2, len(model.root), CHUNK),
-        table(model.contexts.shape[1], CHUNK),
+        tables(2, len(predictor.root), CHUNK),
+        table(predictor.contexts.shape[1], CHUNK),
     )
 
 
@@ -101,30 +107,32 @@ def draw(noise: Noise, mean: Array, spread: Array, actions: Array, first: int, l
 
 
 @inner
-def score(model: Model, samples: Samples, first: int, last: int) -> None:
+def score(predictor: Predictor, samples: Samples, first: int, last: int) -> None:
     """Roll sequences `first` to `last` out from the root, and record their outcomes."""
     horizon = len(samples.actions)
     for start in range(first, last, CHUNK):
         count = min(CHUNK, last - start)
-        for row in range(len(model.root)):
+        for row in range(len(predictor.root)):
             for lane in range(count):
-                samples.columns[0, row, lane] = model.root[row]
+                samples.columns[0, row, lane] = predictor.root[row]
         for step in range(horizon):
-            load_contexts(model, step, samples.contexts, count, step == 0)
+            load_contexts(predictor, step, samples.contexts, count, step == 0)
             before, after = samples.columns[step % 2], samples.columns[1 - step % 2]
             actions = samples.actions[step, :, start:]
-            evaluate(model.address, count, (before, actions, samples.contexts, after))
+            evaluate(predictor.address, count, (before, actions, samples.contexts, after))
         for lane in range(count):
-            value, violation = outcome(model, samples.columns[horizon % 2], lane)
+            value, violation = outcome(predictor, samples.columns[horizon % 2], lane)
             samples.values[start + lane], samples.violations[start + lane] = value, violation
 
 
 @inline
-def load_contexts(model: Model, step: int, contexts: Array, count: int, fresh: bool) -> None:
+def load_contexts(
+    predictor: Predictor, step: int, contexts: Array, count: int, fresh: bool
+) -> None:
     """Put `count` lanes at `step`. Unless they are `fresh`, only a preview changes them."""
-    if fresh or len(model.contexts) > 1:
+    if fresh or len(predictor.contexts) > 1:
         for lane in range(count):
-            load_context(model, step, contexts, lane)
+            load_context(predictor, step, contexts, lane)
 
 
 @inner

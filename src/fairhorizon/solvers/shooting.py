@@ -9,10 +9,10 @@ import numpy as np
 from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.controller import Controller, Method, Plan, Range, Situation, Status, Tunable
+from fairhorizon.memory import CompiledController, Memory
 from fairhorizon.models.problem import Problem
-from fairhorizon.rebuilt import Rebuilt
 from fairhorizon.solvers.horizon import dead_time, default_horizon, open_loop_horizon
-from fairhorizon.solvers.rollouts import Model, Simulator, decode
+from fairhorizon.solvers.rollouts import CompiledModel, Predictor, decode
 from fairhorizon.solvers.sampling import new_noise
 
 Result: TypeAlias = tuple[float, float, int, bool]
@@ -92,23 +92,20 @@ class SamplingMethod(ShootingMethod):
         return open_loop_horizon(problem, self.discount or problem.discount)
 
 
-class ShootingController(Rebuilt):
+class ShootingController(CompiledController):
     """Keeps the last plan in `best`, from which a subclass's `search` starts the next.
 
     Attributes:
         resting: the action of each input that does nothing.
         usual: the half-width of each input's usual range, in actions: less than 1 where its bounds
             are wider than could be of use.
-        fresh: whether there is no last plan.
     """
-
-    remembered: ClassVar[tuple[str, ...]] = ("best", "fresh", "noise.state")
 
     def __init__(
         self, problem: Problem, discount: float | None, horizon: int, colour: float
     ) -> None:
         super().__init__(problem)
-        self.simulator = Simulator(problem, discount or problem.discount, horizon)
+        self.compiled = CompiledModel(problem, discount or problem.discount, horizon)
         self.noise = new_noise(horizon, len(problem.inputs), colour)
         self.best = np.zeros((horizon, len(problem.inputs)))
         low, high = np.transpose([channel.region for channel in problem.inputs])
@@ -119,7 +116,8 @@ class ShootingController(Rebuilt):
             self.resting[index] = choice.action_for(problem.inputs[index].rest)
         reach = np.minimum(high - low, 2 * problem.max_change)
         self.usual = np.minimum(np.ptp(problem.scales.inputs, axis=0) / reach, 1)
-        self.fresh = True
+        self._planned = np.zeros((), dtype=bool)
+        self.memory: Memory = (self._planned, self.best, self.noise)
         # The horizon ends before any input can act.
         sees_further = problem.terminal_cost or problem.constrained
         self._blind = horizon <= dead_time(problem) and not sees_further
@@ -133,23 +131,26 @@ class ShootingController(Rebuilt):
         self.reset()
         return self
 
-    def reset(self, seed: int | None = 0) -> None:
-        self.noise.seed(seed)
-        self.best[:], self.fresh = self.resting, True
+    @property
+    def fresh(self) -> bool:
+        """Whether there is no last plan."""
+        return not self._planned
 
     @abstractmethod
-    def search(self, model: Model, now: Situation) -> Result:
+    def search(self, predictor: Predictor, now: Situation) -> Result:
         """Move `best` a step on, and improve it in place."""
 
-    def inputs(self, model: Model) -> Array:
+    def inputs(self, predictor: Predictor) -> Array:
         """`best` as a new array of inputs."""
         return self.best.copy()
 
     def solve(self, now: Situation) -> Plan:
-        model = self.simulator.place(now, self.deadline)
-        value, violation, calls, unresolved = self.search(model, now)
-        self.fresh = False
-        plan = self.simulator.answer(self.inputs(model), value, violation, calls)
+        predictor = self.compiled.place(now, self.deadline)
+        if self.fresh:
+            self.best[:] = self.resting
+        value, violation, calls, unresolved = self.search(predictor, now)
+        self._planned[()] = True
+        plan = self.compiled.answer(self.inputs(predictor), value, violation, calls)
         if (unresolved or self._blind) and plan.status == Status.OK:
             return replace(plan, status=Status.UNCONVERGED)
         return plan
@@ -158,15 +159,15 @@ class ShootingController(Rebuilt):
 class SamplingController(ShootingController):
     """`best` holds actions."""
 
-    def search(self, model: Model, now: Situation) -> Result:
+    def search(self, predictor: Predictor, now: Situation) -> Result:
         self.best[:-1] = self.best[1:]
-        return self.sample(model)
+        return self.sample(predictor)
 
     @abstractmethod
-    def sample(self, model: Model) -> Result:
+    def sample(self, predictor: Predictor) -> Result:
         """Improve `best` in place."""
 
-    def inputs(self, model: Model) -> Array:
+    def inputs(self, predictor: Predictor) -> Array:
         inputs = self.best.copy()
-        decode(model, inputs)
+        decode(predictor, inputs)
         return inputs

@@ -5,7 +5,7 @@ import pytest
 
 import fairhorizon as fh
 from fairhorizon.compare.fitting.tuning import trial_settings
-from fairhorizon.loop.adapt import as_method
+from fairhorizon.wrappers.own import as_method
 from study_tools import Budgeted, Gain, line, row
 
 

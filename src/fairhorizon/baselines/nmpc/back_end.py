@@ -16,6 +16,7 @@ from fairhorizon.baselines.nmpc.transcription import Transcription
 from fairhorizon.checks import Array
 from fairhorizon.codegen.buffered import Buffered
 from fairhorizon.controller import Status
+from fairhorizon.memory import Memory
 from fairhorizon.models.stage import FEASIBLE
 from fairhorizon.solvers.sqp.solver import Solver
 
@@ -75,26 +76,11 @@ class Link:
         solver.io.back_end = ctypes.cast(self._callback, ctypes.c_void_p)
         self._error: BaseException | None = None
         self._due = math.inf
-        self.reset()
-
-    def reset(self) -> None:
-        """Forget the multipliers."""
-        self._infeasible = False
-        for program in self._programs:
-            program.forget()
-
-    @property
-    def warm_start(self) -> tuple[bool, list[Array]]:
-        """What one plan leaves for the next, beside the solver's own."""
-        return self._infeasible, [
-            each for program in self._programs for each in program.multipliers
-        ]
-
-    @warm_start.setter
-    def warm_start(self, saved: tuple[bool, list[Array]]) -> None:
-        self._infeasible = saved[0]
-        for held, values in zip(self.warm_start[1], saved[1], strict=True):
-            held[:] = values
+        self._infeasible = np.zeros((), dtype=bool)
+        self.memory: Memory = (
+            self._infeasible,
+            *(program.multipliers for program in self._programs),
+        )
 
     def plan(self, shift: int, deadline: float | None) -> Status:
         """`Solver.plan`."""
@@ -115,11 +101,11 @@ class Link:
     def _solve(self) -> int:
         guess, outcome = self._programs[0].program.read_path(), _ERROR
         # Proving a program infeasible is slow, so do not do it again at each step of a recovery.
-        for program in self._programs[self._infeasible :]:
+        for program in self._programs[int(self._infeasible) :]:
             outcome = program.run(guess, self._due)
             if outcome == _CONVERGED or time.perf_counter() > self._due:
                 break
-        self._infeasible = outcome == _CONVERGED and program.slack > FEASIBLE
+        self._infeasible[()] = outcome == _CONVERGED and program.slack > FEASIBLE
         return outcome
 
 

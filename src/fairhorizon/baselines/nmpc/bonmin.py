@@ -17,12 +17,12 @@ import casadi as ca
 import numpy as np
 
 from fairhorizon.controller import Plan, Situation, Status
+from fairhorizon.memory import CompiledController
 from fairhorizon.models.equations import short_way
 from fairhorizon.models.graphs.kinks import split_hinges
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.stage import TERMINAL_SHARE
 from fairhorizon.models.tracing import Expression
-from fairhorizon.rebuilt import Rebuilt
 from fairhorizon.solvers.size import require_moderate_size
 from fairhorizon.solvers.sqp.program import PRICE
 from fairhorizon.solvers.sqp.solver import Settings
@@ -31,7 +31,7 @@ _MOST_NODES = 20_000  # some minutes; a plan that needs more is "unconverged"
 _COST_SIZE = 100.0  # Bonmin ignores gains under 1e-5, whatever the size of the cost.
 
 
-class Bonmin(Rebuilt):
+class Bonmin(CompiledController):
     """From CasADi's wheel. It starts afresh for each plan, and cannot be interrupted."""
 
     def __init__(self, problem: Problem, settings: Settings) -> None:

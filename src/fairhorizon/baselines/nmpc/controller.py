@@ -1,38 +1,35 @@
 """NMPC, built for one problem. The work of a plan is all in `solvers/sqp/plan.h`."""
 
+import numpy as np
+
 from fairhorizon.baselines.nmpc.back_end import BackEnd, Link
 from fairhorizon.controller import Plan, Situation, Status
+from fairhorizon.memory import CompiledController
 from fairhorizon.models.problem import Problem
-from fairhorizon.rebuilt import Rebuilt
 from fairhorizon.solvers.sqp.solver import Settings, Solver
 
 
-class NMPCController(Rebuilt):
+class NMPCController(CompiledController):
     """Plans with our SQP, or with a `back_end` in its place.
 
     Attributes:
         solver: its `io` counts the last plan's `iterations` and `factorisations`.
     """
 
-    remembered = ("_step", "solver.warm_start", "_link.warm_start")
-
     def __init__(self, problem: Problem, settings: Settings, back_end: BackEnd | None) -> None:
         super().__init__(problem)
         self.solver = Solver(problem, settings)
         self._link = back_end and Link(self.solver, back_end)
+        self._step = np.zeros((), dtype=np.int64)
+        self.memory = (self._step, self.solver, self._link.memory if self._link else None)
         self.reset()
-
-    def reset(self, seed: int | None = 0) -> None:
-        self._step = 0
-        self.solver.reset(seed)
-        if self._link:
-            self._link.reset()
 
     def solve(self, now: Situation) -> Plan:
         solver = self.solver
         solver.place(now, self.deadline)
         # A caller who gives no step is taken to have moved one on.
-        shift, self._step = min(max(now.step - self._step, 1), len(solver.inputs)), now.step
+        shift = min(max(now.step - self._step.item(), 1), len(solver.inputs))
+        self._step[()] = now.step
         status = self._link.plan(shift, self.deadline) if self._link else solver.plan(shift)
         if status is Status.FAILED:
             resting = self.problem.admissible(self.problem.rest, now.previous_input)

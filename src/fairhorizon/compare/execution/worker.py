@@ -21,9 +21,9 @@ from fairhorizon import __version__
 from fairhorizon.compare.execution import disturbance, origins, snapshot
 from fairhorizon.compare.execution.jobs import Fault, JobResult, Request, Scenario
 from fairhorizon.controller import Controller, Unsupported
+from fairhorizon.estimators.choice import observer_for
+from fairhorizon.estimators.contract import Observer
 from fairhorizon.loop.episode import Episode, run_episode
-from fairhorizon.loop.estimators.choice import observer_for
-from fairhorizon.loop.estimators.contract import Observer
 from fairhorizon.loop.plants.plant import Plant, as_plant
 from fairhorizon.models.problem import Problem
 

@@ -24,10 +24,10 @@ from fairhorizon import checks
 from fairhorizon.compare.results import stored_graph
 from fairhorizon.compare.results.manifest import EntryRecord
 from fairhorizon.controller import Method
-from fairhorizon.loop.compensated import Compensated
 from fairhorizon.models import Input, Problem, Signal, State
 from fairhorizon.models.integrators import INTEGRATORS, Integrator
 from fairhorizon.models.tracing import Traced
+from fairhorizon.wrappers.compensated import Compensated
 
 _PARTS: dict[str, type] = {kind.__name__: kind for kind in (Problem, State, Input, Signal, Traced)}
 
@@ -87,7 +87,7 @@ def _written(value: Any) -> Any:
         return value.name
     kind: Any = type(value)
     if type(value) is not _built_in(name := kind.__name__):
-        # The adapters of loop/adapt.py hold the user's object or function.
+        # The adapters of wrappers/own.py hold the user's object or function.
         own = getattr(value, "label", name) if name.startswith("_") else name
         raise stored_graph.NotData(f"{own} is your own code, and results store no code")
     if isinstance(value, Problem):

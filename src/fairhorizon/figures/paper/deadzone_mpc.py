@@ -16,11 +16,11 @@ from fairhorizon.compare.study import Study
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import drawing, episodes
 from fairhorizon.figures.paper.claims import FAILS, HOLDS, MISMATCH, UNTOLD, Claim, combine, listing
-from fairhorizon.loop.compensated import Compensated
-from fairhorizon.loop.on_model import OnModel
 from fairhorizon.models import Problem, rotary_pendulum
 from fairhorizon.models.smoothing import smooth
 from fairhorizon.planners.sopc import SOPC
+from fairhorizon.wrappers.compensated import Compensated
+from fairhorizon.wrappers.on_model import OnModel
 
 _TIMES = (3e-4, 1e-3)  # s
 _WIDTHS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)  # V

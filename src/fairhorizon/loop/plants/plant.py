@@ -14,11 +14,12 @@ from numpy.typing import ArrayLike
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.loop import noise
-from fairhorizon.loop.estimators.contract import Conditions
-from fairhorizon.loop.noise import Noise
+from fairhorizon.estimators.contract import Conditions
 from fairhorizon.loop.plants.draws import Draws, is_distribution
 from fairhorizon.loop.plants.simulator import Simulator, is_simulator, takes_parameters
+from fairhorizon.models.description import noise
+from fairhorizon.models.description.matching import places, require_same_steps
+from fairhorizon.models.description.noise import Noise
 from fairhorizon.models.description.sensors import sensors_of
 from fairhorizon.models.integrators import INTEGRATORS
 from fairhorizon.models.parameters import Parameters
@@ -75,7 +76,7 @@ class Plant:
         size, names = len(self.problem.states), [state.name for state in self.problem.states]
         checks.settle(
             self,
-            delay=checks.count("delay", self.delay, 0),
+            delay=checks.delay(self.delay),
             process_noise=noise.deviations("process_noise", self.process_noise, names, "state"),
             measurement_noise=noise.checked("measurement_noise", self.measurement_noise),
         )
@@ -288,30 +289,3 @@ def warn_if_coarse(problem: Problem, plant: PlantLike = None) -> None:
                 "left out, they and the integrator are chosen",
                 stacklevel=3,
             )
-
-
-def places(plant: Problem, model: Problem) -> list[int] | None:
-    """Where each of the model's states is in the plant's: by name, else in order."""
-    names = [state.name for state in plant.states]
-    if all(state.name in names for state in model.states):
-        return [names.index(state.name) for state in model.states]
-    return list(range(len(names))) if len(names) == len(model.states) else None
-
-
-def require_same_steps(problem: Problem, model: Problem, role: str) -> None:
-    """Refuse a `model` whose inputs or sampling time are not those of `problem`, the `role`."""
-    ours, theirs = ([channel.name for channel in p.inputs] for p in (problem, model))
-    if len(ours) != len(theirs) or (ours != theirs and set(ours) == set(theirs)):
-        raise ValueError(
-            f"the {role} has the inputs {ours} and the model {theirs}: "
-            "they must have as many, in the same order"
-        )
-    first, second = problem.dt, model.dt
-    if problem.dt_seconds and model.dt_seconds:
-        first, second = problem.dt_seconds, model.dt_seconds
-    if first and second and not np.isclose(first, second, rtol=1e-9, atol=0):
-        steps = [f"{each.dt:g} {each.time_unit}" for each in (problem, model)]
-        raise ValueError(
-            f"the {role} has dt {steps[0]} and the model {steps[1]}: they must step "
-            "together. To integrate more finely, raise substeps"
-        )

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.loop.chance import chance
-from fairhorizon.loop.noise import Noise, deviations
+from fairhorizon.loop.streams import random_streams
+from fairhorizon.models.description.noise import Noise, deviations
 from fairhorizon.models.description.sensors import sensors_of
 from fairhorizon.models.problem import SECONDS, Problem
 
@@ -42,7 +42,9 @@ class SimulatedRig:
         self.measurement_noise = deviations(
             "measurement_noise", measurement_noise, self._sensors.names, each
         )
-        self._random = chance(problem, problem.state(start), checks.count("seed", seed, 0)).sensor
+        self._random = random_streams(
+            problem, problem.state(start), checks.count("seed", seed, 0)
+        ).sensor
         # Time is counted in ticks of half a substep, so that the middle of a period is a tick too.
         self._ticks_per_period = 2 * (problem.substeps if problem.ode else 1)
         self._tick_seconds = period_of(problem) / self._ticks_per_period

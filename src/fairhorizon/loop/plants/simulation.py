@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.codegen.buffered import Buffered
-from fairhorizon.loop.chance import chance
 from fairhorizon.loop.closed_loop import Transition
 from fairhorizon.loop.plants.plant import Plant, PlantLike, as_plant
 from fairhorizon.loop.plants.simulator import Simulator, SimulatorStep
+from fairhorizon.loop.streams import random_streams
 from fairhorizon.models.constraints import FAILED
 from fairhorizon.models.integrators.accuracy import JUMPS
 from fairhorizon.models.integrators.adaptive import adaptive_step
@@ -44,7 +44,7 @@ class Simulation:
 
         given = np.ravel(model.start if start is None else start)
         owner = model if given.size == len(model.states) else problem
-        streams = chance(owner, owner.state(given), seed)
+        streams = random_streams(owner, owner.state(given), seed)
         self.method_seed, self._process, self._sensor = streams[:3]
         self.drawn = plant.draws.draw(streams.parameters)
         self._process_noise = np.asarray(plant.process_noise)

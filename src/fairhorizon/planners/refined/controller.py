@@ -17,7 +17,7 @@ from fairhorizon.planners.tree.boxes import CALLS, Lanes, Tree, best_leaf, sampl
 from fairhorizon.planners.tree.branches import Branches, find_branches, new_branches
 from fairhorizon.solvers.ilqr.controller import LanesController
 from fairhorizon.solvers.ilqr.search import Search, begin, improve, offer, plan
-from fairhorizon.solvers.rollouts import Model, decode, time_left
+from fairhorizon.solvers.rollouts import Predictor, decode, time_left
 from fairhorizon.solvers.shooting import Result, ShootingMethod
 
 _LARGE_SHARE = 0.1  # A smaller tree's other branches would only take lanes from random starts.
@@ -38,8 +38,6 @@ class _Seeding(NamedTuple):
 class RefinedController(LanesController):
     """`RefinedSOPC` documents the settings."""
 
-    remembered = (*LanesController.remembered, "_sqp.solver.warm_start")
-
     def __init__(
         self,
         method: ShootingMethod,
@@ -58,6 +56,7 @@ class RefinedController(LanesController):
         discount = method.discount or problem.discount
         self._sqp = Finisher(problem, shape.horizon, discount, iterations) if iterations else None
         self._forgets = not memory
+        self.memory = (self.memory, self._sqp.solver if self._sqp else None)
         self._arguments: tuple[Search] | tuple[Search, _Seeding] = (self.storage,)
         if sopc:
             share = spent / method.budget
@@ -69,28 +68,23 @@ class RefinedController(LanesController):
     @cached_property
     def _plan(self) -> Callable[..., Result]:
         function = _plan if self._sopc else plan
-        return specialised(function, self.simulator.model, *self._arguments, self.fresh)
+        return specialised(function, self.compiled.predictor, *self._arguments, self.fresh)
 
-    def reset(self, seed: int | None = 0) -> None:
-        super().reset(seed)
-        if self._sqp:
-            self._sqp.solver.reset(seed)
-
-    def search(self, model: Model, now: Situation) -> Result:
+    def search(self, predictor: Predictor, now: Situation) -> Result:
         fresh, sqp = self.fresh or self._forgets, self._sqp
         if sqp is None:
-            return self._plan(model, *self._arguments, fresh)
+            return self._plan(predictor, *self._arguments, fresh)
         if self._forgets:
             sqp.solver.reset(now.step)
-        stop, seconds = model.stop[0], time_left(model)
+        stop, seconds = predictor.stop[0], time_left(predictor)
         sqp.follow(now, seconds * (SQP_SHARE if self._lanes_iterate else 1 - _FINISHING_SHARE))
         if stop < math.inf:
             kept = _FINISHING_SHARE if self._lanes_iterate else 1 - _FINISHING_SHARE
-            model.stop[0] -= kept * max(time_left(model), 0)
-        value, violation, calls, unresolved = self._plan(model, *self._arguments, fresh)
-        model.stop[0] = stop
-        sqp.finish(self.best, value, violation, time_left(model))
-        while not self._lanes_iterate and sqp.restart(time_left(model)):
+            predictor.stop[0] -= kept * max(time_left(predictor), 0)
+        value, violation, calls, unresolved = self._plan(predictor, *self._arguments, fresh)
+        predictor.stop[0] = stop
+        sqp.finish(self.best, value, violation, time_left(predictor))
+        while not self._lanes_iterate and sqp.restart(time_left(predictor)):
             pass
         if sqp.beats(value, violation):
             self.best[:] = sqp.solver.inputs
@@ -100,13 +94,13 @@ class RefinedController(LanesController):
 
 
 @jit
-def _plan(model: Model, search: Search, seeding: _Seeding, fresh: bool) -> Result:
-    lane, stop = begin(model, search, fresh), model.stop[0]
+def _plan(predictor: Predictor, search: Search, seeding: _Seeding, fresh: bool) -> Result:
+    lane, stop = begin(predictor, search, fresh), predictor.stop[0]
     if stop < math.inf:
-        model.stop[0] -= (1 - seeding.share) * max(time_left(model), 0.0)
+        predictor.stop[0] -= (1 - seeding.share) * max(time_left(predictor), 0.0)
     tree, branches, sequence = seeding.tree, seeding.branches, search.starts.sequence
-    grow(tree, model, seeding.lanes, seeding.sweeps)
-    model.stop[0] = stop
+    grow(tree, predictor, seeding.lanes, seeding.sweeps)
+    predictor.stop[0] = stop
     search.many.best[0].calls += tree.used[CALLS]
     if len(branches.tips):
         find_branches(tree, branches)
@@ -116,6 +110,6 @@ def _plan(model: Model, search: Search, seeding: _Seeding, fresh: bool) -> Resul
         if leaf:
             sequence[:] = 0
             sample(tree, leaf, sequence)
-            decode(model, sequence)
+            decode(predictor, sequence)
             lane = offer(search.many, sequence, lane)
-    return improve(model, search)
+    return improve(predictor, search)

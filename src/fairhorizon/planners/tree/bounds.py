@@ -13,7 +13,7 @@ from fairhorizon.checks import Array
 from fairhorizon.codegen.searches.jit import inline, inner
 from fairhorizon.planners.tree.boxes import Tree
 from fairhorizon.solvers.columns import REWARD
-from fairhorizon.solvers.rollouts import Model
+from fairhorizon.solvers.rollouts import Predictor
 
 
 class Bounds(NamedTuple):
@@ -47,11 +47,13 @@ def measure_widths(tree: Tree, box: int, bounds: Bounds) -> None:
 
 
 @inline
-def measure_gaps(tree: Tree, model: Model, box: int, bounds: Bounds) -> None:
+def measure_gaps(tree: Tree, predictor: Predictor, box: int, bounds: Bounds) -> None:
     """Fill in the gaps of the sample of `box`."""
     node = tree.boxes[box].tail
     for step in range(tree.boxes[box].length - 1, -1, -1):
-        bounds.gaps[step] = (model.high - tree.columns[REWARD, node]) / (model.high - model.low)
+        bounds.gaps[step] = (predictor.high - tree.columns[REWARD, node]) / (
+            predictor.high - predictor.low
+        )
         node = tree.earlier[node]
 
 

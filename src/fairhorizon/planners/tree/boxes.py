@@ -18,7 +18,7 @@ from fairhorizon.codegen.searches.jit import at, inline, inner, record_type
 from fairhorizon.planners.tree.schedule import Splitting
 from fairhorizon.solvers.columns import REWARD
 from fairhorizon.solvers.ranking import better
-from fairhorizon.solvers.rollouts import CHUNK, Model, load_context, outcome
+from fairhorizon.solvers.rollouts import CHUNK, Predictor, load_context, outcome
 
 BOX = record_type(
     [
@@ -83,18 +83,18 @@ class Lanes(NamedTuple):
     outside: NDArray[np.int64]
 
 
-def tree_bytes(model: Model, boxes: int, nodes: int) -> int:
+def tree_bytes(predictor: Predictor, boxes: int, nodes: int) -> int:
     """The memory that `new_tree` takes."""
-    node: int = 8 * (len(model.root) + len(model.previous)) + 4
+    node: int = 8 * (len(predictor.root) + len(predictor.previous)) + 4
     return boxes * (BOX.itemsize + 4) + nodes * node
 
 
-def new_tree(model: Model, splitting: Splitting, boxes: int, nodes: int) -> Tree:
+def new_tree(predictor: Predictor, splitting: Splitting, boxes: int, nodes: int) -> Tree:
     """Room for so many boxes and nodes."""
     return Tree(
         np.zeros(boxes, BOX),
-        table(len(model.root), nodes),
-        table(len(model.previous), nodes),
+        table(len(predictor.root), nodes),
+        table(len(predictor.previous), nodes),
         np.zeros(nodes, np.int32),
         np.zeros(boxes, np.int32),
         np.zeros(4, np.int64),
@@ -102,29 +102,29 @@ def new_tree(model: Model, splitting: Splitting, boxes: int, nodes: int) -> Tree
     )
 
 
-def new_lanes(model: Model) -> Lanes:
+def new_lanes(predictor: Predictor) -> Lanes:
     """Scratch space for one more thread."""
-    starts, contexts = table(len(model.root), CHUNK), table(model.contexts.shape[1], CHUNK)
+    starts, contexts = table(len(predictor.root), CHUNK), table(predictor.contexts.shape[1], CHUNK)
     nodes, steps, counts = np.zeros((3, CHUNK), np.int64)
     # The counter is padded, so that two threads' counters never share a cache line.
     return Lanes(starts, contexts, nodes, steps, counts, np.zeros(16, np.int64))
 
 
 @inline
-def start_at_root(tree: Tree, model: Model, lanes: Lanes) -> None:
+def start_at_root(tree: Tree, predictor: Predictor, lanes: Lanes) -> None:
     """Start again from the root: the box of all sequences."""
-    for row in range(len(model.root)):
-        tree.columns[row, 0] = model.root[row]
+    for row in range(len(predictor.root)):
+        tree.columns[row, 0] = predictor.root[row]
     tree.used[BOXES], tree.used[NODES], tree.used[QUEUED], tree.used[CALLS] = 1, 1, 0, 0
     at(tree.boxes, 0).children, at(tree.boxes, 0).leaf = 0, True
-    prepare(model, lanes)
+    prepare(predictor, lanes)
 
 
 @inline
-def prepare(model: Model, lanes: Lanes) -> None:
+def prepare(predictor: Predictor, lanes: Lanes) -> None:
     """Make a thread's lanes ready for a search."""
     for lane in range(CHUNK):
-        load_context(model, 0, lanes.contexts, lane)
+        load_context(predictor, 0, lanes.contexts, lane)
     lanes.outside[0] = 0
 
 
@@ -191,21 +191,23 @@ def _enqueue(tree: Tree, box: int) -> None:
 
 
 @inline
-def simulate(tree: Tree, model: Model, lanes: Lanes) -> None:
+def simulate(tree: Tree, predictor: Predictor, lanes: Lanes) -> None:
     """Simulate all the queued boxes."""
-    tree.used[NODES] = simulate_part(tree, model, lanes, 0, tree.used[QUEUED], tree.used[NODES])
+    tree.used[NODES] = simulate_part(tree, predictor, lanes, 0, tree.used[QUEUED], tree.used[NODES])
     tree.used[QUEUED] = 0
 
 
 @inner
-def simulate_part(tree: Tree, model: Model, lanes: Lanes, first: int, last: int, free: int) -> int:
+def simulate_part(
+    tree: Tree, predictor: Predictor, lanes: Lanes, first: int, last: int, free: int
+) -> int:
     """Simulate the queue from `first` to `last`, into nodes from `free`. Returns the next free."""
     chunks = -((first - last) // CHUNK)
     for chunk in range(chunks):  # Of even size, since a small last one would leave lanes idle.
         start = first + (last - first) * chunk // chunks
         queue = tree.queue[start : first + (last - first) * (chunk + 1) // chunks]
         lay_out(tree, lanes, queue, free)
-        free = roll_out(tree, model, lanes, queue, free)
+        free = roll_out(tree, predictor, lanes, queue, free)
     return free
 
 
@@ -244,7 +246,9 @@ def lay_out(tree: Tree, lanes: Lanes, queue: NDArray[np.int32], free: int) -> No
 
 
 @inline
-def roll_out(tree: Tree, model: Model, lanes: Lanes, queue: NDArray[np.int32], free: int) -> int:
+def roll_out(
+    tree: Tree, predictor: Predictor, lanes: Lanes, queue: NDArray[np.int32], free: int
+) -> int:
     """Simulate the nodes that were laid out, and score their boxes. Returns the next free node."""
     nodes, steps, counts = lanes.nodes, lanes.steps, lanes.counts
     first, active = free, len(queue)
@@ -256,25 +260,25 @@ def roll_out(tree: Tree, model: Model, lanes: Lanes, queue: NDArray[np.int32], f
             starts[lane] = at(column, nodes[lane])
     before, done = lanes.starts[:, 0:], 0
     while active > 0:
-        if len(model.contexts) > 1:
+        if len(predictor.contexts) > 1:
             for lane in range(active):
-                load_context(model, steps[lane] + done, lanes.contexts, lane)
+                load_context(predictor, steps[lane] + done, lanes.contexts, lane)
         tables = before, tree.actions[:, free:], lanes.contexts, tree.columns[:, free:]
-        evaluate(model.address, active, tables)
-        further = counts[active - 1] - done - 1 if len(model.contexts) == 1 else 0
-        _run_on(tree, model, lanes, free, active, further * active)
+        evaluate(predictor.address, active, tables)
+        further = counts[active - 1] - done - 1 if len(predictor.contexts) == 1 else 0
+        _run_on(tree, predictor, lanes, free, active, further * active)
         here, done = free + further * active, done + further + 1
         free, before = here + active, tree.columns[:, here:]
         while active > 0 and counts[active - 1] == done:
             active -= 1
             box = at(tree.boxes, queue[active])
             box.tail = here + active
-            box.value, box.violation = outcome(model, before, active)
+            box.value, box.violation = outcome(predictor, before, active)
         earlier = tree.earlier[free:]
         for lane in range(active):
             earlier[lane] = here + lane
-    margin, rewards = 1e-9 * (model.high - model.low), tree.columns[REWARD, first:free]
-    low, high, outside = model.low - margin, model.high + margin, 0
+    margin, rewards = 1e-9 * (predictor.high - predictor.low), tree.columns[REWARD, first:free]
+    low, high, outside = predictor.low - margin, predictor.high + margin, 0
     for node in range(len(rewards)):
         outside += (rewards[node] < low) | (rewards[node] > high)
     lanes.outside[0] += outside
@@ -282,7 +286,9 @@ def roll_out(tree: Tree, model: Model, lanes: Lanes, queue: NDArray[np.int32], f
 
 
 @inline
-def _run_on(tree: Tree, model: Model, lanes: Lanes, first: int, active: int, count: int) -> None:
+def _run_on(
+    tree: Tree, predictor: Predictor, lanes: Lanes, first: int, active: int, count: int
+) -> None:
     """Simulate `count` nodes, each from the one `active` before it, starting from `first`.
 
     A batch need not keep to one step, so all but the last fill whole vectors.
@@ -291,7 +297,7 @@ def _run_on(tree: Tree, model: Model, lanes: Lanes, first: int, active: int, cou
     for start in range(first, first + count, width):
         before, node = tree.columns[:, start:], start + active
         tables = before, tree.actions[:, node:], lanes.contexts, tree.columns[:, node:]
-        evaluate(model.address, min(width, first + count - start), tables)
+        evaluate(predictor.address, min(width, first + count - start), tables)
     earlier = tree.earlier[first + active :]
     for node in range(count):
         earlier[node] = first + node

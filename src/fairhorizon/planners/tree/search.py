@@ -12,6 +12,7 @@ from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.codegen.searches.jit import jit
 from fairhorizon.controller import Method, Plan, Situation, Unsupported
+from fairhorizon.memory import CompiledController
 from fairhorizon.models.problem import Problem
 from fairhorizon.planners.tree.boxes import (
     BOXES,
@@ -25,9 +26,8 @@ from fairhorizon.planners.tree.boxes import (
     tree_bytes,
 )
 from fairhorizon.planners.tree.schedule import Splitting
-from fairhorizon.rebuilt import Rebuilt
 from fairhorizon.solvers.columns import STATE
-from fairhorizon.solvers.rollouts import Model, Simulator, decode
+from fairhorizon.solvers.rollouts import CompiledModel, Predictor, decode
 
 LONGEST = 1000
 """The most steps in a sequence of OPC, LP or OPD."""
@@ -80,19 +80,21 @@ def check_budget(problem: Problem, budget: int) -> None:
     checks.fits_memory(f"a budget of {budget:,}", budget * node, "lower the budget")
 
 
-class TreeController(Rebuilt):
+class TreeController(CompiledController):
     """A planner's storage for one problem. Subclasses `search` it."""
 
-    def __init__(self, simulator: Simulator, splitting: Splitting, boxes: int, nodes: int) -> None:
-        super().__init__(simulator.problem)
-        model, self.simulator = simulator.model, simulator
-        checks.fits_memory("this budget", tree_bytes(model, boxes, nodes), "lower the budget")
-        self.tree, self.lanes = new_tree(model, splitting, boxes, nodes), new_lanes(model)
-        self.sequence = np.zeros((simulator.horizon, len(self.problem.inputs)))
-        self.powers = np.array([simulator.discount**k for k in range(simulator.horizon + 1)])
+    def __init__(
+        self, compiled: CompiledModel, splitting: Splitting, boxes: int, nodes: int
+    ) -> None:
+        super().__init__(compiled.problem)
+        predictor, self.compiled = compiled.predictor, compiled
+        checks.fits_memory("this budget", tree_bytes(predictor, boxes, nodes), "lower the budget")
+        self.tree, self.lanes = new_tree(predictor, splitting, boxes, nodes), new_lanes(predictor)
+        self.sequence = np.zeros((compiled.horizon, len(self.problem.inputs)))
+        self.powers = np.array([compiled.discount**k for k in range(compiled.horizon + 1)])
         self.floors = np.empty(0)
         if self.problem.reward_bounds:
-            self.floors = np.concatenate([[0], np.cumsum(model.low * self.powers)])
+            self.floors = np.concatenate([[0], np.cumsum(predictor.low * self.powers)])
 
     def prefer_longest_if_needed(self) -> None:
         """Violations and terminal costs are fair only between sequences of one length."""
@@ -108,11 +110,11 @@ class TreeController(Rebuilt):
         """Load or compile the search now, so that the first plan is as quick as the others."""
         problem = self.problem
         now = Situation(problem.start, 0, problem.rest, problem.parameters)
-        self.search(self.simulator.place(now, deadline=0))
+        self.search(self.compiled.place(now, deadline=0))
         return self
 
     @abstractmethod
-    def search(self, model: Model) -> Found:
+    def search(self, predictor: Predictor) -> Found:
         """Grow the tree, and `conclude`."""
 
     def certificate(self) -> float | None:
@@ -121,7 +123,7 @@ class TreeController(Rebuilt):
 
     def solve(self, now: Situation) -> Plan:
         length, value, violation, calls, outside = self.search(
-            self.simulator.place(now, self.deadline)
+            self.compiled.place(now, self.deadline)
         )
         if outside:
             name = "cost_range" if self.problem.cost else "reward_range"
@@ -132,15 +134,17 @@ class TreeController(Rebuilt):
                 stacklevel=3,
             )
         inputs, certificate = self.sequence[:length].copy(), None if outside else self.certificate()
-        return self.simulator.answer(inputs, value, violation, calls, certificate)
+        return self.compiled.answer(inputs, value, violation, calls, certificate)
 
 
 @jit
-def conclude(tree: Tree, model: Model, lanes: Lanes, floors: Array, sequence: Array) -> Found:
+def conclude(
+    tree: Tree, predictor: Predictor, lanes: Lanes, floors: Array, sequence: Array
+) -> Found:
     """Write the inputs of the best leaf into `sequence`."""
     outside = lanes.outside[0] > 0 and len(floors) > 0
     best = best_leaf(tree, floors[:0] if outside else floors)
     box = tree.boxes[best]
     sample(tree, best, sequence)
-    decode(model, sequence[: box.length])
+    decode(predictor, sequence[: box.length])
     return int(box.length), box.value, box.violation, int(tree.used[CALLS]), outside

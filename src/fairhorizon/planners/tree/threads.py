@@ -23,7 +23,7 @@ from fairhorizon.planners.tree.boxes import (
     prepare,
     simulate_part,
 )
-from fairhorizon.solvers.rollouts import Model
+from fairhorizon.solvers.rollouts import Predictor
 
 # Each helper thread has a mailbox: its state, its share of the queue, its next free node, and its
 # count of rewards outside their range. Mailboxes are long, so that no two share a cache line.
@@ -40,20 +40,20 @@ def region_size(budget: int, descent: int, threads: int) -> int:
 class Team:
     """The helpers of a search on `threads` threads in all, each with a `region` of the nodes."""
 
-    def __init__(self, model: Model, threads: int, region: int) -> None:
+    def __init__(self, predictor: Predictor, threads: int, region: int) -> None:
         self._regions = region * np.arange(1, threads)
         self.mailboxes = np.zeros((threads - 1, _MAILBOX_LENGTH), np.int64)
-        self._lanes = [new_lanes(model) for _ in self.mailboxes]
+        self._lanes = [new_lanes(predictor) for _ in self.mailboxes]
         self._pool = ThreadPoolExecutor(threads, "fairhorizon")
 
     @contextmanager
-    def helping(self, tree: Tree, model: Model) -> Iterator[None]:
+    def helping(self, tree: Tree, predictor: Predictor) -> Iterator[None]:
         """Keep the helpers polling for the length of the block."""
         self.mailboxes[:, _STATE], self.mailboxes[:, _FREE] = _IDLE, self._regions
         helpers = []
         try:
             for mailbox, lanes in zip(self.mailboxes, self._lanes, strict=True):
-                helpers.append(self._pool.submit(_help, tree, model, lanes, mailbox))
+                helpers.append(self._pool.submit(_help, tree, predictor, lanes, mailbox))
             yield
         finally:
             self.mailboxes[:, _STATE] = _DISMISSED
@@ -62,26 +62,28 @@ class Team:
 
 
 @jit
-def _help(tree: Tree, model: Model, lanes: Lanes, mailbox: NDArray[np.int64]) -> None:
-    prepare(model, lanes)
+def _help(tree: Tree, predictor: Predictor, lanes: Lanes, mailbox: NDArray[np.int64]) -> None:
+    prepare(predictor, lanes)
     while load(mailbox, _STATE) != _DISMISSED:
         if load(mailbox, _STATE) == _POSTED:
-            _take(tree, model, lanes, mailbox)
+            _take(tree, predictor, lanes, mailbox)
 
 
 @inner
-def _take(tree: Tree, model: Model, lanes: Lanes, mailbox: NDArray[np.int64]) -> None:
+def _take(tree: Tree, predictor: Predictor, lanes: Lanes, mailbox: NDArray[np.int64]) -> None:
     if exchange(mailbox, _STATE, _POSTED, _TAKEN):
         earlier, lanes.outside[0] = lanes.outside[0], 0
         mailbox[_FREE] = simulate_part(
-            tree, model, lanes, mailbox[_FIRST], mailbox[_LAST], mailbox[_FREE]
+            tree, predictor, lanes, mailbox[_FIRST], mailbox[_LAST], mailbox[_FREE]
         )
         mailbox[_OUTSIDE], lanes.outside[0] = lanes.outside[0], earlier
         exchange(mailbox, _STATE, _TAKEN, _IDLE)
 
 
 @inline
-def simulate_together(tree: Tree, model: Model, lanes: Lanes, mailboxes: NDArray[np.int64]) -> None:
+def simulate_together(
+    tree: Tree, predictor: Predictor, lanes: Lanes, mailboxes: NDArray[np.int64]
+) -> None:
     """`simulate` the queue, in even shares."""
     last, free = tree.used[QUEUED], tree.used[NODES]
     share = max(PAD, -(-last // (len(mailboxes) + 1)))
@@ -91,10 +93,13 @@ def simulate_together(tree: Tree, model: Model, lanes: Lanes, mailboxes: NDArray
         mailbox[_FIRST], mailbox[_LAST] = first, first + share
         exchange(mailbox, _STATE, _IDLE, _POSTED)
         first, posted = first + share, posted + 1
-    tree.used[NODES], tree.used[QUEUED] = simulate_part(tree, model, lanes, first, last, free), 0
+    tree.used[NODES], tree.used[QUEUED] = (
+        simulate_part(tree, predictor, lanes, first, last, free),
+        0,
+    )
     for helper in range(posted):
         mailbox = mailboxes[helper]
-        _take(tree, model, lanes, mailbox)
+        _take(tree, predictor, lanes, mailbox)
         while load(mailbox, _STATE) != _IDLE:
             pass
         lanes.outside[0] += mailbox[_OUTSIDE]

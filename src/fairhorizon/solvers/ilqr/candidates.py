@@ -21,7 +21,7 @@ from fairhorizon.solvers.ilqr.lagrangian import (
     STEP_SIZE,
 )
 from fairhorizon.solvers.ranking import better
-from fairhorizon.solvers.rollouts import Model, outcome
+from fairhorizon.solvers.rollouts import Predictor, outcome
 
 MOST = 16
 """The most candidates: two of the widest vectors."""
@@ -120,17 +120,17 @@ def backward_price(candidates: Candidates) -> int:
 
 
 @compact
-def place(candidates: Candidates, model: Model) -> None:
+def place(candidates: Candidates, predictor: Predictor) -> None:
     """Make every trial start at the model's root, under its parameters."""
     count = len(candidates.lanes)
-    candidates.best[0].previewed = len(model.contexts) > 1
-    for step in range(len(model.contexts)):
-        for row in range(model.contexts.shape[1]):
+    candidates.best[0].previewed = len(predictor.contexts) > 1
+    for step in range(len(predictor.contexts)):
+        for row in range(predictor.contexts.shape[1]):
             for lane in range(count):
-                candidates.contexts[step, row, lane] = model.contexts[step, row]
-    for row in range(len(model.root)):
+                candidates.contexts[step, row, lane] = predictor.contexts[step, row]
+    for row in range(len(predictor.root)):
         for lane in range(count):
-            candidates.trials[0, row, lane] = model.root[row]
+            candidates.trials[0, row, lane] = predictor.root[row]
 
 
 @compact
@@ -213,7 +213,7 @@ def backward_pass(candidates: Candidates) -> None:
 
 
 @compact
-def forward_pass(candidates: Candidates, model: Model) -> None:
+def forward_pass(candidates: Candidates, predictor: Predictor) -> None:
     """Try each candidate's step size and kicks. It takes its trial if that has the higher merit."""
     c, count, horizon = candidates, len(candidates.lanes), len(candidates.kicks)
     for step in range(horizon):
@@ -222,9 +222,9 @@ def forward_pass(candidates: Candidates, model: Model) -> None:
         results = c.trials[step + 1], c.trials[step, first_input(c) :]
         evaluate(c.forward, count, followed + when + results)
     c.best[0].calls += trial_price(c)
-    taken, sums = 0, c.trials[horizon, len(model.root) :]
+    taken, sums = 0, c.trials[horizon, len(predictor.root) :]
     for lane in range(count):
-        each, (value, violation) = c.lanes[lane], outcome(model, c.trials[horizon], lane)
+        each, (value, violation) = c.lanes[lane], outcome(predictor, c.trials[horizon], lane)
         _note(c, lane, value, violation)
         added_cost = sums[forward.ADDED_COST, lane]
         each.gain = (value - each.value) - (added_cost - each.added_cost)

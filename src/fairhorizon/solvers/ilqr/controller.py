@@ -75,8 +75,6 @@ def affordable_shape(
 class LanesController(ShootingController):
     """Owns a `Search`, as its `storage`. `best` holds inputs, not actions."""
 
-    remembered = (*ShootingController.remembered, "storage")
-
     def __init__(
         self,
         method: ShootingMethod,
@@ -96,7 +94,9 @@ class LanesController(ShootingController):
         starts = Starts(
             goals=terms.has_goals and derivatives,
             noise=self.noise,
-            samples=new_samples(self.simulator.model, shape.horizon, shape.screened * shape.lanes),
+            samples=new_samples(
+                self.compiled.predictor, shape.horizon, shape.screened * shape.lanes
+            ),
             resting=zero + self.resting,
             far=zero + FAR * self.usual,
             zero=zero,
@@ -107,11 +107,13 @@ class LanesController(ShootingController):
         )
         search = Search(budget, kicks, terms.g.numel() > 0, many, single, pinned(starts))
         self.storage = pinned(search)
+        carried = [(c.lanes, c.paths, c.trials, c.policies, c.multipliers) for c in (many, single)]
+        self.memory = (self.memory, best, *carried)
 
     def _candidates(self, count: int, sizes: Array, best: NDArray[Any]) -> Candidates:
-        model, (horizon, inputs) = self.simulator.model, self.best.shape
+        predictor, (horizon, inputs) = self.compiled.predictor, self.best.shape
         states, rows = self.problem.stage.node_size, lagrangian(self.problem).g.numel()
-        path = len(model.root) + forward.INPUT + inputs
+        path = len(predictor.root) + forward.INPUT + inputs
         settings, clocks = table(SIZES + len(sizes), count), tables(horizon, 2, count)
         settings[SIZES:] = sizes[:, None]
         clocks[:, 0], clocks[-1, 1] = np.arange(horizon)[:, None], 1
@@ -129,7 +131,7 @@ class LanesController(ShootingController):
             settings=settings,
             futures=tables(2, backward.GRADIENT + states * (states + 3) // 2, count),
             clocks=clocks,
-            contexts=tables(previews, model.contexts.shape[1], count),
+            contexts=tables(previews, predictor.contexts.shape[1], count),
             best=best,
             best_inputs=self.best,
         )

@@ -32,7 +32,7 @@ from fairhorizon.solvers.ilqr.lagrangian import (
     SIZES,
     STEP_SIZE,
 )
-from fairhorizon.solvers.rollouts import Model
+from fairhorizon.solvers.rollouts import Predictor
 
 _BACKTRACK, _SHORTEST_STEP = 0.25, 1e-4
 _TRUSTED = 0.1  # A full step must gain this share of what it promised, to lower the caution.
@@ -74,9 +74,9 @@ def find_steps(candidates: Candidates) -> None:
 
 
 @compact
-def try_steps(candidates: Candidates, model: Model) -> int:
+def try_steps(candidates: Candidates, predictor: Predictor) -> int:
     """One trial of the line search. Returns how many failed, and will try a shorter step next."""
-    forward_pass(candidates, model)
+    forward_pass(candidates, predictor)
     failures = 0
     for lane, each in enumerate(candidates.lanes):
         settings = candidates.settings[:, lane]

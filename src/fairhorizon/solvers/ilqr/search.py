@@ -44,7 +44,7 @@ from fairhorizon.solvers.ilqr.starts import (
     leader,
     screening_price,
 )
-from fairhorizon.solvers.rollouts import Model, time_left
+from fairhorizon.solvers.rollouts import Predictor, time_left
 from fairhorizon.solvers.sampling import learnt_nothing, uniform
 from fairhorizon.solvers.shooting import Result
 
@@ -73,27 +73,27 @@ class Search(NamedTuple):
 
 
 @jit
-def plan(model: Model, search: Search, fresh: bool) -> Result:
+def plan(predictor: Predictor, search: Search, fresh: bool) -> Result:
     """ILQR's whole plan. It is `fresh` if there is no last one."""
-    begin(model, search, fresh)
-    return improve(model, search)
+    begin(predictor, search, fresh)
+    return improve(predictor, search)
 
 
 @compact
-def begin(model: Model, search: Search, fresh: bool) -> int:
+def begin(predictor: Predictor, search: Search, fresh: bool) -> int:
     """Fill the lanes. Returns the one from which to `offer` better sequences than random ones."""
     many, single, best = search.many, search.single, search.many.best[0]
     choose(many, search.starts, not fresh)
     best.value, best.violation, best.least_violation = -math.inf, math.inf, math.inf
     best.calls, best.lane = 0, 0 if fresh else best.lane
-    place(many, model)
-    place(single, model)
+    place(many, predictor)
+    place(single, predictor)
     shift(many)
     if fresh and many.backward and 8 * backward_price(single) <= search.budget:
-        hold(single, search.starts, model)
+        hold(single, search.starts, predictor)
         clone(single, 0, many, 0)
         many.lanes[0].kept = True
-    fill_far(many, search.starts, model)
+    fill_far(many, search.starts, predictor)
     if search.starts.goals:
         aim(many, search.starts)
     for lane in range(len(many.lanes)):
@@ -114,68 +114,68 @@ def offer(candidates: Candidates, sequence: Array, first: int) -> int:
 
 
 @compact
-def improve(model: Model, search: Search) -> Result:
+def improve(predictor: Predictor, search: Search) -> Result:
     """Spend what is left of the budget. The first trial is made whatever the clock says."""
     many, best = search.many, search.many.best[0]
     alone = len(many.lanes) == 1 and not search.kicks
     price = iteration_price(many) if many.backward else trial_price(many)
     reserve = min(_FINISHING * iteration_price(search.single), search.budget // 2)
     # Under a deadline, time counts as calls: all that is left of each now is worth the same.
-    rate = (search.budget - best.calls) / max(time_left(model), 1e-9)
-    try_steps(many, model)
+    rate = (search.budget - best.calls) / max(time_left(predictor), 1e-9)
+    try_steps(many, predictor)
     iteration = 0
     while True:
         left = search.budget - best.calls
         if rate > 0:
-            left = min(left, int(rate * time_left(model)))
+            left = min(left, int(rate * time_left(predictor)))
         if many.backward and (alone or (search.rows and left - price < reserve)):
-            _finish(model, search, alone)
-        if alone or not _affords(model, search, price):
+            _finish(predictor, search, alone)
+        if alone or not _affords(predictor, search, price):
             break
-        _iterate(model, search)
+        _iterate(predictor, search)
         iteration += 1
         renewal = screening_price(search.starts) + trial_price(many) + _LAST_ROUND * price
-        if iteration % _ROUND == 0 and _affords(model, search, renewal):
-            _renew(many, search.starts, model)
-            try_steps(many, model)
+        if iteration % _ROUND == 0 and _affords(predictor, search, renewal):
+            _renew(many, search.starts, predictor)
+            try_steps(many, predictor)
     return best.value, best.violation, int(best.calls), _unresolved(search)
 
 
 @inline
-def _affords(model: Model, search: Search, price: int) -> bool:
+def _affords(predictor: Predictor, search: Search, price: int) -> bool:
     """Whether the budget and the clock allow so many more model calls."""
-    return bool(search.many.best[0].calls + price <= search.budget) and time_left(model) > 0
+    return bool(search.many.best[0].calls + price <= search.budget) and time_left(predictor) > 0
 
 
 @compact
-def _iterate(model: Model, search: Search) -> None:
+def _iterate(predictor: Predictor, search: Search) -> None:
     """A step in every lane, and a second trial: a shorter step where that failed, or a kick."""
     many, failures = search.many, 0
     if many.backward:
         find_steps(many)
-        failures = try_steps(many, model)
+        failures = try_steps(many, predictor)
     if search.kicks:
         for lane in range(len(many.lanes)):
             if many.settings[STEP_SIZE, lane] == 0:
                 kick(many, search.starts, lane)
     if failures or search.kicks:
-        try_steps(many, model)
+        try_steps(many, predictor)
 
 
 @compact
-def _renew(many: Candidates, starts: Starts, model: Model) -> None:
+def _renew(many: Candidates, starts: Starts, predictor: Predictor) -> None:
     """End a round."""
     choose(many, starts, True)
     if uniform(starts.noise) < 0.5:
         fill_near(many, starts)
     else:
-        fill_far(many, starts, model)
+        fill_far(many, starts, predictor)
     if starts.goals:
         aim(many, starts)
 
 
 @compact
-def _finish(model: Model, search: Search, always: bool) -> None:
+def _finish(predictor: Predictor, search: Search, always: bool) -> None:
     """Iterate the leader alone, until it converges or the budget ends."""
     many, single, best = search.many, search.single, search.many.best[0]
     lane = leader(many, False)
@@ -185,9 +185,9 @@ def _finish(model: Model, search: Search, always: bool) -> None:
         return
     clone(many, lane, single, 0)
     earlier, best.lane = best.lane, -1
-    while not converged(single, 0) and _affords(model, search, iteration_price(single)):
+    while not converged(single, 0) and _affords(predictor, search, iteration_price(single)):
         find_steps(single)
-        while try_steps(single, model) and _affords(model, search, trial_price(single)):
+        while try_steps(single, predictor) and _affords(predictor, search, trial_price(single)):
             pass
     clone(single, 0, many, lane)
     best.lane = earlier if best.lane < 0 else lane

@@ -20,7 +20,7 @@ from fairhorizon.solvers.ilqr.candidates import (
 )
 from fairhorizon.solvers.ilqr.iteration import reward_size
 from fairhorizon.solvers.ilqr.lagrangian import GOAL
-from fairhorizon.solvers.rollouts import Model, decode
+from fairhorizon.solvers.rollouts import Predictor, decode
 from fairhorizon.solvers.sampling import Noise, Samples, draw, rank, read, score, uniform
 
 COLOUR = 2.0
@@ -130,18 +130,18 @@ def screening_price(starts: Starts) -> int:
 
 
 @compact
-def fill_far(candidates: Candidates, starts: Starts, model: Model) -> None:
+def fill_far(candidates: Candidates, starts: Starts, predictor: Predictor) -> None:
     """Give the lanes that are not kept the best of some random sequences, the very best last."""
     samples, count = starts.samples, len(starts.samples.values)
     draw(starts.noise, starts.resting, starts.far, samples.actions, 0, count)
-    score(model, samples, 0, count)
+    score(predictor, samples, 0, count)
     rank(samples, count, len(candidates.lanes))
     candidates.best[0].calls += screening_price(starts)
     place = 0
     for lane in range(len(candidates.lanes) - 1, -1, -1):
         if not candidates.lanes[lane].kept:
             read(samples.actions, samples.ranking[place], starts.sequence)
-            decode(model, starts.sequence)
+            decode(predictor, starts.sequence)
             seed(candidates, lane, starts.sequence)
             place += 1
 
@@ -174,7 +174,7 @@ def aim(candidates: Candidates, starts: Starts) -> None:
 
 
 @compact
-def hold(single: Candidates, starts: Starts, model: Model) -> None:
+def hold(single: Candidates, starts: Starts, predictor: Predictor) -> None:
     """Make a candidate of the inputs' rest, with the feedback that holds the plant where it is.
 
     On an unstable plant, every sequence without feedback runs away too far for iLQR to mend.
@@ -184,8 +184,8 @@ def hold(single: Candidates, starts: Starts, model: Model) -> None:
             starts.sequence[step, index] = rest
     seed(single, 0, starts.sequence)
     for step in range(len(single.paths)):
-        for row in range(len(model.root)):
-            single.paths[step, row, 0] = model.root[row]
+        for row in range(len(predictor.root)):
+            single.paths[step, row, 0] = predictor.root[row]
     backward_pass(single)
 
 

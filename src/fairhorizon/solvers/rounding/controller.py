@@ -11,9 +11,9 @@ import numpy as np
 from fairhorizon.checks import Array
 from fairhorizon.codegen.searches.jit import specialised
 from fairhorizon.controller import Controller, Plan, Situation, Status
+from fairhorizon.memory import CompiledController
 from fairhorizon.models.problem import Problem
-from fairhorizon.rebuilt import Rebuilt
-from fairhorizon.solvers.rollouts import Simulator
+from fairhorizon.solvers.rollouts import CompiledModel
 from fairhorizon.solvers.rounding.continuous import ContinuousPart
 from fairhorizon.solvers.rounding.search import (
     LANES,
@@ -43,7 +43,7 @@ class Guide(NamedTuple):
     share: float
 
 
-class Rounding(Rebuilt):
+class Rounding(CompiledController):
     """Plans as `solvers.rounding` describes.
 
     Args:
@@ -53,8 +53,6 @@ class Rounding(Rebuilt):
         memory: whether the last plan is one of the search's starts.
         derivatives: whether continuous inputs are solved for again.
     """
-
-    remembered = ("_warm", "_search.best", "_search.noise.state")
 
     def __init__(
         self,
@@ -68,10 +66,10 @@ class Rounding(Rebuilt):
         derivatives: bool = True,
     ) -> None:
         super().__init__(problem)
-        self._guides, self._budget, self._memory = guides, budget, memory
-        self._simulator = Simulator(problem, discount, horizon, (carrying_inputs, admitting))
-        model, shape = self._simulator.model, (horizon, len(problem.inputs))
-        samples, noise = new_samples(model, horizon, LANES), new_noise(1, 1, 0)
+        self._guides, self._budget, self._remembers = guides, budget, memory
+        self._compiled = CompiledModel(problem, discount, horizon, (carrying_inputs, admitting))
+        predictor, shape = self._compiled.predictor, (horizon, len(problem.inputs))
+        samples, noise = new_samples(predictor, horizon, LANES), new_noise(1, 1, 0)
         patience = _PATIENCE * horizon * len(problem.discrete)
         if budget:  # It is shared among the starts, though a descent needs a few rounds of lanes.
             patience = max(budget // (horizon * LANES), 4 * LANES)
@@ -81,20 +79,20 @@ class Rounding(Rebuilt):
         self._descents = LANES if budget else _DESCENTS
         mixed = derivatives and len(problem.discrete) < len(problem.inputs)
         self._continuous = ContinuousPart(problem, horizon, discount) if mixed else None
-        self._improve = specialised(improve, model, self._search, self._starts, 0, 0)
+        self._improve = specialised(improve, predictor, self._search, self._starts, 0, 0)
         best, discrete = self._search.best, self._search.discrete
         self._sum_up = specialised(sum_up, discrete, best, best[0], self._starts)
-        self._warm = False
+        self._warm = np.zeros((), dtype=bool)
+        self.memory = (self._warm, best, noise)
 
     def reset(self, seed: int | None = 0) -> None:
         for guide in self._guides:
             guide.controller.reset(seed)
-        self._search.noise.seed(seed)
-        self._warm = False
+        super().reset(seed)
 
     def solve(self, now: Situation) -> Plan:
         self._due = time.perf_counter() + (math.inf if self.deadline is None else self.deadline)
-        model, best = self._simulator.place(now, self.deadline), self._search.best
+        predictor, best = self._compiled.place(now, self.deadline), self._search.best
         plans = [self._ask(guide, now) for guide in self._guides]
         guided = sum(plan.model_calls or 0 for plan in plans)
         # From here on, work is counted in sequences.
@@ -104,18 +102,20 @@ class Rounding(Rebuilt):
         if self._continuous:
             spent = reserve = self._solve_continuous(now, starts[-1], allowed - len(starts))
             if self.deadline is not None:
-                model.stop[0] -= 2 * _SOLVE_SHARE * max(self._due - time.perf_counter(), 0)
+                predictor.stop[0] -= 2 * _SOLVE_SHARE * max(self._due - time.perf_counter(), 0)
         most = allowed - spent - (reserve + 2 if reserve else 0)
-        value, violation, tried = self._improve(model, self._search, starts, self._descents, most)
+        value, violation, tried = self._improve(
+            predictor, self._search, starts, self._descents, most
+        )
         spent += tried
         if reserve and allowed - spent > 2:
             starts[:2] = best
             spent += self._solve_continuous(now, starts[1], (allowed - spent - 2) / _SOLVE_SHARE)
-            value, violation, tried = self._improve(model, self._search, starts[:2], 0, 0)
+            value, violation, tried = self._improve(predictor, self._search, starts[:2], 0, 0)
             spent += tried
 
-        self._warm = self._memory and value > -math.inf
-        plan = self._simulator.answer(best.copy(), value, violation, guided + spent * len(best))
+        self._warm[()] = self._remembers and value > -math.inf
+        plan = self._compiled.answer(best.copy(), value, violation, guided + spent * len(best))
         if plan.status == Status.OK and plans[0].status in (Status.UNCONVERGED, Status.FAILED):
             plan = replace(plan, status=Status.UNCONVERGED)
         return plan if self._budget else replace(plan, model_calls=None)

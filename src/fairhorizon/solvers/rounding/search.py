@@ -17,7 +17,7 @@ from fairhorizon.models.problem import Problem
 from fairhorizon.models.stage import FEASIBLE
 from fairhorizon.solvers.columns import carrying_by
 from fairhorizon.solvers.ranking import better
-from fairhorizon.solvers.rollouts import Model, decode, time_left
+from fairhorizon.solvers.rollouts import Predictor, decode, time_left
 from fairhorizon.solvers.rounding.continuous import exchange_rates
 from fairhorizon.solvers.sampling import Noise, Samples, rank, read, score, uniform, write
 
@@ -136,7 +136,7 @@ class Search(NamedTuple):
 
 @jit
 def improve(
-    model: Model, search: Search, starts: Array, descents: int, most: int
+    predictor: Predictor, search: Search, starts: Array, descents: int, most: int
 ) -> tuple[float, float, int]:
     """Descend from each of `starts` in turn, the best first, and leave the best end in `best`.
 
@@ -150,24 +150,24 @@ def improve(
     samples, outcomes, tried = search.samples, search.outcomes, len(starts)
     for lane in range(len(starts)):
         write(starts[lane], samples.actions, lane)
-    _score(model, samples, tried)
+    _score(predictor, samples, tried)
     rank(samples, tried, tried)
     for lane in range(tried):
         outcomes[lane, 0], outcomes[lane, 1] = samples.values[lane], samples.violations[lane]
     _copy(starts[samples.ranking[0]], search.best)
     best, last = _outcome(outcomes, samples.ranking[0]), (math.nan, math.nan)
     for lane in samples.ranking[: len(starts)]:
-        if descents == 0 or tried >= most or time_left(model) < 0:
+        if descents == 0 or tried >= most or time_left(predictor) < 0:
             break
         if _outcome(outcomes, lane) != last:  # Roundings are often the same.
             last, descents = _outcome(outcomes, lane), descents - 1
             _copy(starts[lane], search.present)
-            value, violation, count = _descend(model, search, last[0], last[1], most - tried)
+            value, violation, count = _descend(predictor, search, last[0], last[1], most - tried)
             tried += count
             if better(value, violation, best[0], best[1]):
                 best = value, violation
                 _copy(search.present, search.best)
-    decode(model, search.best)
+    decode(predictor, search.best)
     return best[0], best[1], tried
 
 
@@ -178,13 +178,13 @@ def _outcome(outcomes: Array, lane: int) -> tuple[float, float]:
 
 @inner
 def _descend(
-    model: Model, search: Search, value: float, violation: float, most: int
+    predictor: Predictor, search: Search, value: float, violation: float, most: int
 ) -> tuple[float, float, int]:
     """Try random changes of `present`, which has this outcome. Each better one takes its place."""
     samples, tried, fruitless = search.samples, 0, 0
-    while tried < most and fruitless < search.patience and time_left(model) > 0:
+    while tried < most and fruitless < search.patience and time_left(predictor) > 0:
         if fruitless == 0:
-            decode(model, search.present)  # A change is to be of what is really applied.
+            decode(predictor, search.present)  # A change is to be of what is really applied.
         count = min(LANES, most - tried)
         for lane in range(count):
             _copy(search.present, search.trial)
@@ -195,7 +195,7 @@ def _descend(
             if len(search.discrete.free) and lane % 2:
                 _make_up_for_changes(search)
             write(search.trial, samples.actions, lane)
-        _score(model, samples, count)
+        _score(predictor, samples, count)
         tried, fruitless = tried + count, fruitless + count
         for lane in range(count):
             if better(samples.values[lane], samples.violations[lane], value, violation):
@@ -213,9 +213,9 @@ def _make_up_for_changes(search: Search) -> None:
 
 
 @inner
-def _score(model: Model, samples: Samples, count: int) -> None:
+def _score(predictor: Predictor, samples: Samples, count: int) -> None:
     """A solver leaves a constraint broken by its tolerance, and that must not decide."""
-    score(model, samples, 0, count)
+    score(predictor, samples, 0, count)
     for lane in range(count):
         if samples.violations[lane] <= FEASIBLE:
             samples.violations[lane] = 0

@@ -137,19 +137,15 @@ class Solver:
         """Forget the last plan, and seed the random guesses."""
         self._library.fh_reset(self._pointer, ctypes.c_uint64(random_state(seed)))
 
-    @property
-    def warm_start(self) -> bytes:
+    def pack(self) -> Array:
         """All that one plan leaves for the next. It suits this problem and horizon on any CPU."""
         words = np.zeros(self._library.fh_warm_start_bytes(self._pointer) // 8)
         self._library.fh_save(self._pointer, ctypes.c_void_p(words.ctypes.data))
-        return words.tobytes()
+        return words
 
-    @warm_start.setter
-    def warm_start(self, saved: bytes) -> None:
-        if len(saved) != self._library.fh_warm_start_bytes(self._pointer):
-            raise ValueError("this warm start is of another problem or release: build it again")
-        words = np.frombuffer(saved).copy()
-        self._library.fh_restore(self._pointer, ctypes.c_void_p(words.ctypes.data))
+    def unpack(self, packed: Array) -> None:
+        """Take up what `pack` gave."""
+        self._library.fh_restore(self._pointer, ctypes.c_void_p(packed.ctypes.data))
 
     def place(self, now: Situation, deadline: float | None) -> None:
         """Say where the next plan starts, and the seconds that it may take."""

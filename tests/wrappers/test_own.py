@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import fairhorizon as fh
-from fairhorizon.loop.adapt import as_method
-from fairhorizon.loop.chance import chance
 from fairhorizon.loop.episode import run_episode
+from fairhorizon.loop.streams import random_streams
+from fairhorizon.wrappers.own import as_method
 from small_problems import integrator
 
 
@@ -95,7 +95,7 @@ def test_the_full_signature_gets_seed_deadline_and_only_what_may_be_known():
     problem = integrator(parameters={"wind": fh.Signal([5, 6, 7], preview=False)}, steps=2)
     run_episode(problem, Full(), seed=4, deadline=600)
     assert seen == [
-        chance(problem, problem.start, 4).method_seed,
+        random_streams(problem, problem.start, 4).method_seed,
         (0, 0, [5], 600),
         (1, 1, [6], 600),
     ]

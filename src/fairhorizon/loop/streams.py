@@ -22,7 +22,7 @@ _GRID = 2.0**-34
 of a change of units, and far below any difference between two starts that is meant."""
 
 
-class Chance(NamedTuple):
+class Streams(NamedTuple):
     """Independent streams for one episode.
 
     Attributes:
@@ -41,13 +41,13 @@ class Chance(NamedTuple):
     simulator_seed: int
 
 
-def chance(problem: Problem, start: Array, seed: int) -> Chance:
+def random_streams(problem: Problem, start: Array, seed: int) -> Streams:
     """The streams of the episode from `start`, a state of `problem`, with this `seed`."""
     digest = hashlib.sha256(_place(problem, start).astype("<f8").tobytes()).digest()
     root = np.random.SeedSequence(seed, spawn_key=np.frombuffer(digest, "<u4").tolist())
     # A child depends on its position alone: add a new stream last, and the others stay the same.
     method, process, sensor, parameters, simulator = root.spawn(5)
-    return Chance(
+    return Streams(
         int(method.generate_state(1)[0]),
         np.random.default_rng(process),
         np.random.default_rng(sensor),

@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 
 from fairhorizon import checks
 from fairhorizon.controller import Controller, Method, Plan, Range, Situation, Tunable
-from fairhorizon.loop.adapt import as_method
-from fairhorizon.loop.plants.plant import places, require_same_steps
-from fairhorizon.loop.wrapper import Wrapper
+from fairhorizon.models.description.matching import places, require_same_steps
 from fairhorizon.models.parameters import ParameterValues
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.smoothing import WIDTH, is_smoothed
+from fairhorizon.wrappers.own import as_method
+from fairhorizon.wrappers.wrapper import Wrapper
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from fairhorizon.loop.estimators.contract import Conditions, Observer
-from fairhorizon.loop.estimators.ekf import EKF
+from fairhorizon.estimators.contract import Conditions, Observer
+from fairhorizon.estimators.ekf import EKF
 from fairhorizon.models.problem import Problem
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fairhorizon as fh
-from fairhorizon.loop.chance import chance
+from fairhorizon.loop.streams import random_streams
 
 
 def walk(unit=1.0, origin=0.0, *, span=True):
@@ -53,7 +53,7 @@ def test_another_start_or_seed_has_other_noise_and_other_dice(start, seed):
 def test_streams_are_uncorrelated_with_each_other_and_between_neighbouring_starts():
     problem, draws = walk(), []
     for start in np.linspace(-1, 1, 2000):
-        method_seed, process, sensor, *_ = chance(problem, np.array([start]), 0)
+        method_seed, process, sensor, *_ = random_streams(problem, np.array([start]), 0)
         draws.append([r.normal() for r in (np.random.default_rng(method_seed), process, sensor)])
     draws = np.array(draws)
     correlations = np.corrcoef(np.hstack([draws[1:], draws[:-1]]).T) - np.eye(6)
@@ -68,7 +68,7 @@ def test_streams_are_uncorrelated_with_each_other_and_between_neighbouring_start
 def test_streams_do_not_depend_on_units(unit, origin, span):
     plain, converted = walk(span=span), walk(unit, origin, span=span)
     for start in [0.0, -0.0, 0.5, -1.0, *np.random.default_rng(0).uniform(-1, 1, 50)]:
-        here = chance(plain, np.array([start]), 3)
-        there = chance(converted, np.array([origin + unit * start]), 3)
+        here = random_streams(plain, np.array([start]), 3)
+        there = random_streams(converted, np.array([origin + unit * start]), 3)
         assert here.method_seed == there.method_seed
         assert here.process.normal() == there.process.normal()

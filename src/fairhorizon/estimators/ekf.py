@@ -8,8 +8,8 @@ walk. With A and H the Jacobians of the step f and of the outputs h, each step i
 
 It keeps a factor S of P = S S', so P stays positive however exact a sensor is, and it takes the
 outputs one at a time, so it inverts nothing and can skip a missing one. `ekf.h` has that code, and
-`tests/loop/test_ekf.py` the plain version. Two things go beyond it, and neither acts on a linear
-plant with the noise that the filter assumes:
+`tests/estimators/test_ekf.py` the plain version. Two things go beyond it, and neither acts on a
+linear plant with the noise that the filter assumes:
 
 - Where h is far from linear over a correction, it is linearised again there: the iterated EKF.
 - Where readings stay far too unlikely, P is widened first, so a wrong model or a sudden load cannot
@@ -32,10 +32,10 @@ from fairhorizon.checks import Array
 from fairhorizon.codegen import emit
 from fairhorizon.codegen.progress import reporting
 from fairhorizon.codegen.unit import Unit
-from fairhorizon.loop import noise
-from fairhorizon.loop.estimators.augmented import Augmented
-from fairhorizon.loop.estimators.contract import Conditions, Estimate
-from fairhorizon.loop.noise import Noise
+from fairhorizon.estimators.augmented import Augmented
+from fairhorizon.estimators.contract import Conditions, Estimate
+from fairhorizon.models.description import noise
+from fairhorizon.models.description.noise import Noise
 from fairhorizon.models.description.sensors import sensors_of
 from fairhorizon.models.problem import Problem
 

@@ -11,16 +11,16 @@ import numpy as np
 from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.controller import Controller, Method, Plan, Situation, Tunable, Unsupported
-from fairhorizon.loop.adapt import as_method, planned_inputs
-from fairhorizon.loop.on_model import OnModel
-from fairhorizon.loop.wrapper import Wrapper
+from fairhorizon.memory import CompiledController
 from fairhorizon.models.actuators.curve import Curve, Flat
 from fairhorizon.models.actuators.model import compensate
 from fairhorizon.models.actuators.search import NoActuator
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.stage import FEASIBLE
 from fairhorizon.models.variables import Input
-from fairhorizon.rebuilt import Rebuilt
+from fairhorizon.wrappers.on_model import OnModel
+from fairhorizon.wrappers.own import as_method, planned_inputs
+from fairhorizon.wrappers.wrapper import Wrapper
 
 _ON_FLAT = 1e-6  # A level this near to a flat's is on it, but for a solver's tolerance.
 _STEPS_AHEAD = 4  # over which an error in the first input is followed
@@ -71,22 +71,20 @@ class Compensated(Wrapper):
         return f"{self.method.label} compensated"
 
 
-class _CompensatedController(Rebuilt):
+class _CompensatedController(CompiledController):
     """Tells `inner` the previous outputs, and turns the outputs that it plans into inputs."""
-
-    remembered = ("_owed",)
 
     def __init__(self, problem: Problem, inner: Controller) -> None:
         super().__init__(problem)
         compensation = compensate(problem)
         self._inner, self._actuators = inner, compensation.actuators
         self._curvatures = _curvatures(compensation.model)
-        self._owed = np.zeros(len(problem.inputs))
+        self.memory = self._owed = np.zeros(len(problem.inputs))
         self._violation = _violation_ahead(problem) if problem.constrained else None
 
     def reset(self, seed: int | None = 0) -> None:
+        super().reset(seed)
         self._inner.reset(seed)
-        self._owed[:] = 0
 
     def solve(self, now: Situation) -> Plan:
         try:

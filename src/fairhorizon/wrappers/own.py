@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 
 from fairhorizon.checks import Array
 from fairhorizon.controller import Controller, Method, Plan, Situation, Status
-from fairhorizon.loop.wrapper import Wrapper
 from fairhorizon.models.parameters import ParameterValues
 from fairhorizon.models.problem import Problem
+from fairhorizon.wrappers.wrapper import Wrapper
 
 _CONTEXT = ("step", "previous_input", "parameters")
 

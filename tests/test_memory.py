@@ -105,6 +105,4 @@ def test_value_iteration_brings_its_table(monkeypatch):
 def test_memory_of_another_shape_is_refused():
     sampling, nmpc = midway("CEM")[0], midway("NMPC")[0]
     with pytest.raises(ValueError, match="another release"):
-        sampling.__setstate__(sampling.__getstate__() | {"best": np.zeros((1, 1))})
-    with pytest.raises(ValueError, match="another problem or release"):
-        nmpc.solver.warm_start = bytes(8)
+        sampling.__setstate__(nmpc.__getstate__())

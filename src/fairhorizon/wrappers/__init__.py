@@ -1,0 +1,1 @@
+"""Methods made of methods: on another model, with an actuator inverted, and a user's own."""
