@@ -15,7 +15,7 @@ import pytorch_mppi
 import torch
 
 import fairhorizon as fh
-from fairhorizon.compare.results.statistics import mean
+from fairhorizon.compare.analysis.statistics import mean
 from fairhorizon.compare.starts import draw_starts, tuning_starts
 
 PROBLEM = fh.models.rotary_pendulum()

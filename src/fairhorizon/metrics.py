@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.compare.results.scores import EpisodeFunction, Metric
+from fairhorizon.compare.analysis.scores import EpisodeFunction, Metric
 from fairhorizon.loop.episode import Episode
 from fairhorizon.models.description.layout import Layout, Variable, held
 

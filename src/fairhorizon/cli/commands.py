@@ -278,9 +278,9 @@ def _starts(problem: "fh.Problem", count: int) -> list[Any]:
 def _metrics(texts: list[str], study: "fh.Study") -> "Metrics":
     """The metrics by heading. A wrong name in one is refused now, and not after the study."""
     from fairhorizon.cli import lookup
+    from fairhorizon.compare.analysis.scores import as_metric
     from fairhorizon.compare.labels import unused
     from fairhorizon.compare.results.results import COLUMNS
-    from fairhorizon.compare.results.scores import as_metric
 
     found: dict[str, Any] = {}
     for text in texts:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fairhorizon.checks import Array
-from fairhorizon.compare.results.manifest import ConstraintRecord
+from fairhorizon.compare.storage.manifest import ConstraintRecord
 from fairhorizon.controller import Method
 from fairhorizon.loop.plants.plant import Plant
 from fairhorizon.models.problem import Problem

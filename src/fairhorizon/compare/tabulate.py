@@ -12,7 +12,8 @@ import numpy as np
 from fairhorizon.compare.design import Design
 from fairhorizon.compare.execution.jobs import JobResult, disturbed_share
 from fairhorizon.compare.fitting.matching import Entry
-from fairhorizon.compare.results.manifest import (
+from fairhorizon.compare.results.results import Results
+from fairhorizon.compare.storage.manifest import (
     FORMAT,
     VERSION,
     EntryRecord,
@@ -20,8 +21,7 @@ from fairhorizon.compare.results.manifest import (
     ProblemRecord,
     variable_record,
 )
-from fairhorizon.compare.results.recipe import recipe_of
-from fairhorizon.compare.results.results import Results
+from fairhorizon.compare.storage.recipe import recipe_of
 from fairhorizon.loop.episode import layout_of
 from fairhorizon.models.description.sensors import sensors_of
 

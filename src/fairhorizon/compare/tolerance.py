@@ -14,7 +14,7 @@ import numpy as np
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.compare.results.manifest import ConstraintRecord
+from fairhorizon.compare.storage.manifest import ConstraintRecord
 from fairhorizon.controller import Controller, Plan, Situation
 from fairhorizon.estimators.contract import Observer
 from fairhorizon.loop.episode import run_episode

@@ -12,8 +12,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 from numpy.typing import ArrayLike
 
+from fairhorizon.compare.analysis.standings import SCORES, Score
 from fairhorizon.compare.results.results import Results
-from fairhorizon.compare.results.standings import SCORES, Score
 from fairhorizon.figures import style
 
 # A reference line this many times the curves' spread away would flatten them.

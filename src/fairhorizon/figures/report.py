@@ -9,13 +9,13 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
+from fairhorizon.compare.analysis.scale import MARGIN
+from fairhorizon.compare.analysis.standings import SCORES, TOO_SLOW, Score
+from fairhorizon.compare.analysis.statistics import CONFIDENCE, MIN_STARTS
 from fairhorizon.compare.results import store, sweep
-from fairhorizon.compare.results.manifest import EntryRecord
 from fairhorizon.compare.results.results import Metrics, Results
-from fairhorizon.compare.results.scale import MARGIN
-from fairhorizon.compare.results.standings import SCORES, TOO_SLOW, Score
-from fairhorizon.compare.results.statistics import CONFIDENCE, MIN_STARTS
 from fairhorizon.compare.results.sweep import SweepResults, folder_name, shown
+from fairhorizon.compare.storage.manifest import EntryRecord
 from fairhorizon.compare.storage.spreadsheet import write_csv
 from fairhorizon.controller import Status
 from fairhorizon.figures import style, tables

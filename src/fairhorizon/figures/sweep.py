@@ -9,8 +9,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fairhorizon.compare.analysis.standings import Score
 from fairhorizon.compare.results.results import ENDS, Metrics
-from fairhorizon.compare.results.standings import Score
 from fairhorizon.compare.results.sweep import SweepResults, Value, shown
 from fairhorizon.figures import curves, style, tables
 

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from fairhorizon.compare.analysis.scores import as_metric
+from fairhorizon.compare.analysis.standings import Score
 from fairhorizon.compare.results.results import ENDS, Metrics, Results
-from fairhorizon.compare.results.scores import as_metric
-from fairhorizon.compare.results.standings import Score
 from fairhorizon.models.description.layout import Layout
 
 Row: TypeAlias = Mapping[Any, Any]

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import fairhorizon as fh
-from fairhorizon.compare.results import stored_graph
-from fairhorizon.compare.results.recipe import method_of, recipe_of
+from fairhorizon.compare.storage import stored_graph
+from fairhorizon.compare.storage.recipe import method_of, recipe_of
 from study_tools import Budgeted, Gain, line
 
 pytestmark = pytest.mark.usefixtures("ran")

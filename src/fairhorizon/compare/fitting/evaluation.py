@@ -8,10 +8,10 @@ from typing import TypeVar
 import numpy as np
 
 from fairhorizon.checks import Array
+from fairhorizon.compare.analysis import violations
 from fairhorizon.compare.execution.jobs import Candidate, Job, JobResult, Scenario
 from fairhorizon.compare.execution.reruns import DISTURBED
-from fairhorizon.compare.results import violations
-from fairhorizon.compare.results.manifest import ConstraintRecord
+from fairhorizon.compare.storage.manifest import ConstraintRecord
 from fairhorizon.controller import Method
 from fairhorizon.models.problem import Problem
 

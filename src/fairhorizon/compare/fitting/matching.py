@@ -17,8 +17,8 @@ from fairhorizon.compare.fitting import tuning
 from fairhorizon.compare.fitting.calibration import Strategy, fitted_settings
 from fairhorizon.compare.fitting.evaluation import TIME_TOLERANCE, Evaluator
 from fairhorizon.compare.fitting.settings import changed
-from fairhorizon.compare.results.manifest import Role
 from fairhorizon.compare.storage.journal import Journal
+from fairhorizon.compare.storage.manifest import Role
 from fairhorizon.controller import Method
 
 

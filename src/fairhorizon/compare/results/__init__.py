@@ -1,1 +1,1 @@
-"""What a study found: tables, statistics, verdicts and files."""
+"""What a study, a sweep and a suite return, and their folders."""

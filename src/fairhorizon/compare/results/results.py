@@ -13,14 +13,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from fairhorizon import checks
+from fairhorizon.compare.analysis.dataset import Dataset, EpisodeKey
+from fairhorizon.compare.analysis.scores import EpisodeFunction, Scores
+from fairhorizon.compare.analysis.standings import SCORES, Score, Standings
+from fairhorizon.compare.analysis.statistics import Estimate
+from fairhorizon.compare.analysis.verdict import BUSY, busy_share, remarks, verdict
 from fairhorizon.compare.results import store
-from fairhorizon.compare.results.dataset import Dataset, EpisodeKey
-from fairhorizon.compare.results.manifest import Manifest
-from fairhorizon.compare.results.recipe import method_of
-from fairhorizon.compare.results.scores import EpisodeFunction, Scores
-from fairhorizon.compare.results.standings import SCORES, Score, Standings
-from fairhorizon.compare.results.statistics import Estimate
-from fairhorizon.compare.results.verdict import BUSY, busy_share, remarks, verdict
+from fairhorizon.compare.storage.manifest import Manifest
+from fairhorizon.compare.storage.recipe import method_of
 from fairhorizon.controller import Method, Status
 from fairhorizon.loop.episode import Episode
 

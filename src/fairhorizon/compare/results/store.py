@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from fairhorizon.compare.results.dataset import Dataset, EpisodeKey, episode_keys
-from fairhorizon.compare.results.manifest import FORMAT, VERSION, Manifest, completed
+from fairhorizon.compare.analysis.dataset import Dataset, EpisodeKey, episode_keys
 from fairhorizon.compare.storage import packing
 from fairhorizon.compare.storage.folder import OutputFolder
 from fairhorizon.compare.storage.journal import Journal
+from fairhorizon.compare.storage.manifest import FORMAT, VERSION, Manifest, completed
 from fairhorizon.compare.storage.spreadsheet import read_cells, write_csv
 from fairhorizon.loop.episode import Episode
 

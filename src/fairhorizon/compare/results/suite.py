@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from fairhorizon.compare.analysis.standings import Standings
 from fairhorizon.compare.results.results import Results
-from fairhorizon.compare.results.standings import Standings
 
 
 def suite_table(studies: Mapping[str, Results]) -> pd.DataFrame:

@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from fairhorizon import checks
+from fairhorizon.compare.analysis.scores import EpisodeFunction
+from fairhorizon.compare.analysis.standings import Score
 from fairhorizon.compare.execution.origins import digest
 from fairhorizon.compare.results.results import COLUMNS, ENDS, Metrics, Results
-from fairhorizon.compare.results.scores import EpisodeFunction
-from fairhorizon.compare.results.standings import Score
 from fairhorizon.compare.storage.folder import OutputFolder
 from fairhorizon.compare.storage.spreadsheet import write_csv
 

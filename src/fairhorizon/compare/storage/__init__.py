@@ -1,1 +1,1 @@
-"""Files: output folders, the journal, and episodes and tables on disk."""
+"""Files: output folders, the journal, the manifest, and episodes and tables on disk."""

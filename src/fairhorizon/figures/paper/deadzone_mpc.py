@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from fairhorizon.baselines.nmpc import NMPC
 from fairhorizon.checks import Array
+from fairhorizon.compare.analysis import statistics
 from fairhorizon.compare.fitting.tuning import DEFAULT_TRIALS
-from fairhorizon.compare.results import statistics
 from fairhorizon.compare.study import Study
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import drawing, episodes

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.compare.results import scale, statistics, violations
-from fairhorizon.compare.results.cases import Cases
-from fairhorizon.compare.results.dataset import Dataset
-from fairhorizon.compare.results.statistics import Estimate
+from fairhorizon.compare.analysis import scale, statistics, violations
+from fairhorizon.compare.analysis.cases import Cases
+from fairhorizon.compare.analysis.dataset import Dataset
+from fairhorizon.compare.analysis.statistics import Estimate
 from fairhorizon.models.constraints import FAILED
 
 Score: TypeAlias = Literal["discounted", "undiscounted"]

@@ -21,8 +21,8 @@ import numpy as np
 
 import fairhorizon
 from fairhorizon import checks
-from fairhorizon.compare.results import stored_graph
-from fairhorizon.compare.results.manifest import EntryRecord
+from fairhorizon.compare.storage import stored_graph
+from fairhorizon.compare.storage.manifest import EntryRecord
 from fairhorizon.controller import Method
 from fairhorizon.models import Input, Problem, Signal, State
 from fairhorizon.models.integrators import INTEGRATORS, Integrator

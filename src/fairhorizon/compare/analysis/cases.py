@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
-from fairhorizon.compare.results.manifest import Manifest
-from fairhorizon.compare.results.statistics import MIN_STARTS
+from fairhorizon.compare.analysis.statistics import MIN_STARTS
+from fairhorizon.compare.storage.manifest import Manifest
 
 
 class Cases:

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from fairhorizon.compare.results import violations
-from fairhorizon.compare.results.dataset import drawn_values
-from fairhorizon.compare.results.standings import TOO_SLOW, Standings
-from fairhorizon.compare.results.statistics import MIN_STARTS
+from fairhorizon.compare.analysis import violations
+from fairhorizon.compare.analysis.dataset import drawn_values
+from fairhorizon.compare.analysis.standings import TOO_SLOW, Standings
+from fairhorizon.compare.analysis.statistics import MIN_STARTS
 from fairhorizon.controller import Status
 
 BUSY = 0.15

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fairhorizon.compare.results import statistics
+from fairhorizon.compare.analysis import statistics
 
 
 @pytest.mark.parametrize(("count", "least"), [(6, 0.9), (16, 0.92), (50, 0.92)])

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
-from fairhorizon.compare.results.manifest import ConstraintRecord
+from fairhorizon.compare.storage.manifest import ConstraintRecord
 from fairhorizon.loop.episode import Episode
 from fairhorizon.models.constraints import FAILED
 

@@ -9,10 +9,10 @@ from typing import TypeAlias
 import numpy as np
 
 from fairhorizon import checks
-from fairhorizon.compare.results import statistics
-from fairhorizon.compare.results.scale import MARGIN
-from fairhorizon.compare.results.standings import Standings
-from fairhorizon.compare.results.statistics import Estimate
+from fairhorizon.compare.analysis import statistics
+from fairhorizon.compare.analysis.scale import MARGIN
+from fairhorizon.compare.analysis.standings import Standings
+from fairhorizon.compare.analysis.statistics import Estimate
 from fairhorizon.loop.episode import Episode
 from fairhorizon.models.description.layout import Layout
 

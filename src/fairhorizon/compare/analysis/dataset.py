@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from fairhorizon.checks import Array
-from fairhorizon.compare.results.cases import Cases
-from fairhorizon.compare.results.manifest import Manifest, stored_layout
+from fairhorizon.compare.analysis.cases import Cases
+from fairhorizon.compare.storage.manifest import Manifest, stored_layout
 from fairhorizon.loop.episode import Episode
 
 _COLUMNS: dict[str, Any] = {

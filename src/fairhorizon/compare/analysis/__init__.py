@@ -1,0 +1,1 @@
+"""What episodes show: statistics, standings and verdicts."""
