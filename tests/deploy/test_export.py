@@ -235,7 +235,7 @@ def test_a_failure_midway_leaves_the_folder_as_it_was(tmp_path, monkeypatch):
     before, replace = contents(fh.export(fh.LQR(), integrator(), tmp_path)), Path.replace
 
     def failing(source, target):
-        if source.name == "example.c" and source.parent.name.startswith(".export"):
+        if source.name == "example.c" and source.parent.name.startswith(".writing-"):
             raise OSError("no space left")
         return replace(source, target)
 

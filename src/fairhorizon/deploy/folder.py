@@ -3,11 +3,11 @@
 Each file's first line has a checksum of the rest. Only a file that still matches it is replaced.
 """
 
-import hashlib
-import tempfile
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
 from pathlib import Path
+
+from fairhorizon import files
+from fairhorizon.hashing import digest
 
 
 def require_free(folder: Path, names: Iterable[str]) -> None:
@@ -18,34 +18,21 @@ def require_free(folder: Path, names: Iterable[str]) -> None:
         path = folder / name
         if path.is_symlink() or (path.exists() and not _untouched(path)):
             raise FileExistsError(
-                f"{path} is your own file, or you have edited it, so nothing was written: "
-                "move it, or export to another folder"
+                f"{path} is your own file, or you have edited it, or an older release wrote it, so "
+                "nothing was written: move it, or export to another folder"
             )
 
 
 def write(folder: Path, texts: Mapping[str, str]) -> None:
     """Write a file for each name. If that fails or is interrupted, the folder is as it was."""
     require_free(folder, texts)
-    with ExitStack() as undo:
-        for missing in reversed([each for each in (folder, *folder.parents) if not each.exists()]):
-            missing.mkdir(exist_ok=True)
-            undo.callback(missing.rmdir)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".export") as made, ExitStack() as back:
-            for name, text in texts.items():
-                Path(made, name).write_text(_stamped(name, text), encoding="utf-8", newline="\n")
-            for name in texts:
-                target, earlier = folder / name, Path(made, f"{name}.earlier")
-                if target.exists():
-                    target.replace(earlier)
-                    back.callback(earlier.replace, target)
-                Path(made, name).replace(target)
-                back.callback(target.unlink)
-            back.pop_all()
-        undo.pop_all()
+    with files.saving(folder) as scratch:
+        for name, text in texts.items():
+            (scratch / name).write_text(_stamped(name, text), encoding="utf-8", newline="\n")
 
 
 def _stamped(name: str, text: str) -> str:
-    checksum = hashlib.sha256(text.encode()).hexdigest()[:16]
+    checksum = digest(text)[:16]
     note = f"Written by fairhorizon ({checksum}), which replaces it only if it is unedited."
     return f"/* {note} */\n{text}" if name.endswith((".c", ".h")) else f"# {note}\n{text}"
 

@@ -16,6 +16,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fairhorizon import files
+
 
 class Style(NamedTuple):
     """How a method is drawn. `_asdict()` gives keyword arguments for `Axes.plot`."""
@@ -139,9 +141,9 @@ def save(figure: Figure, path: str | PathLike[str]) -> list[Path]:
     """Write `path` as both PDF and PNG, and return the two paths."""
     stem = Path(path)
     stem = stem.with_suffix("") if stem.suffix in (".pdf", ".png") else stem
-    stem.parent.mkdir(parents=True, exist_ok=True)
     pdf, png = (stem.with_name(f"{stem.name}.{kind}") for kind in ("pdf", "png"))
-    with mpl.rc_context({"pdf.fonttype": 42}):  # Publishers refuse the default, Type 3.
-        figure.savefig(pdf, metadata={"CreationDate": None})
-    figure.savefig(png, dpi=150)
+    with files.saving(stem.parent) as scratch:
+        with mpl.rc_context({"pdf.fonttype": 42}):  # Publishers refuse the default, Type 3.
+            figure.savefig(scratch / pdf.name, metadata={"CreationDate": None})
+        figure.savefig(scratch / png.name, dpi=150)
     return [pdf, png]

@@ -160,14 +160,13 @@ def write(folder: OutputFolder, results: SweepResults) -> None:
     points = [{"value": value, "digest": _digest(each)} for value, each in results.studies.items()]
     manifest = {"format": FORMAT, "version": VERSION, "name": results.name, "points": points}
     summary = results.summary()
-    with folder.writing() as scratch:
+    # The manifest goes first, since it vouches for the other files if the run is killed then.
+    with folder.writing(last=SUMMARY) as scratch:
         text = json.dumps(manifest, indent=1, allow_nan=False)
         (scratch / MANIFEST).write_text(text + "\n", encoding="utf-8")
         write_csv(summary, scratch / SUMMARY)
         if folder.differs(scratch / MANIFEST) or folder.differs(scratch / SUMMARY):
             folder.set_aside(FILES)
-        # The manifest goes first, since it vouches for the other files if the run is killed now.
-        (scratch / MANIFEST).replace(folder.path / MANIFEST)
 
 
 def _digest(results: Results) -> str:

@@ -1,21 +1,17 @@
-"""The one way in which results are written to a folder: by a study, a suite or the paper.
-
-One run writes at a time. Files are made in a scratch folder and then renamed into place, so a full
-disk or a kill never leaves one cut short, and never damages the one that it was to replace.
-"""
+"""A folder to which one run writes at a time: a study, a sweep, a suite or the paper."""
 
 import itertools
 import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Self
 
 from filelock import FileLock, Timeout
 
+from fairhorizon import files
+
 LOCK = ".fairhorizon.lock"
-_SCRATCH = ".writing-"
 
 
 class OutputFolder:
@@ -32,38 +28,27 @@ class OutputFolder:
         if taken := [name for name in foreign if (path / name).exists()]:
             raise ValueError(f"{path / taken[0]} would be overwritten: choose another folder")
         self.path, self._lock = path, FileLock(path / LOCK, timeout=0)
-        with self._naming_the_folder():
+        with files.writing_to(self.path):
             path.mkdir(parents=True, exist_ok=True)
 
     def __enter__(self) -> Self:
-        with self._naming_the_folder():
+        with files.writing_to(self.path):
             try:
                 self._lock.acquire()
             except Timeout:
                 raise ValueError(
                     f"another run is writing to {self.path}: wait for it, or choose another folder"
                 ) from None
-        for left in self.path.glob(f"{_SCRATCH}*"):  # by a run that was killed
+        for left in self.path.glob(f"{files.SCRATCH}*"):  # by a run that was killed
             shutil.rmtree(left, ignore_errors=True)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
-    @contextmanager
-    def writing(self, last: str = "") -> Iterator[Path]:
-        """A scratch folder, whose files move into this one if the block ends without an error.
-
-        Args:
-            last: the file to move last, so that where it is present the rest are too.
-        """
-        with (
-            self._naming_the_folder(),
-            tempfile.TemporaryDirectory(dir=self.path, prefix=_SCRATCH) as scratch,
-        ):
-            yield Path(scratch)
-            for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == last):
-                file.replace(self.path / file.name)
+    def writing(self, last: str = "") -> AbstractContextManager[Path]:
+        """A scratch folder, whose files move into this one: see `files.saving`."""
+        return files.saving(self.path, last)
 
     def differs(self, new: Path) -> bool:
         """Whether the folder has a file of the same name as `new`, with other contents."""
@@ -78,12 +63,3 @@ class OutputFolder:
         for name in names:
             if (self.path / name).exists():
                 (self.path / name).rename(place / name)
-
-    @contextmanager
-    def _naming_the_folder(self) -> Iterator[None]:
-        """A full disk's error has no path, and others have only the scratch folder's."""
-        try:
-            yield
-        except OSError as error:
-            message = f"cannot write to {self.path} ({error.strerror or error})"
-            raise type(error)(f"{message}: all that it held is still there") from error
