@@ -7,11 +7,13 @@ import sys
 import pytest
 
 from fairhorizon.codegen import build
+from fairhorizon.codegen.cache import CacheError
 
 SOURCE = '__attribute__((visibility("default"))) int fh_answer(void) { return %d; }'
 LOAD = f"""
 import ctypes
 from fairhorizon.codegen import build
+from fairhorizon.codegen.cache import CacheError
 print(ctypes.CDLL(str(build.library({SOURCE % 42!r}))).fh_answer())
 """
 
@@ -41,7 +43,7 @@ def test_a_source_is_compiled_once_and_another_gets_its_own_library():
 
 def test_processes_that_compile_at_once_all_run(cache):
     assert answers(3) == [42] * 3
-    assert len([*cache.glob("*.sha256")]) == 1
+    assert len([*cache.glob("*.sum")]) == 1
 
 
 @pytest.mark.parametrize("kept", [0, 0.5])
@@ -58,13 +60,16 @@ def test_a_missing_compiler_is_named(monkeypatch):
         build.library(SOURCE % 1)
 
 
-def test_ziglang_serves_where_the_system_has_no_compiler(monkeypatch, tmp_path):
+def test_ziglang_serves_where_the_system_has_no_compiler(monkeypatch, tmp_path, cache):
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("HOME", "/dev/null")  # Nothing can be written under it.
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     assert "ziglang" in build.compiler()
     assert ctypes.CDLL(str(build.library(SOURCE % 7))).fh_answer() == 7
+    own_files = set((cache / "zig").rglob("*.o"))
+    build.library(SOURCE % 8)
+    assert set((cache / "zig").rglob("*.o")) == own_files  # Nothing trims zig's own cache.
 
 
 @pytest.mark.parametrize(
@@ -83,8 +88,17 @@ def test_a_compiler_that_does_not_work_is_passed_over(monkeypatch, tmp_path, scr
         build.compiler()
 
 
+def test_a_compiler_that_finds_the_disk_full_names_the_cache(monkeypatch, tmp_path, cache):
+    script = 'test "$1" = --version && exit\necho "ld: No space left on device" >&2\nexit 1'
+    (tmp_path / "full").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "full").chmod(0o755)
+    monkeypatch.setenv("CC", str(tmp_path / "full"))
+    with pytest.raises(CacheError, match=f"{cache} .No space left"):
+        build.library(SOURCE % 1)
+
+
 def test_a_cache_that_cannot_be_written_is_named(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setenv("FAIRHORIZON_CACHE", str(tmp_path / "file" / "cache"))
-    with pytest.raises(build.CompileError, match=r"file.cache.*FAIRHORIZON_CACHE"):
+    with pytest.raises(CacheError, match=r"file.cache.*FAIRHORIZON_CACHE"):
         build.library(SOURCE % 1)

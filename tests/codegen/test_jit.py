@@ -1,5 +1,6 @@
 """numba's cache, and search loops that run as plain Python."""
 
+import ast
 import importlib
 import json
 import os
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 
 import fairhorizon as fh
-from fairhorizon.codegen import cache
+from fairhorizon.codegen.searches import stored
 from fairhorizon.planners import sopc
 from fairhorizon.planners.tree.boxes import best_leaf
 
@@ -36,10 +37,10 @@ def install(tmp_path):
     """A copy of the package, with a loop that reads a constant from another file."""
     package = tmp_path / "site" / "fairhorizon"
     shutil.copytree(Path(fh.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
-    (package / "constant.py").write_text("INDEX = 0\n")
+    (package / "solvers" / "constant.py").write_text("INDEX = 0\n")
     (package / "probe.py").write_text(
         "from fairhorizon.codegen.searches.jit import jit\n"
-        "from fairhorizon.constant import INDEX\n"
+        "from fairhorizon.solvers.constant import INDEX\n"
         "@jit\n"
         "def element(array):\n"
         "    return array[INDEX]\n"
@@ -57,12 +58,65 @@ except IndexError:
 """
 
 
-def test_the_cache_follows_every_file_and_the_bounds_checks(install, tmp_path):
+def test_the_cache_follows_the_source_and_the_bounds_checks(install, tmp_path):
     settings = {"PYTHONPATH": install.parent, "FAIRHORIZON_CACHE": tmp_path / "cache"}
     assert output(PROBE, **settings) == "10 compiled"
-    (install / "constant.py").write_text("INDEX = 5\n")
+    (install / "metrics.py").write_text("")  # No search can depend on it.
+    assert output(PROBE, **settings) == "10 cached"
+    (install / "solvers" / "constant.py").write_text("INDEX = 5\n")
     assert output(PROBE, **settings) == "15 compiled"
     assert output(PROBE, **settings, NUMBA_BOUNDSCHECK=1) == "out of bounds"
+    assert output(PROBE, **settings) == "15 cached"
+    probe = install / "probe.py"  # A function's own file counts wherever it is.
+    probe.write_text(probe.read_text().replace("[INDEX]", "[INDEX - 1]"))
+    assert output(PROBE, **settings) == "14 compiled"
+
+
+def test_a_damaged_search_is_compiled_again(install, tmp_path):
+    settings = {"PYTHONPATH": install.parent, "FAIRHORIZON_CACHE": tmp_path / "cache"}
+    output(PROBE, **settings)
+    (entry,) = (tmp_path / "cache").glob("*.nbc")
+    entry.write_bytes(entry.read_bytes()[:-100])
+    assert [output(PROBE, **settings) for _ in range(2)] == ["10 compiled", "10 cached"]
+
+
+def names_that_reach_machine_code(module):
+    """Those in decorated functions, and in the constants that they may read."""
+    for statement in module.body:
+        if isinstance(statement, ast.Assign | ast.AnnAssign):
+            parts = [statement.value]
+        elif isinstance(statement, ast.FunctionDef) and is_compiled(statement):
+            parts = statement.body
+        else:
+            continue
+        for part in parts:
+            yield from (node.id for node in ast.walk(part) if isinstance(node, ast.Name))
+
+
+def is_compiled(function):
+    decorators = map(ast.unparse, function.decorator_list)
+    return any(name in ("jit", "inner", "inline", "compact") for name in decorators)
+
+
+def test_the_searches_read_only_the_source_that_their_key_holds():
+    package = Path(fh.__file__).parent
+    hashed = {path for pattern in stored.SOURCES for path in package.glob(pattern)}
+    read = set()
+    for path in package.rglob("*.py"):
+        module = ast.parse(path.read_text("utf-8"))
+        if not any(isinstance(each, ast.FunctionDef) and is_compiled(each) for each in module.body):
+            continue
+        read.add(path)
+        used = set(names_that_reach_machine_code(module))
+        for line in module.body:
+            if isinstance(line, ast.ImportFrom) and line.module.startswith("fairhorizon"):
+                origin = importlib.import_module(line.module)
+                for alias in line.names:
+                    if (alias.asname or alias.name) in used:
+                        value = getattr(origin, alias.name)
+                        read.add(Path(getattr(value, "__file__", origin.__file__)))
+    assert package / "models" / "stage.py" in read
+    assert read <= hashed
 
 
 def test_one_writable_folder_is_enough(install, tmp_path):
@@ -71,18 +125,6 @@ def test_one_writable_folder_is_enough(install, tmp_path):
     runs = [output(PROBE, **homeless, FAIRHORIZON_CACHE=tmp_path / "cache") for _ in range(2)]
     assert runs == ["10 compiled", "10 cached"]
     assert output(PROBE, **homeless, FAIRHORIZON_CACHE="") == "10 compiled"
-
-
-def test_only_the_versions_used_last_are_kept(monkeypatch, tmp_path):
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    (tmp_path / "another package").mkdir()
-    folders = []
-    for version in range(cache.KEPT_VERSIONS + 3):
-        folders.append(cache.loops_folder(version))
-        os.utime(folders[-1], (version + 1, version + 1))
-        cache.loops_folder(0)
-    assert {*folders[0].parent.iterdir()} == {folders[0], *folders[4:]}
-    assert (tmp_path / "another package").exists()
 
 
 SEARCHES = """

@@ -13,7 +13,7 @@ Scale = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double, ctypes.c_int)
 class Mixed(ctypes.Structure):
     _fields_ = (
         ("flag", ctypes.c_int),
-        ("matrix", ctypes.c_double * 3 * 2),
+        ("matrix", structs.array_of(ctypes.c_double, 2, 3)),
         ("values", structs.Doubles),
         ("scale", Scale),
         ("count", ctypes.c_int64),

@@ -1,14 +1,14 @@
 """Compile C to a shared library, once: the result is cached on disk by content."""
 
-import hashlib
+import errno
 import importlib.util
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -17,27 +17,33 @@ import casadi as ca
 import llvmlite.binding as llvm
 from filelock import FileLock
 
-from fairhorizon.codegen.cache import cache_folder
+from fairhorizon.codegen.cache import cache_folder, load, scratch, store, writing_in
+from fairhorizon.hashing import digest
 
 # Contraction is off so that arithmetic rounds exactly as CasADi's does, in every lane.
 _FLAGS = ("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off", "-fvisibility=hidden")
 _TIMEOUT = 1800  # seconds; the largest models take a few minutes
 _PROBE = "#include <math.h>\ndouble fh_probe(double x) { return erf(x); }\n"
+_DISK_FULL = re.compile("No ?space ?left|quota exceeded", re.IGNORECASE)  # zig: NoSpaceLeft
 _SUFFIX = ".dll" if sys.platform == "win32" else ".so"
+_SYSTEM_COMPILERS = () if sys.platform == "win32" else ("cc", "gcc", "clang")
 
 
 class CompileError(RuntimeError):
-    """There is no C compiler, it failed, or there is nowhere to keep what it makes."""
+    """There is no C compiler, or it failed."""
 
 
 def compiler() -> list[str]:
     """The command that compiles C: `$CC`, else the first of the system's that works, else zig's."""
-    if chosen := os.environ.get("CC"):
+    chosen = os.environ.get("CC")
+    if chosen:
         return shlex.split(chosen, posix=os.name == "posix")
     failure = "no C compiler was found"
-    for name in () if sys.platform == "win32" else ("cc", "gcc", "clang"):
-        if path := shutil.which(name):
-            if not (fault := _fault(path)):
+    for name in _SYSTEM_COMPILERS:
+        path = shutil.which(name)
+        if path:
+            fault = _fault(path)
+            if fault is None:
                 return [name]
             failure = fault
     if importlib.util.find_spec("ziglang"):
@@ -48,11 +54,10 @@ def compiler() -> list[str]:
 @cache
 def _fault(path: str) -> str | None:
     """Why a compiler cannot build a library: it may be a stub, or lack its headers or linker."""
-    with tempfile.TemporaryDirectory(dir=_writable_cache()) as scratch:
-        try:
-            _compile([path, *flags()], _PROBE, Path(scratch))
-        except CompileError as error:
-            return str(error)
+    try:
+        _compile([path, *flags()], _PROBE, _entry(path))
+    except CompileError as error:
+        return str(error)
     return None
 
 
@@ -65,7 +70,7 @@ def flags(optimise: str = "-O2") -> list[str]:
 @cache
 def cpu() -> str:
     """This machine's kind of CPU: its model, and a hash of its instruction sets."""
-    features = hashlib.sha256(llvm.get_host_cpu_features().flatten().encode()).hexdigest()
+    features = digest(llvm.get_host_cpu_features().flatten())
     return f"{platform.machine()} {llvm.get_host_cpu_name()} {features[:8]}"
 
 
@@ -82,15 +87,10 @@ def library(source: str, optimise: str = "-O2", *, interleave: bool = False) -> 
     command = [*compiler(), *flags(optimise)]
     if interleave and "clang" not in toolchain()["compiler"]:
         command += ["-fschedule-insns", "-fsched-pressure"]
-    key = hashlib.sha256(repr((source, command, toolchain())).encode()).hexdigest()[:32]
-    folder = _writable_cache()
-    path, checksum = folder / f"fh_{key}{_SUFFIX}", folder / f"fh_{key}.sha256"
-    with FileLock(folder / f"fh_{key}.lock"):
-        # Loading a damaged library can crash the process, so check it first.
-        if not (path.exists() and checksum.exists() and checksum.read_bytes() == _digest(path)):
-            with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                _compile(command, source, Path(scratch)).replace(path)
-            checksum.write_bytes(_digest(path))
+    path = _entry(source.encode(), command, toolchain())
+    with writing_in(path.parent), FileLock(path.with_suffix(".lock")):
+        if load(path) is None:  # Loading a damaged library could crash the process.
+            store(path, _compile(command, source, path))
     return path
 
 
@@ -103,30 +103,18 @@ def scalar_source(functions: Sequence[ca.Function]) -> str | None:
     return None if "#error" in source else source
 
 
-def _writable_cache() -> Path:
-    folder = cache_folder()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise CompileError(
-            f"compiled code cannot be kept in {folder} ({error.strerror}): "
-            "set FAIRHORIZON_CACHE to a folder that you can write to"
-        ) from error
-    return folder
+def _entry(*key: object) -> Path:
+    return cache_folder() / f"fh_{digest(*key)}{_SUFFIX}"
 
 
-def _compile(command: list[str], source: str, scratch: Path) -> Path:
-    (scratch / "model.c").write_text(source, encoding="utf-8")
-    made = scratch / f"model{_SUFFIX}"
-    _run([*command, "model.c", "-o", made.name, "-lm"], scratch)
-    if not made.exists():
-        raise CompileError(f"the C compiler {command[0]!r} made no library")
-    return made
-
-
-def _digest(path: Path) -> bytes:
-    return hashlib.sha256(path.read_bytes()).hexdigest().encode()
+def _compile(command: list[str], source: str, entry: Path) -> bytes:
+    with scratch(entry) as folder:
+        (folder / "model.c").write_text(source, encoding="utf-8")
+        made = folder / f"model{_SUFFIX}"
+        _run([*command, "model.c", "-o", made.name, "-lm"], folder)
+        if not made.exists():
+            raise CompileError(f"the C compiler {command[0]!r} made no library")
+        return made.read_bytes()
 
 
 @cache
@@ -137,12 +125,18 @@ def _version(command: tuple[str, ...]) -> str:
 def _run(command: list[str], folder: Path | None = None) -> str:
     # zig keeps a cache of its own, by default in the home folder, which may be read-only.
     env = {"ZIG_GLOBAL_CACHE_DIR": str(cache_folder() / "zig"), **os.environ}
+    if folder:
+        # What is made for one source goes with its scratch folder. So the disk that a compiler
+        # can find full is the cache's.
+        env |= {"ZIG_LOCAL_CACHE_DIR": str(folder), "TMPDIR": str(folder)}
     try:
         done = subprocess.run(
             command, cwd=folder, env=env, capture_output=True, errors="replace", timeout=_TIMEOUT
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise CompileError(f"the C compiler {command[0]!r} did not run: {error}") from error
+    if done.returncode and folder and _DISK_FULL.search(done.stderr):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))  # `scratch` names the folder.
     if done.returncode:
         raise CompileError(f"the C compiler {command[0]!r} failed:\n{done.stderr[-2000:]}")
     return done.stdout

@@ -136,7 +136,8 @@ def statements(function: ca.Function, table: Callable[[ca.Function], str]) -> It
         elif operation in _VALUES:
             value = _VALUES[operation].format(*operands)
         elif operation in _CIRCULAR:
-            if (angle := operands[0]) not in angles:
+            angle = operands[0]
+            if angle not in angles:
                 angles.add(angle)
                 yield f"fh_circle c{angle} = fh_sincos({angle});"
                 yield f"huge@ |= (fh_mask)(fh_fabs({angle}) > FH_LARGEST_ANGLE);"
@@ -148,8 +149,10 @@ def statements(function: ca.Function, table: Callable[[ca.Function], str]) -> It
             else:
                 yield f"fh_mask m{name} = (fh_mask)({_COMPARISONS[operation].join(operands)});"
             value = f"fh_keep(m{name}, fh_all(1))"
-        # Often only a comparison's mask is read.
-        yield f"fh_vec {name} = {value};" + f" (void){name};" * (name in truths)
+        line = f"fh_vec {name} = {value};"
+        if name in truths:  # Often only a comparison's mask is read.
+            line += f" (void){name};"
+        yield line
         names[writes[0]] = name
 
 

@@ -8,16 +8,7 @@ import numpy as np
 
 from fairhorizon.codegen import build, emit
 from fairhorizon.codegen.buffered import Buffered
-
-
-class Table(ctypes.Structure):
-    """`fh_table` of c/table.h."""
-
-    _fields_ = (("data", ctypes.POINTER(ctypes.c_double)), ("stride", ctypes.c_int64))
-
-
-Evaluate = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(Table))
-"""`fh_function` of c/table.h."""
+from fairhorizon.codegen.table import Evaluate, preamble
 
 # What CasADi writes as plain C. Any other class's needs libraries or state, or does not exist.
 _PLAIN = ("SXFunction", "MXFunction", "Map", "Switch", "LinearInterpolant", "BSplineInterpolant")
@@ -37,7 +28,10 @@ def is_interpreted(function: ca.Function) -> bool:
 
 
 def _compiled(function: ca.Function) -> Any:
-    if is_interpreted(function) or (scalar := build.scalar_source([function])) is None:
+    if is_interpreted(function):
+        return None
+    scalar = build.scalar_source([function])
+    if scalar is None:
         return None
     sizes = [
         *map(function.nnz_in, range(function.n_in())),
@@ -54,7 +48,7 @@ def _compiled(function: ca.Function) -> Any:
         "WORK_REALS": function.sz_w(),
     }
     parts = ["#define CASADI_SYMBOL_EXPORT", *(emit.macro(f"FH_{n}", v) for n, v in macros.items())]
-    parts += [scalar, *map(emit.header, ("vector.h", "table.h", "scalar.h"))]
+    parts += [scalar, preamble(), emit.header("scalar.h")]
     try:
         return Evaluate(("fh_evaluate", ctypes.CDLL(str(build.library("\n".join(parts))))))
     except (build.CompileError, OSError):  # It calls into a library that we cannot link.

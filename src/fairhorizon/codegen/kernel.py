@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.foreign import Evaluate, Table
+from fairhorizon.codegen.table import Evaluate, as_tables
 from fairhorizon.codegen.unit import Unit
 
 PAD = 8
@@ -42,9 +42,7 @@ class Kernel:
         outputs = [table(function.numel_out(i), count) for i in range(function.n_out())]
         for padded, argument in zip(inputs, given, strict=True):
             padded[:, :count] = argument
-        pointer = ctypes.POINTER(ctypes.c_double)
-        given_tables = [Table(t.ctypes.data_as(pointer), t.shape[1]) for t in (*inputs, *outputs)]
-        self._evaluate(count, (Table * len(given_tables))(*given_tables))
+        self._evaluate(count, as_tables([*inputs, *outputs]))
         return [output[:, :count] for output in outputs]
 
 

@@ -5,7 +5,7 @@
 
     source = declaration("fh_row", Row) + code_that_uses_it
 
-A field is a number, a pointer, a function pointer, or an array of those.
+A field is a number, a pointer, a function pointer, a struct, or an array of those.
 """
 
 import ctypes
@@ -31,6 +31,13 @@ def pointer(array: Array) -> Any:
     return array.ctypes.data_as(Doubles)
 
 
+def array_of(kind: Any, *shape: int) -> Any:
+    """The type of a field `kind name[shape[0]][shape[1]]...`."""
+    for length in reversed(shape):
+        kind = kind * length
+    return kind
+
+
 def declaration(name: str, struct: type[ctypes.Structure]) -> str:
     """The typedef of `struct`, which compiles only if C lays it out as Python does."""
     lines = ["#include <stddef.h>", "#include <stdint.h>", "typedef struct {"]
@@ -53,6 +60,9 @@ def _declarator(kind: Any, name: str) -> str:
         return f"{_NAMES[kind]} {name}".strip()
     if issubclass(kind, ctypes.Array):
         return _declarator(kind._type_, f"{name}[{kind._length_}]")
+    if issubclass(kind, ctypes.Structure):
+        members = [f"{_declarator(member, field)};" for field, member, *_ in kind._fields_]
+        return f"struct {{ {' '.join(members)} }} {name}"
     if issubclass(kind, ctypes._Pointer) and kind._type_ in _NAMES:
         return _declarator(kind._type_, f"*{name}")
     if issubclass(kind, ctypes._CFuncPtr):  # type: ignore[attr-defined]

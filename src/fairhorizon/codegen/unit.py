@@ -12,13 +12,12 @@ Each callee is written once, however often it is called. So the code's size foll
 
 import ctypes
 import shutil
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import casadi as ca
 
-from fairhorizon.codegen import build, emit, foreign, tape
+from fairhorizon.codegen import build, cache, emit, foreign, tape
+from fairhorizon.codegen.table import Evaluate, preamble
 from fairhorizon.models.graphs.loops import EACH, REPEAT, UNTIL
 from fairhorizon.models.graphs.rewriting import instructions
 from fairhorizon.models.graphs.tables import FETCH, fetched, without_slopes_of_fetches
@@ -68,7 +67,8 @@ class Unit:
         Its arguments are a table for each input and then each output.
         """
         tables = [f"t{number}" for number in range(function.n_in() + function.n_out())]
-        lines = self._straight(function := without_slopes_of_fetches(function))
+        function = without_slopes_of_fetches(function)
+        lines = self._straight(function)
         if lines is None:
             lines = [f"{self._add(function)}(FH_LANES, (fh_table[]){{{', '.join(tables)}}});"]
         else:  # Nothing here redoes the lanes with huge angles, which merely lose digits.
@@ -82,7 +82,7 @@ class Unit:
     @property
     def source(self) -> str:
         """The C of all that was added."""
-        parts = [emit.header(name) for name in ("vector.h", "table.h", "lanes.h")]
+        parts = [preamble(), emit.header("lanes.h")]
         if self._tape_operations is not None:
             parts += [emit.macro(f"FH_{name}", code) for name, code in tape.CODES.items()]
             parts += [emit.macro("FH_SINGLE_VECTORS", not self._batched)]
@@ -102,16 +102,18 @@ class Unit:
         if not self.foreign:
             return ctypes.CDLL(str(path))
         # Another unit may have this very source and other callees, so each loads a copy of its own.
-        with tempfile.TemporaryDirectory(dir=path.parent, ignore_cleanup_errors=True) as folder:
-            library = ctypes.CDLL(str(shutil.copy(path, Path(folder))))
+        with cache.scratch(path) as folder:
+            copy = shutil.copy(path, folder)
+            library = ctypes.CDLL(str(copy))
         callees = list(map(foreign.by_column, self.foreign))
-        (foreign.Evaluate * len(callees)).in_dll(library, "fh_foreign")[:] = callees
+        (Evaluate * len(callees)).in_dll(library, "fh_foreign")[:] = callees
         self._alive += callees
         return library
 
     def _add(self, function: ca.Function) -> str:
         """The name of the `fh_function` that evaluates `function`."""
-        if (key := hash(function)) not in self._names:
+        key = hash(function)
+        if key not in self._names:
             self._alive.append(function)
             self._names[key] = name = f"fh_f{len(self._names)}"
             body = self._body(name, function)
@@ -125,8 +127,10 @@ class Unit:
             return self._in_lanes(name, function, self._straight(function) or [])
         if function.name() == EACH:
             (body,) = function.find_functions(0)
-            parted = [function.nnz_in(n) > body.nnz_in(n) for n in range(body.n_in())]
-            rows = [*(body.nnz_in(n) * on for n, on in enumerate(parted)), body.nnz_out(0)]
+            rows = []  # that each table moves on by: none, for an input that all turns share
+            for n in range(body.n_in()):
+                rows.append(body.nnz_in(n) if function.nnz_in(n) > body.nnz_in(n) else 0)
+            rows.append(body.nnz_out(0))
             times = function.nnz_out(0) // rows[-1]
             shape = f"{times}, {len(rows)}, (const int[]){emit.constant(rows)}"
             return f"fh_map({self._add(body)}, {shape}, count, tables)"
@@ -137,13 +141,15 @@ class Unit:
             turns = [each.callee for each in instructions(function) if each.callee]
             shape = f"{len(turns)}, {int(function.name() == UNTIL)}, {function.nnz_out(0)}"
             return f"fh_loop({self._add(turns[0])}, {shape}, count, tables)"
-        if (size := function.n_instructions()) > MOST_OPERATIONS:
+        size = function.n_instructions()
+        if size > MOST_OPERATIONS:
             raise ValueError(
                 f"the model needs a function of {size:,} operations, and the limit is "
                 f"{MOST_OPERATIONS:,}: simplify it, or use a method that needs no derivatives"
             )
         function = without_slopes_of_fetches(function)
-        if (lines := self._straight(function)) is not None:
+        lines = self._straight(function)
+        if lines is not None:
             return self._in_lanes(name, function, lines)
         return self._on_tape(name, function)
 
@@ -197,7 +203,8 @@ class Unit:
 
     def _table(self, function: ca.Function) -> str:
         """The arguments of `fh_fetch` that name a lookup table."""
-        if (key := hash(function)) not in self._tables:
+        key = hash(function)
+        if key not in self._tables:
             self._alive.append(function)
             (edges, rows), name = fetched(function), f"fh_table{len(self._tables)}"
             self._parts.append(f"static const double {name}_edges[] = {emit.constant(edges)};")

@@ -1,4 +1,5 @@
-/* What all generated code has in common. It comes after vector.h. */
+/* What all generated code has in common. It comes after vector.h, and the `fh_table` of table.py:
+ * row r, column c of a table is data[r * stride + c]. */
 #if defined(FH_STANDALONE) /* exported C, which has an interface of its own */
 #define FH_EXPORT FH_UNUSED
 #elif defined(_WIN32)
@@ -6,9 +7,6 @@
 #else
 #define FH_EXPORT __attribute__((visibility("default")))
 #endif
-
-/* Row r, column c of a table is data[r * stride + c]. */
-typedef struct { double *data; int64_t stride; } fh_table;
 
 /* A function of columns: it reads a table for each input, and fills one for each output. It works
  * on whole vectors, so it may touch a few columns past `count`. */

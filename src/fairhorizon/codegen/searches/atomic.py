@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhorizon.codegen.searches.jit import lowered
+from fairhorizon.codegen.searches.layout import native_array
 
 _LOCK = threading.Lock()  # for the plain Python forms
 _INT = numba.int64
 
 
 def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    array = native_array(context, builder, signature.args[0], arguments[0])
     return builder.gep(array.data, [arguments[1]])
 
 
@@ -38,6 +39,7 @@ def _exchange(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
 def exchange(array: NDArray[np.int64], index: int, old: int, new: int) -> bool:
     """Store `new` if the element is `old`, and say whether it was."""
     with _LOCK:
-        if found := bool(array[index] == old):
+        found = bool(array[index] == old)
+        if found:
             array[index] = new
         return found

@@ -8,21 +8,25 @@ from llvmlite import ir
 
 from fairhorizon.checks import Array
 from fairhorizon.codegen.searches.jit import lowered
+from fairhorizon.codegen.searches.layout import native_array
+from fairhorizon.codegen.table import Evaluate, Table, as_tables
 
 _WORD = ir.IntType(64)
-_Evaluate = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p)
+_TABLE_WORDS = ctypes.sizeof(Table) // 8
 
 
 def _call_kernel(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     kinds = signature.args[2]
     with builder.goto_entry_block():  # Stack that is taken inside a loop would add up.
-        words = builder.alloca(_WORD, 2 * len(kinds))
+        words = builder.alloca(_WORD, _TABLE_WORDS * len(kinds))
     for index, kind in enumerate(kinds):
         table = builder.extract_value(arguments[2], index)
-        array = context.make_array(kind)(context, builder, table)
-        stride = builder.ashr(builder.extract_value(array.strides, 0), _WORD(3))
-        for offset, value in enumerate((builder.ptrtoint(array.data, _WORD), stride)):
-            builder.store(value, builder.gep(words, [_WORD(2 * index + offset)]))
+        array = native_array(context, builder, kind, table)
+        data = builder.ptrtoint(array.data, _WORD)
+        stride = builder.ashr(builder.extract_value(array.strides, 0), _WORD(3))  # in doubles
+        for field, value in ((Table.data, data), (Table.stride, stride)):
+            word = _TABLE_WORDS * index + field.offset // 8
+            builder.store(value, builder.gep(words, [_WORD(word)]))
     kernel = ir.FunctionType(ir.VoidType(), [_WORD, words.type]).as_pointer()
     builder.call(builder.inttoptr(arguments[0], kernel), [arguments[1], words])
     return context.get_dummy_value()
@@ -37,8 +41,7 @@ def evaluate(address: int, count: int, tables: tuple[Array, ...]) -> None:
     """
     if not address or any(table.shape[1] < count for table in tables):
         raise ValueError(f"evaluate needs a kernel's address, and tables of {count} columns")
-    words = [word for table in tables for word in (table.ctypes.data, table.strides[0] // 8)]
-    _Evaluate(int(address))(int(count), (ctypes.c_int64 * len(words))(*words))
+    Evaluate(int(address))(int(count), as_tables(tables))
 
 
 def _call_clock(_: Any, builder: Any, __: Any, arguments: Any) -> Any:

@@ -1,18 +1,17 @@
-"""The decorators that compile search loops with numba. This and `pinned` use its private parts.
+"""The decorators that compile search loops with numba. This folder uses its private parts.
 
 Every such function can also be called from Python. With NUMBA_DISABLE_JIT=1 none is compiled, so
 a debugger can step through a whole search.
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.extending import lower_builtin, type_callable
 
-from fairhorizon.codegen.cache import loops_folder
+from fairhorizon.codegen.searches.stored import StoredSearch
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -93,13 +92,7 @@ def _for_compiled_callers(function: _Function, **options: bool) -> _Function:
 def _dispatcher(function: Callable[..., Any], **options: bool) -> Any:
     options |= {"nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
     dispatcher = numba.njit(**options, error_model="numpy")(function)
-    if folder := _folder():
-        # numba reads this setting here alone, and other packages must keep their own.
-        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
-        try:
-            dispatcher.enable_caching()
-        finally:
-            numba.config.CACHE_DIR = theirs
+    dispatcher._cache = StoredSearch(function)
     # Left alone, numba compiles a function anew for each width of integer and for each literal.
     resolve = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(_widened, args)), kws)
@@ -108,15 +101,6 @@ def _dispatcher(function: Callable[..., Any], **options: bool) -> Any:
 
 def _widened(kind: Any) -> Any:
     return numba.int64 if isinstance(kind, numba.types.Integer) else numba.types.unliteral(kind)
-
-
-@cache
-def _folder() -> str | None:
-    try:
-        # numba's own key leaves out whether bounds are checked.
-        return str(loops_folder(bool(numba.config.BOUNDSCHECK)))
-    except OSError:  # Importing needs no cache. Building a model does, and says so.
-        return None
 
 
 @inline

@@ -5,6 +5,7 @@ call and copied again into each callee. With dozens of arrays, that takes as lon
 A pinned tuple is unpacked once, and is a single pointer after that.
 """
 
+import math
 from typing import Any, TypeVar, cast
 
 import numba
@@ -21,6 +22,7 @@ from numba.extending import (
 )
 
 from fairhorizon.codegen.searches.jit import jit, lowered
+from fairhorizon.codegen.searches.layout import size_of
 
 _Tuple = TypeVar("_Tuple", bound=tuple[Any, ...])
 
@@ -34,17 +36,11 @@ class _Pinned:
     def __init__(self, fields: Any) -> None:
         vars(self).update(fields._asdict())  # This also keeps the arrays alive.
         self._asdict = fields._asdict
-        self._numba_type_ = _PinnedType(numba.typeof(fields))
-        self._memory = np.zeros(_words(fields), np.int64)
+        kind = numba.typeof(fields)
+        self._numba_type_ = _PinnedType(kind)
+        self._memory = np.zeros(math.ceil(size_of(kind) / 8), np.int64)
         self._address = self._memory.ctypes.data
         _pin(fields, self._address)
-
-
-def _words(fields: Any) -> int:
-    """Room for them: an array takes five words, and a shape and a stride for each axis."""
-    if isinstance(fields, tuple):
-        return sum(map(_words, fields))
-    return 5 + 2 * fields.ndim if isinstance(fields, np.ndarray) else 1
 
 
 class _PinnedType(numba.types.Type):  # type: ignore[misc]

@@ -8,6 +8,7 @@ from llvmlite import ir
 from fairhorizon.checks import Array
 from fairhorizon.codegen.kernel import PAD
 from fairhorizon.codegen.searches.jit import compact, lowered
+from fairhorizon.codegen.searches.layout import native_array
 
 ALL = -1
 """The mask of every lane."""
@@ -15,11 +16,13 @@ ALL = -1
 _VECTOR = ir.VectorType(ir.DoubleType(), PAD)
 
 
+def _vector_at(context: Any, builder: Any, kind: Any, row: Any) -> Any:
+    return builder.bitcast(native_array(context, builder, kind, row).data, _VECTOR.as_pointer())
+
+
 def _select(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    source, target = (
-        builder.bitcast(context.make_array(kind)(context, builder, row).data, _VECTOR.as_pointer())
-        for kind, row in zip(signature.args[:2], arguments, strict=False)
-    )
+    source = _vector_at(context, builder, signature.args[0], arguments[0])
+    target = _vector_at(context, builder, signature.args[1], arguments[1])
     bits = builder.trunc(arguments[2], ir.IntType(PAD))
     mask = builder.bitcast(bits, ir.VectorType(ir.IntType(1), PAD))
     new, old = builder.load(source, align=8), builder.load(target, align=8)
