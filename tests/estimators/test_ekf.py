@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import casadi as ca
@@ -69,6 +70,33 @@ def test_missing_measurements_are_left_out():
     wanted, covariance = kalman(*matrices, *noises, np.zeros(4), 4 * np.eye(4), y, u)
     assert_allclose(found, wanted, atol=1e-10)
     assert_allclose(observer.covariance, covariance, atol=1e-12)
+
+
+def test_a_copy_made_at_any_step_goes_on_as_the_original():
+    problem = slide(
+        ode=lambda x, u, p: [x[1], p["gain"] * u - x[1] + p["load"]],
+        parameters={"load": 0, "gain": fh.Signal(np.linspace(1, 2, 30))},
+        outputs=lambda x: x[0],
+    )
+    random = np.random.default_rng(0)
+    y, u = random.normal(0, 0.01, (12, 1)), random.uniform(-1, 1, (12, 1))
+    y[7:] += 1.5  # so implausible that the filter widens its covariance
+    original = fh.EKF(["load"], measurement_noise=0.01, delay=2).build(problem)
+
+    def go_on(observer, steps):
+        found = [observer.update(y[k], u[k], k) for k in steps]
+        return [[*state, parameters["load"]] for state, parameters in found]
+
+    whole = go_on(original, range(12))
+    covariance = original.covariance
+    original.reset()
+    for step in range(12):
+        for twin in (copy.deepcopy(original), pickle.loads(pickle.dumps(original))):
+            assert go_on(twin, range(step, 12)) == whole[step:]
+            assert np.array_equal(twin.covariance, covariance)
+            twin.reset()
+            assert go_on(twin, range(12)) == whole
+        assert go_on(original, [step]) == [whole[step]]
 
 
 def test_a_stiff_plant_with_an_estimated_load_is_the_augmented_kalman_filter():

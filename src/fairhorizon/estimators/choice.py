@@ -21,7 +21,8 @@ def chosen(problem: Problem, estimator: object) -> Any:
 
 def observer_for(problem: Problem, estimator: object, conditions: Conditions) -> Observer | None:
     """The `chosen` estimator, built. One that has no `build` is its own observer."""
-    if (own := chosen(problem, estimator)) is None:
+    own = chosen(problem, estimator)
+    if own is None:
         return None
     observer: Observer = own.build(problem, conditions) if hasattr(own, "build") else own
     _require_observer("an estimator's build must return itself, or another object", observer)

@@ -1,36 +1,21 @@
 /* One step of a square-root extended Kalman filter. ekf.py has the equations.
  *
- * Before this come `fh_predict` and `fh_observe` of augmented.py, and the sizes FH_STATES, FH_SIZE
- * (of z), FH_INPUTS, FH_PARAMETERS and FH_OUTPUTS.
+ * Before this come `fh_predict` and `fh_observe` of augmented.py, the struct `fh_filter` of ekf.py,
+ * and the sizes FH_STATES, FH_SIZE (of z), FH_INPUTS, FH_PARAMETERS, FH_OUTPUTS and FH_PAD.
  */
 #include <string.h>
 
 #define N FH_SIZE
 #define FH_ITERATIONS 8 /* of a correction, where an output is far from linear */
 #define FH_HALVINGS 12  /* of a correction that leaves the model's domain */
-#define FH_SURPRISE 6.0 /* deviations: chance gives such an innovation twice in 10^9 readings */
+#define FH_SURPRISE 6.0 /* deviations: noise gives such an innovation twice in 10^9 readings */
 #define FH_PLAUSIBLE 2.0
 #define FH_RESTARTS 6
 #define FH_FAR_BETTER 0.1 /* the share of the misfit that a restart must get below */
 #define FH_MOST_SPREAD 1e6 /* of the first: no unobserved, unstable mode grows past this */
 
-/* A row of a table with one column. Generated code works on whole vectors, of at most 8 lanes. */
-typedef struct { double value, unused[7]; } fh_row;
-#define FH_COLUMN(rows) ((fh_table){(double *)(rows), 8})
-
-/* The fields up to `recovers` are those of `_Memory` in ekf.py, in that order. */
-typedef struct {
-    double z[N], y[FH_OUTPUTS], u[FH_INPUTS], earlier_p[FH_PARAMETERS + 1], p[FH_PARAMETERS + 1];
-    double root[N][N], first[N], spread[N], process[N], sensor[FH_OUTPUTS];
-    double stops[2][N], limits[2][N], turns[2][N];
-    double gross[FH_OUTPUTS], surprise[FH_OUTPUTS], restarts, recovers;
-
-    double wide[N][2 * N], prior_root[N][N], best_root[N][N];
-    fh_row at[N], input[FH_INPUTS], parameters[FH_PARAMETERS + 1], x[FH_STATES], dynamics[FH_STATES][N];
-    fh_row expected[FH_OUTPUTS], slopes[FH_OUTPUTS][N], periods[FH_OUTPUTS], defined[1];
-} fh_filter;
-
-FH_EXPORT int64_t fh_bytes(void) { return sizeof(fh_filter); }
+/* An array of ekf.py's `_Row`, as a table with one column. */
+#define FH_COLUMN(rows) ((fh_table){(double *)(rows), FH_PAD})
 
 static double fh_dot(const double *a, const double *b, int count) {
     double sum = 0;
@@ -48,7 +33,7 @@ static void fh_clip(double *z, double ends[2][N]) {
 static int fh_linearise(fh_filter *f, double *z) {
     FH_EACH(i, N) f->at[i].value = z[i];
     fh_observe(1, (fh_table[]){FH_COLUMN(f->at), FH_COLUMN(f->input), FH_COLUMN(f->parameters),
-                               FH_COLUMN(f->x), FH_COLUMN(f->expected), FH_COLUMN(f->slopes),
+                               FH_COLUMN(f->x), FH_COLUMN(f->expected), FH_COLUMN(f->jacobian),
                                FH_COLUMN(f->periods), FH_COLUMN(f->defined)});
     FH_EACH(i, FH_STATES) z[i] = fh_or(f->x[i].value, z[i]);
     int defined = f->defined[0].value != 0;
@@ -64,7 +49,7 @@ static double fh_innovation(const fh_filter *f, int k) {
 
 /* Fill h with row k of H, and g with S' h. Returns the variance of h z. */
 static double fh_project(const fh_filter *f, int k, double *h, double *g) {
-    FH_EACH(i, N) h[i] = fh_or(f->slopes[k][i].value, 0), g[i] = 0;
+    FH_EACH(i, N) h[i] = fh_or(f->jacobian[k][i].value, 0), g[i] = 0;
     FH_EACH(i, N) if (h[i] != 0) FH_EACH(j, N) g[j] += h[i] * f->root[i][j];
     return fh_dot(g, g, N);
 }
@@ -91,8 +76,8 @@ static void fh_time_update(fh_filter *f) {
     FH_EACH(i, N) {
         double *row = f->wide[i];
         FH_EACH(k, N) {
-            const double slope = i < FH_STATES ? fh_or(f->dynamics[i][k].value, i == k) : i == k;
-            if (slope != 0) FH_EACH(j, N) row[j] += slope * f->root[k][j];
+            const double a = i < FH_STATES ? fh_or(f->dynamics[i][k].value, i == k) : i == k;
+            if (a != 0) FH_EACH(j, N) row[j] += a * f->root[k][j];
         }
         const double size = sqrt(fh_dot(row, row, N)), most = FH_MOST_SPREAD * f->spread[i];
         if (most > 0 && !(size <= most)) FH_EACH(j, N) row[j] = fh_or(row[j] * (most / size), 0);
@@ -113,7 +98,7 @@ static void fh_time_update(fh_filter *f) {
     }
 }
 
-/* Readings that chance cannot explain show that the filter is too sure. Widen S until they are
+/* Readings that noise cannot explain show that the filter is too sure. Widen S until they are
  * plausible, but no row past its first spread. It takes two in a row, on the same side, so that a
  * sensor's single spike is not believed the more for being wild. Returns whether it widened. */
 static int fh_widen(fh_filter *f) {
@@ -153,7 +138,7 @@ static void fh_potter(fh_filter *f, const double *point, double *z, double *left
     fh_clip(z, f->stops);
     FH_EACH(k, FH_OUTPUTS) {
         left[k] = fh_innovation(f, k);
-        FH_EACH(i, N) left[k] -= fh_or(f->slopes[k][i].value, 0) * (z[i] - point[i]);
+        FH_EACH(i, N) left[k] -= fh_or(f->jacobian[k][i].value, 0) * (z[i] - point[i]);
     }
 }
 

@@ -18,10 +18,9 @@ linear plant with the noise that the filter assumes:
 
 import ctypes
 import math
-from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -29,11 +28,13 @@ import numpy as np
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.codegen import emit
+from fairhorizon.codegen import emit, structs
+from fairhorizon.codegen.kernel import PAD
 from fairhorizon.codegen.progress import reporting
 from fairhorizon.codegen.unit import Unit
 from fairhorizon.estimators.augmented import Augmented
 from fairhorizon.estimators.contract import Conditions, Estimate
+from fairhorizon.memory import Rebuilt, clear
 from fairhorizon.models.description import noise
 from fairhorizon.models.description.noise import Noise
 from fairhorizon.models.description.sensors import sensors_of
@@ -79,7 +80,8 @@ class EKF:
         names = [checks.text("each of parameters", name) for name in given]
         checks.settle(self, parameters=tuple(sorted(set(names), key=names.index)))
         for name in ("process_noise", "measurement_noise", "spread", "drift"):
-            if (value := getattr(self, name)) is not None:
+            value = getattr(self, name)
+            if value is not None:
                 found = noise.checked(name, value)
                 plain = found if isinstance(found, dict) else tuple(found.tolist())
                 checks.settle(self, **{name: plain})
@@ -107,57 +109,65 @@ class EKF:
         return Filter(problem, self, conditions or Conditions(np.zeros(1), np.zeros(1)))
 
 
-class Filter:
-    """An `EKF`, built for one problem. A copy, or a pickled one, is as it was after `reset`."""
+class Filter(Rebuilt):
+    """An `EKF`, built for one problem. A copy, or a pickled one, goes on as the original would."""
 
     def __init__(self, problem: Problem, settings: EKF, conditions: Conditions) -> None:
-        self._problem, self._compiled = problem, _compiled(problem, tuple(settings.parameters))
-        self._arguments = problem, settings, conditions
-        self._delay = conditions.delay if settings.delay is None else settings.delay
-        self._memory = memory = _Memory(problem, self._compiled)
+        self._compiled = _compiled(problem, tuple(settings.parameters))
         self._update, model = self._compiled.library.fh_update, self._compiled.model
-        memory.spread[:], memory.process[:], memory.sensor[:] = _deviations(
-            problem, model, settings, conditions
-        )
-        memory.first[:], memory.recovers[:] = model.start, settings.process_noise is None
-        memory.gross[:] = np.maximum(_GROSS * model.output_widths, 6 * memory.sensor)
-        memory.stops[:], memory.limits[:] = model.stops, [[-math.inf], [math.inf]]
+        struct = np.zeros((), self._compiled.struct)
+        self._pointer = ctypes.c_void_p(struct.ctypes.data)
+        self._fields = fields = {name: struct[name] for name in struct.dtype.names or ()}
+
+        spread, process, sensor = _deviations(problem, model, settings, conditions)
+        fields["first"][:] = model.start
+        fields["spread"][:] = spread
+        fields["process"][:] = process
+        fields["sensor"][:] = sensor
+        fields["gross"][:] = np.maximum(_GROSS * model.output_widths, 6 * sensor)
+        fields["recovers"][...] = settings.process_noise is None
+        fields["stops"][:] = model.stops
+        fields["limits"][:] = [[-math.inf], [math.inf]]
         for n, state in enumerate(problem.states):
-            memory.limits[:, n] = state.limits or (-math.inf, math.inf)
-            memory.turns[:, n] = state.periodic or 0
-        self._state = memory.z[: len(problem.states)]
+            fields["limits"][:, n] = state.limits or (-math.inf, math.inf)
+            fields["turns"][:, n] = state.periodic or 0
+
+        fields["z"][:] = model.start
+        fields["root"][:] = np.diag(spread)
+        fields["u"][:] = problem.rest
+        fields["earlier_p"][:-1] = fields["p"][:-1] = problem.parameters.at(0)
+        delay = conditions.delay if settings.delay is None else settings.delay
+        self._in_transit = np.tile(problem.rest, (delay, 1))  # the oldest input first
+        carried = [fields[name] for name in _CARRIED]
+        self.memory = tuple(map(_Preset, [*carried, self._in_transit]))
+
+        self._state = fields["z"][: len(problem.states)]
         self._parameters = {
-            name: memory.z[place].reshape(np.shape(problem.parameters[name]), order="F")
+            name: fields["z"][place].reshape(np.shape(problem.parameters[name]), order="F")
             for name, place in model.places.items()
         }
         lengths = [len(signal.values) for signal in problem.parameters.signals.values()]
         self._signals = problem.parameters.trajectory(max(lengths)) if lengths else None
-        self.reset()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Filter, self._arguments
 
     def reset(self) -> None:
         """Go back to the problem's start, as unsure as at first."""
-        memory, problem = self._memory, self._problem
-        memory.z[:], memory.root[:] = memory.first, np.diag(memory.spread)
-        memory.surprise[:] = memory.restarts[:] = 0
-        memory.earlier_p[:-1] = memory.p[:-1] = problem.parameters.at(0)
-        memory.u[:], self._in_transit = problem.rest, deque([problem.rest] * self._delay)
+        clear(self.memory, None)
 
     def update(self, y: Array, u: Array, step: int) -> Estimate:
         """The estimate at `step`, from its outputs and the input that was sent a step before."""
-        memory = self._memory
-        memory.y[:] = y
+        fields, in_transit, signals = self._fields, self._in_transit, self._signals
+        fields["y"][:] = y
         if step:
-            if self._delay:
-                self._in_transit.append(np.array(u))
-                u = self._in_transit.popleft()
-            memory.u[:] = u
-            if (signals := self._signals) is not None:
-                memory.earlier_p[:-1] = signals[min(step, len(signals)) - 1]
-                memory.p[:-1] = signals[min(step, len(signals) - 1)]
-        self._update(memory.pointer, step > 0)
+            if len(in_transit):
+                fields["u"][:] = in_transit[0]
+                in_transit[:-1] = in_transit[1:]
+                in_transit[-1] = u
+            else:
+                fields["u"][:] = u
+            if signals is not None:
+                fields["earlier_p"][:-1] = signals[min(step, len(signals)) - 1]
+                fields["p"][:-1] = signals[min(step, len(signals) - 1)]
+        self._update(self._pointer, step > 0)
         if not self._parameters:
             return Estimate(self._state.copy())
         values = {name: v.copy() if v.ndim else v.item() for name, v in self._parameters.items()}
@@ -166,7 +176,24 @@ class Filter:
     @property
     def covariance(self) -> Array:
         """Of the states, and then the estimated parameters. An algebraic state's rows are 0."""
-        return self._memory.root @ self._memory.root.T
+        root: Array = self._fields["root"]
+        return root @ root.T
+
+
+class _Preset:
+    """A `Part` of a memory: an array that begins each episode as it is now."""
+
+    def __init__(self, array: Array) -> None:
+        self._array, self._first = array, array.copy()
+
+    def reset(self, seed: int | None) -> None:
+        self.unpack(self._first)
+
+    def pack(self) -> Array:
+        return self._array.copy()
+
+    def unpack(self, packed: Array) -> None:
+        self._array[...] = packed
 
 
 def _deviations(
@@ -183,7 +210,8 @@ def _deviations(
     free = np.array([not state.algebraic for state in problem.states])
     spread = settled("spread", states + estimated, "state or estimated parameter", model.spread)
     spread[: len(states)] *= free
-    if unsized := [n for n, size in zip(estimated, spread[len(states) :], strict=True) if not size]:
+    unsized = [n for n, size in zip(estimated, spread[len(states) :], strict=True) if not size]
+    if unsized:
         name = unsized[0]
         if not any(spread[model.places[name]]):
             raise ValueError(
@@ -209,38 +237,77 @@ class _Compiled:
             self.model, self._unit = Augmented(problem, names), Unit(batched=False)
             for function in (self.model.predict, self.model.observe):
                 self._unit.export(function.name(), function)
-            self.sizes = {
+            sizes = {
                 "STATES": len(problem.states),
                 "SIZE": len(self.model.start),
                 "INPUTS": len(problem.inputs),
                 "PARAMETERS": problem.parameters.size,
                 "OUTPUTS": len(sensors_of(problem).names),
+                "PAD": PAD,
             }
-            macros = [emit.macro(f"FH_{name}", size) for name, size in self.sizes.items()]
+            self.struct = _struct(sizes)
+            macros = [emit.macro(f"FH_{name}", size) for name, size in sizes.items()]
             own = files(__package__).joinpath("ekf.h").read_text("utf-8")
-            self.library: Any = self._unit.load("\n".join([*macros, self._unit.source, own]))
-        self.library.fh_bytes.restype = ctypes.c_int64
+            shared = structs.declaration("fh_filter", self.struct)
+            source = "\n".join([*macros, self._unit.source, shared, own])
+            self.library: Any = self._unit.load(source)
 
 
 _compiled = lru_cache(maxsize=32)(_Compiled)
 
 
-class _Memory:
-    """An `fh_filter` of ekf.h, with an array for each field that Python reads or writes."""
+class _Row(ctypes.Structure):
+    """A row of a table with one column. Generated code works on whole vectors."""
 
-    def __init__(self, problem: Problem, compiled: _Compiled) -> None:
-        n, outputs = compiled.sizes["SIZE"], compiled.sizes["OUTPUTS"]
-        self._free = self._whole = np.zeros(compiled.library.fh_bytes() // 8)
-        self.pointer = ctypes.c_void_p(self._whole.ctypes.data)
-        self.z, self.y, self.u = map(self._next, (n, outputs, len(problem.inputs)))
-        self.earlier_p, self.p = (self._next(problem.parameters.size + 1) for _ in range(2))
-        self.root = self._next(n, n)
-        self.first, self.spread, self.process, self.sensor = map(self._next, (n, n, n, outputs))
-        self.stops, self.limits, self.turns = (self._next(2, n) for _ in range(3))
-        self.gross, self.surprise, self.restarts, self.recovers = map(
-            self._next, (outputs, outputs, 1, 1)
+    _fields_ = (("value", ctypes.c_double), ("unused", ctypes.c_double * (PAD - 1)))
+
+
+_CARRIED = ("z", "root", "surprise", "restarts", "u", "earlier_p", "p")
+"""The fields that one step leaves for the next."""
+
+
+def _struct(sizes: Mapping[str, int]) -> type[ctypes.Structure]:
+    """The `fh_filter` of ekf.h."""
+    n, states, inputs, outputs = sizes["SIZE"], sizes["STATES"], sizes["INPUTS"], sizes["OUTPUTS"]
+    parameters = sizes["PARAMETERS"] + 1  # C has no empty array.
+    numbers = partial(structs.array_of, ctypes.c_double)
+    rows = partial(structs.array_of, _Row)
+
+    class Struct(ctypes.Structure):
+        _fields_ = (
+            ("z", numbers(n)),
+            ("root", numbers(n, n)),  # S
+            ("surprise", numbers(outputs)),  # each last innovation if it was implausible, else 0
+            ("restarts", numbers()),
+            # Of this step:
+            ("y", numbers(outputs)),
+            ("u", numbers(inputs)),
+            ("earlier_p", numbers(parameters)),
+            ("p", numbers(parameters)),
+            # Settings:
+            ("first", numbers(n)),
+            ("spread", numbers(n)),
+            ("process", numbers(n)),
+            ("sensor", numbers(outputs)),
+            ("gross", numbers(outputs)),
+            ("stops", numbers(2, n)),
+            ("limits", numbers(2, n)),
+            ("turns", numbers(2, n)),
+            ("recovers", numbers()),
+            # Workspace:
+            ("wide", numbers(n, 2 * n)),
+            ("prior_root", numbers(n, n)),
+            ("best_root", numbers(n, n)),
+            # The arguments and results of `fh_predict` and `fh_observe`:
+            ("at", rows(n)),
+            ("input", rows(inputs)),
+            ("parameters", rows(parameters)),
+            ("x", rows(states)),
+            ("dynamics", rows(states, n)),  # A
+            ("expected", rows(outputs)),
+            ("jacobian", rows(outputs, n)),  # H
+            ("periods", rows(outputs)),
+            ("defined", rows(1)),
         )
 
-    def _next(self, *shape: int) -> Array:
-        field, self._free = np.split(self._free, [math.prod(shape)])
-        return field.reshape(shape)
+    return Struct
