@@ -21,6 +21,24 @@ def test_the_interval_of_a_difference_covers_students_and_follows_skew():
     assert found.high > student.confidence_interval().high
 
 
+def test_equal_methods_get_a_winner_one_time_in_twenty():
+    """Of 6,000 verdicts, between 4.2% and 5.8% must name one: 5% within sampling error."""
+    random, trials = np.random.default_rng(0), 2000
+    returns = [
+        random.normal(size=(trials, 2, statistics.MIN_STARTS)),
+        random.uniform(size=(trials, 2, 8)),
+        random.exponential(size=(trials, 2, 32)),
+    ]
+    total = 0
+    for pairs in returns:
+        verdicts = [statistics.paired(*pair, margin=0, ranked=True)["verdict"] for pair in pairs]
+        winners = verdicts.count("better") + verdicts.count("worse")
+        assert winners <= stats.binom.ppf(0.995, trials, 0.05)
+        total += winners
+    low, high = stats.binom.interval(0.995, len(returns) * trials, 0.05)
+    assert low <= total <= high
+
+
 def test_intervals_of_a_ratio_cover_it():
     generator, covered = np.random.default_rng(0), []
     for _ in range(300):

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import fairhorizon as fh
+from fairhorizon.compare.analysis import statistics
 from fairhorizon.compare.results.suite import suite_table
 from study_tools import (
     Gain,
@@ -82,18 +84,32 @@ class Biased(Gain):
 
 
 @pytest.mark.parametrize("source", ["starts", "process_noise", "measurement_noise", "own"])
-def test_mirror_images_seldom_get_a_winner(source):
-    """The plant is odd and its cost even, so opposite biases are equal in expectation."""
-    random, claims, count = np.random.default_rng(0), 0, 60
+def test_mirror_images_differ_by_no_more_than_their_intervals_allow(source):
+    """The plant is odd and its cost even, so opposite biases are equal in expectation.
+
+    A study's verdict is that of `statistics.paired`, whose rate of false winners has its own test.
+    That rate holds if the starts are independent. Were any share of the variance common to all 64,
+    it would count 64 times over in the mean, and the t statistics would be far too large.
+    """
+    random, studies, count = np.random.default_rng(0), 12, 64
     problem = line(steps=4)
     plant = fh.Plant(problem, **{source: 0.2}) if "noise" in source else None
     methods = {f"{b:+}": Biased(noise=0.2 * (source == "own"), bias=b) for b in (0.1, -0.1)}
-    for seed in range(count):
-        starts = random.uniform(-1, 1, 8) * (1 if source == "starts" else 1e-3)
+    squares = 0
+    for seed in range(studies):
+        starts = random.uniform(-1, 1, count) * (1 if source == "starts" else 1e-3)
         results = fh.Study(problem, methods, starts=starts, seeds=[seed], plant=plant).run()
-        pair = results.differences().query("method != 'Idle' and versus != 'Idle'")
-        claims += pair["verdict"].item() in ("better", "worse")
-    assert claims <= 7  # At a true rate of 5%, more would happen once in 100 times.
+        pairs = results.differences(margin=0)
+        pair = pairs.query("method != 'Idle' and versus != 'Idle'").iloc[0]
+        ours, theirs = (
+            np.array([results.episode(label, start=n).discounted_return for n in range(count)])
+            for label in (pair["method"], pair["versus"])
+        )
+        expected = statistics.paired(ours, theirs, margin=0, ranked=True)
+        assert pair[list(expected)].to_dict() == pytest.approx(expected)
+        squares += stats.ttest_rel(ours, theirs).statistic ** 2
+    low, high = stats.chi2.interval(0.99, studies)
+    assert low < squares < high
 
 
 def disguised(case, unit=1.0, origin=0.0, worth=1.0, offset=0.0):
