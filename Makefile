@@ -1,14 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
+SEARCH_TESTS := tests/planners tests/solvers/ilqr tests/baselines/test_shooting.py \
+	tests/baselines/test_value_iteration.py tests/test_discrete_inputs.py \
+	tests/test_contract.py::test_the_contract
 
 .PHONY: demo test lint
 
 demo: .venv/run-installed
 	$(BIN)/fairhorizon compare rotary-pendulum -t 0.0003 -t 0.001 --trials 4 --out results/demo
 
-# Compiled searches check no index, so they are tested with numba's bounds checks.
+# The first pass tests what users get. There the compiled searches check no index, so a second
+# pass runs their tests with numba's bounds checks.
 test: .venv/dev-installed
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto --dist worksteal
+	$(PYTEST)
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) $(SEARCH_TESTS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
