@@ -49,7 +49,7 @@ def writing_in(folder: Path) -> Iterator[None]:
     except OSError as error:
         cause = error.__cause__ if isinstance(error.__cause__, OSError) else error  # of `saving`
         raise CacheError(
-            f"compiled code cannot be kept in {folder} ({cause.strerror}): "
+            f"compiled code cannot be kept in {folder} ({cause.strerror or cause}): "
             "make room there, or set FAIRHORIZON_CACHE to a folder that you can write to"
         ) from error
 

@@ -4,7 +4,6 @@ numba checks only the file that defines a function, so it misses a change to a c
 elsewhere. Its key leaves out whether bounds are checked. And it trusts a damaged file.
 """
 
-import linecache
 import os
 import pickle
 import sys
@@ -37,11 +36,12 @@ class StoredSearch(caching.NullCache):  # type: ignore[misc]
     """The cache of one function, as numba's dispatcher calls it: an entry for each signature."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        code = function.__code__
-        name = function.__module__, function.__qualname__, code.co_firstlineno
-        self._key = digest(_version(), "".join(linecache.getlines(code.co_filename)), name)
+        file = Path(function.__code__.co_filename)
         # Source does not show what a closure holds, and a notebook's may not be in a file.
-        self._can_be_kept = not function.__closure__ and Path(code.co_filename).is_file()
+        self._can_be_kept = file.is_file() and not function.__closure__
+        source = file.read_bytes() if self._can_be_kept else None
+        name = function.__module__, function.__qualname__, function.__code__.co_firstlineno
+        self._key = digest(_version(), source, name)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
