@@ -1,5 +1,6 @@
 """The contract that every method keeps: `Method`, `Controller` and `Plan`."""
 
+import copy
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -9,9 +10,12 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from numpy.typing import ArrayLike
 
+from fairhorizon import checks
 from fairhorizon.checks import Array
+from fairhorizon.models.model import Model, resolved_as
 from fairhorizon.models.parameters import Parameters, ParameterValues
 from fairhorizon.models.problem import Problem
+from fairhorizon.models.resolving.resolution import Resolution
 
 
 class Status(StrEnum):
@@ -124,15 +128,45 @@ class Method(ABC):
         spare: the name of an integer setting, from 0, on which a study spends the time that the
             horizon leaves; or None.
         anytime: whether its controllers stop by their `deadline`.
+        scored_with: how the problem was resolved, if this method came from a study's results.
     """
 
     effort: ClassVar[str | None] = None
     spare: ClassVar[str | None] = None
     anytime: ClassVar[bool] = False
+    # These two are an instance's own. They are no fields, since they are not settings.
+    scored_with: ClassVar[Resolution | None] = None
+    _written: ClassVar[frozenset[str]] = frozenset()
+
+    def __new__(cls, *arguments: Any, **named: Any) -> Self:
+        """Note which settings are given, since a value cannot show that it was not the default."""
+        method = super().__new__(cls)
+        positional = [f.name for f in dataclasses.fields(cls) if f.init and not f.kw_only]
+        checks.settle(method, _written=frozenset([*positional[: len(arguments)], *named]))
+        return method
 
     @abstractmethod
     def build(self, problem: Problem) -> Controller:
         """Do the offline work. Raises `Unsupported` if the method cannot serve `problem`."""
+
+    def model_for(self, problem: Problem) -> Model:
+        """The model to `build` on: the one that this method was scored with, if there is one."""
+        if self.scored_with is None:
+            return problem.model
+        return resolved_as(problem, self.scored_with)
+
+    def prepared(self, model: Model, starts: Array, steps: int) -> Self:
+        """This method as it is to run on `model`, in episodes from `starts`.
+
+        It leaves behind how it was scored before. One with a model of its own resolves that too.
+        """
+        return self if self.scored_with is None else self.noting(scored_with=None)
+
+    def noting(self, **notes: Any) -> Self:
+        """A copy with some attributes changed, which does not count as writing them."""
+        method = copy.copy(self)
+        checks.settle(method, **notes)
+        return method
 
     def tunable(self, problem: Problem) -> Tunable:
         """The few settings worth tuning, other than the effort: each a `Range` or a list."""
@@ -148,6 +182,19 @@ class Method(ABC):
         """Every setting by name; `replace` takes the same names."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
+    @property
+    def written(self) -> frozenset[str]:
+        """The settings that the user gave. A study fits the effort, but tunes none of these."""
+        return self._written
+
+    @property
+    def canonical(self) -> object:
+        """What is hashed."""
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return values, sorted(self.written)
+
     def replace(self, **changes: Any) -> Self:
-        """A copy with some settings changed."""
-        return dataclasses.replace(self, **changes)
+        """A copy with some settings changed, which then count as written."""
+        method = dataclasses.replace(self, **changes)
+        checks.settle(method, _written=self._written.union(changes), scored_with=self.scored_with)
+        return method

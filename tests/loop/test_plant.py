@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fairhorizon as fh
-from fairhorizon.loop.plants.plant import warn_if_coarse
 from fairhorizon.models.integrators import RungeKutta
 from small_problems import integrator, slide
 
@@ -125,9 +124,9 @@ def test_a_plant_integrates_as_its_problem_does_unless_told(integrator, position
 def test_the_warning_judges_the_problems_own_integrator(friction):
     problem = slide(ode=lambda x, u: [x[1], u - 100 * x[0] - friction * ca.sign(x[1])])
     with warnings.catch_warnings(action="error"):
-        warn_if_coarse(problem)
+        fh.simulate(problem, fh.Idle(), steps=1)
     with pytest.warns(UserWarning, match="euler does not follow"):
-        warn_if_coarse(problem.replace(integrator=Euler(), substeps=4))
+        fh.simulate(problem.replace(integrator=Euler(), substeps=4), fh.Idle(), steps=1)
 
 
 def test_fingerprints_cover_every_setting():
@@ -163,7 +162,7 @@ def test_the_warning_names_substeps_that_would_do(ode):
     )
     finer = mended.replace(substeps=400)
     with warnings.catch_warnings(action="error"):
-        warn_if_coarse(mended)
+        fh.simulate(mended, fh.Idle(), steps=1)
     assert_allclose(mended.transition([1, 0], [1])[0], finer.transition([1, 0], [1])[0], rtol=0.1)
 
 
@@ -172,7 +171,7 @@ def test_the_warning_names_substeps_that_would_do(ode):
     "ode", [lambda x, u: [x[1], u - 5 * ca.sign(x[1])], lambda x, u: [x[1], u - ca.sqrt(x[1])]]
 )
 def test_no_warning_where_substeps_are_not_the_remedy(ode, capfd):
-    warn_if_coarse(slide(ode=ode, substeps=4))
+    fh.simulate(slide(ode=ode, substeps=4), fh.Idle(), steps=1)
     assert capfd.readouterr() == ("", "")
 
 

@@ -37,8 +37,8 @@ def test_an_easy_plant_gets_four_substeps_of_rk4():
 
 def test_another_start_is_covered_for_the_model_too():
     problem = reaction()
-    assert problem.covering([[0.3]]) is problem
-    covered = pickle.loads(pickle.dumps(problem.covering([[30.0]])))
+    assert problem.model.covering([[0.3]], 10) is problem.model
+    covered = pickle.loads(pickle.dumps(problem.model.covering([[30.0]], 10)))
     assert float(covered.equations.advance(30, 0, [])) == pytest.approx(decayed(30)[1], rel=0.05)
     assert covered.fingerprint == problem.fingerprint
     study = fh.Study(problem, [fh.Idle()], starts=[[0.1], [30]])
@@ -110,11 +110,79 @@ def test_random_plants_in_random_units_follow_radau(seed):
         assert_allclose(following / motion, true.y[:, -1] / motion, atol=0.01)
 
 
-def test_a_model_that_is_made_from_a_problem_steps_as_it_does():
-    problem = reaction(ode=lambda x, u: 200 * (fh.models.deadzone(u, 0.3) - x))
-    assert problem.substeps != 4
-    for model in (fh.Compensated.model(problem), fh.smooth(problem)):
-        assert (model.given_integrator, model.given_substeps) == (
-            problem.integrator,
-            problem.substeps,
-        )
+def test_a_derived_model_keeps_the_integration_and_the_scales():
+    problem = reaction(
+        states=[fh.State("c", limits=(-1, 3))],
+        ode=lambda x, u, p: p["rate"] * (fh.models.deadzone(u, 0.3) - x),
+        parameters={"rate": 200},
+    )
+    assert (problem.integrator.name, problem.substeps) != ("rk4", 4)
+    tightened = problem.tightened({"c": 0.9, "feed": 0.4})
+    derived = [fh.Compensated.model(problem), fh.smooth(problem), tightened]
+    for model in (*derived, fh.smooth(tightened), tightened.replace(parameters={"rate": 1})):
+        assert model.integration == problem.model.integration
+        assert_allclose(model.scales.states, problem.scales.states)
+    assert_allclose(tightened.scales.inputs, [[0.4], [0.6]])
+
+
+def test_a_derived_model_follows_the_scored_one_to_a_stiff_start():
+    problem = reaction(states=[fh.State("c", limits=(-1, 50))])
+    methods = {"derived": problem.tightened({"c": 0.5}), "apart": reaction(discount=0.8)}
+    methods = {label: fh.OnModel(fh.Idle(), model) for label, model in methods.items()}
+    study = fh.Study(problem, methods, starts=[[0.1], [30]])
+    assert study.methods["derived"].model.integration == study.problem.integration
+    for label in methods:
+        moved = study.methods[label].model.equations.advance(30, 0, [])
+        assert float(moved) == pytest.approx(decayed(30)[1], rel=0.05)
+
+
+def test_a_derived_model_with_other_values_is_probed_again_by_a_run():
+    problem = reaction(ode=lambda x, u, p: p["rate"] * (u - x), parameters={"rate": 1})
+    stiffer = problem.tightened({"feed": 0.1}).replace(parameters={"rate": 300})
+    model = fh.Study(stiffer, [fh.Idle()]).problem
+    assert float(model.equations.advance(0, 0.5, 300)) == pytest.approx(0.5, rel=0.01)
+
+
+@pytest.mark.parametrize(("length", "when"), [(140, 100), (5000, 4321)])
+def test_a_signal_that_stiffens_the_ode_for_one_late_step_is_covered(length, when):
+    flow = np.where(np.arange(length) == when, 300.0, 5.0)
+    problem = reaction(
+        ode=lambda x, u, p: p["flow"] * (u - x), parameters={"flow": fh.Signal(flow)}, steps=140
+    )
+    assert float(problem.equations.advance(0, 1, 300)) == pytest.approx(1, rel=0.01)
+
+
+def test_a_plant_that_stiffens_as_time_passes_is_covered_for_the_episode_that_is_run():
+    problem = reaction(
+        states=[fh.State("c"), fh.State("age")],
+        ode=lambda x, u: [(1 + x[1] ** 2) * (u - x[0]), 1],
+        cost=lambda x, u: x[0] ** 2,
+    )
+    assert problem.substeps == 4
+    for model in (problem.replace(steps=200), fh.Study(problem, [fh.Idle()], steps=200).problem):
+        assert float(model.equations.advance([0, 19], 1, [])[0]) == pytest.approx(1, rel=0.01)
+
+
+def test_a_run_that_goes_where_no_probe_went_says_which_substeps_would_do():
+    class Planner:
+        effort, budget = "budget", 1
+
+        def build(self, problem):
+            return self
+
+        def plan(self, x):
+            return 0
+
+    pushed = fh.Plant(reaction(ode=lambda x, u: 300 - 0.1 * x))
+    with pytest.warns(UserWarning, match=r"went where rk4 .* Set substeps=\d+"):
+        fh.simulate(reaction(), Planner(), plant=pushed)
+
+
+def test_a_problem_is_a_value_and_its_model_travels_with_it(monkeypatch):
+    problem = reaction(ode=lambda x, u: 200 * (u - x))
+    again = reaction(ode=lambda x, u: 200 * (u - x))
+    assert problem == again != reaction()
+    assert len({problem, again, problem.replace(substeps=problem.substeps)}) == 2
+    assert problem.model == again.model
+    monkeypatch.setattr("fairhorizon.models.model.resolve", None)
+    assert pickle.loads(pickle.dumps(problem)).model == problem.model

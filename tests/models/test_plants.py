@@ -52,7 +52,7 @@ def test_the_deadzone_changes_the_voltage_and_the_cost(u, felt):
 def test_each_plant_is_well_formed(name):
     problem = PLANTS[name]
     assert problem.name == name
-    assert problem.discretisation.enough_substeps == problem.substeps
+    assert problem.model.substeps_from(problem.start) == problem.substeps
     idle = fh.simulate(problem, fh.Idle())
     assert not idle.diverged
     assert (idle.violation > 0) == (name == "polymerisation-reactor")  # It cannot be left alone.

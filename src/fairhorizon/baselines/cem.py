@@ -45,7 +45,7 @@ class CEM(SamplingMethod):
         return {**super().tunable(problem), **own}
 
     def build(self, problem: Problem) -> Controller:
-        return _CEMController(self, problem).warm_up()
+        return _CEMController(self, self.model_for(problem)).warm_up()
 
 
 class _Fit(NamedTuple):

@@ -11,7 +11,7 @@ class Idle(Method):
     """Do nothing: apply each input's `rest`."""
 
     def build(self, problem: Problem) -> Controller:
-        return _Resting(problem)
+        return _Resting(self.model_for(problem))
 
 
 class _Resting(Controller):

@@ -39,6 +39,7 @@ class ILQR(ShootingMethod):
             checks.number("starts", self.starts, 1, MOST)
 
     def build(self, problem: Problem) -> Controller:
+        problem = self.model_for(problem)
         relaxed = problem.relaxed
         if not differentiable(relaxed):
             raise Unsupported("ILQR needs derivatives, and CasADi has none for this model")

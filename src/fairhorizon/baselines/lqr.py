@@ -53,7 +53,7 @@ class LQR(Method):
         return {"discount": Range(min(0.8, problem.discount), 1.0)}
 
     def build(self, problem: Problem) -> Controller:
-        return LQRController(problem, self)
+        return LQRController(self.model_for(problem), self)
 
 
 class _Law(NamedTuple):

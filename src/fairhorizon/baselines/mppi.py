@@ -68,7 +68,7 @@ class MPPI(SamplingMethod):
         return {**super().tunable(problem), **own, "colour": Range(0.0, 3.0)}
 
     def build(self, problem: Problem) -> Controller:
-        return _MPPIController(self, problem).warm_up()
+        return _MPPIController(self, self.model_for(problem)).warm_up()
 
 
 class _Update(NamedTuple):

@@ -147,7 +147,7 @@ def _remedies(problem: Problem) -> list[Method]:
         if is_smoothed(smoothed := smooth(problem)):
             found.append(fairhorizon.OnModel(fairhorizon.NMPC(), smoothed))
     # One that parameters shape counts even while it is straight, so that a sweep has no gap.
-    if any(each.reads or not each.curve.straight for each in compensate(problem).actuators):
+    if any(each.reads or not each.curve.straight for each in compensate(problem.model).actuators):
         found.append(fairhorizon.Compensated(fairhorizon.NMPC()))
     return found
 

@@ -5,16 +5,27 @@ import numpy as np
 
 from fairhorizon.checks import Array
 
+_State = tuple[ca.Function, dict[str, Array], dict[str, Array]]
+
 
 class Buffered:
-    """A CasADi function that reads and writes arrays in place: a plain call costs 30 us more."""
+    """A CasADi function that reads and writes arrays in place: a plain call costs 30 us more.
+
+    Copied or pickled along with its arrays, it reads and writes their copies.
+    """
 
     def __init__(self, function: ca.Function, **given: Array) -> None:
-        self._buffer, self.run = function.buffer()
-        self._given = given
-        self.results = {name: np.zeros(function.nnz_out(name)) for name in function.name_out()}
-        for name, array in given.items():
-            self._buffer.set_arg(function.index_in(name), array.reshape(-1).data)
+        results = {name: np.zeros(function.nnz_out(name)) for name in function.name_out()}
+        self.__setstate__((function, given, results))
+
+    def __getstate__(self) -> _State:
+        return self._function, self._given, self.results
+
+    def __setstate__(self, state: _State) -> None:
+        self._function, self._given, self.results = state
+        self._buffer, self.run = self._function.buffer()
+        for name, array in self._given.items():
+            self._buffer.set_arg(self._function.index_in(name), array.reshape(-1).data)
         for index, array in enumerate(self.results.values()):
             self._buffer.set_res(index, array.data)
 

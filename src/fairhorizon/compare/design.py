@@ -7,14 +7,14 @@ from fairhorizon.checks import Array
 from fairhorizon.compare.storage.manifest import ConstraintRecord
 from fairhorizon.controller import Method
 from fairhorizon.loop.plants.plant import Plant
-from fairhorizon.models.problem import Problem
+from fairhorizon.models.model import Model
 
 
 @dataclass(frozen=True)
 class Design:
     """The arguments of a `Study`, with its tuning starts drawn and its tolerances settled."""
 
-    problem: Problem
+    problem: Model
     plant: Plant | None
     estimator: object
     methods: Mapping[str, Method]

@@ -47,9 +47,7 @@ class Session:
     ) -> None:
         self._design, self._pool, self._journal, self._progress = design, pool, journal, progress
         plant = design.plant and design.plant.fingerprint
-        # A chosen integration depends on the starts, so the fingerprint does not settle it.
-        integration = repr(design.problem.discretisation.integration), design.problem.given_substeps
-        scope = digest(design.problem.fingerprint, integration, plant, pool.machine)
+        scope = digest(design.problem._digest, plant, pool.machine)
         self._cache = EpisodeCache(journal, scope, design.parts)
         self._runner = Runner(pool, self._cache)
         self._origins: list[Candidate] = []

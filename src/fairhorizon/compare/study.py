@@ -33,7 +33,8 @@ from fairhorizon.compare.storage.journal import Journal
 from fairhorizon.controller import Method
 from fairhorizon.estimators.choice import chosen, observer_for
 from fairhorizon.estimators.contract import Observer
-from fairhorizon.loop.plants.plant import Plant, PlantLike, as_plant, warn_if_coarse
+from fairhorizon.loop.accuracy import warn_if_coarse
+from fairhorizon.loop.plants.plant import Plant, PlantLike, as_plant
 from fairhorizon.loop.plants.simulation import Simulation
 from fairhorizon.models.problem import Problem
 
@@ -91,7 +92,7 @@ class Study:
             )
         if deadline and seconds_per_step is None and match is None:
             raise ValueError("deadline=True needs a time: give seconds_per_step or match")
-        self.problem, self.deadline = problem, bool(deadline)
+        self.problem, self.deadline = problem.model, bool(deadline)
         self.plant = None if plant is None else as_plant(plant, problem)
         self.estimator = chosen(problem, estimator)
         if starts is not None and self.plant and self.plant.own_starts:
@@ -122,7 +123,8 @@ class Study:
         self._drawn = starts is not None and np.isscalar(starts)
         self.seeds = _seeds(seeds)
         self.starts = self._starts(starts)
-        self.problem = problem.covering(self.starts)
+        self._seen_starts = as_plant(self.plant, problem).seen_starts(problem, self.starts)
+        self._resolve()
         self._rehearse()
 
     def run(
@@ -143,7 +145,7 @@ class Study:
         """
         workers = None if workers is None else checks.count("workers", workers)
         setup = self._setup()
-        warn_if_coarse(self.problem, self.plant)
+        warn_if_coarse(self.problem, as_plant(self.plant, self.problem), self._seen_starts)
         design = self._design()
         with ExitStack() as stack:
             if out is None:
@@ -158,6 +160,13 @@ class Study:
         for category, message in results.manifest["warnings"]:
             warnings.warn(message, getattr(builtins, category), stacklevel=2)
         return results
+
+    def _resolve(self) -> None:
+        """Settle here, once, every model that workers will plan on."""
+        episodes = self._seen_starts, self.steps
+        self.problem = model = self.problem.covering(*episodes)
+        self.methods = {label: m.prepared(model, *episodes) for label, m in self.methods.items()}
+        self.match = [(label, m.prepared(model, *episodes)) for label, m in self.match]
 
     def _setup(self) -> bytes:
         """The problem, the plant and the estimator, as workers get them."""
@@ -255,10 +264,7 @@ class Study:
 
     def tuning_starts(self) -> Array:
         """The starts on which methods are calibrated and tuned. None of them is scored."""
-        scored = self.starts
-        if self.plant is not None and scored.shape[1] != len(self.problem.states):
-            scored = self.plant.view(self.problem)(scored.T).full().T
-        return tuning_starts(self.problem, scored, TUNING_STARTS, drawn=self._drawn)
+        return tuning_starts(self.problem, self._seen_starts, TUNING_STARTS, drawn=self._drawn)
 
 
 def _times(given: ArrayLike) -> list[float]:

@@ -22,6 +22,7 @@ from fairhorizon.compare.storage.manifest import (
     variable_record,
 )
 from fairhorizon.compare.storage.recipe import recipe_of
+from fairhorizon.loop.accuracy import unforeseen
 from fairhorizon.loop.episode import layout_of
 from fairhorizon.models.description.sensors import sensors_of
 
@@ -38,11 +39,16 @@ def results(
     pairs = list(zip(entries, scored, strict=True))
     troubles = (_trouble(entry.candidate.label, ran) for entry, ran in pairs)
     warnings = [*warnings, *(("RuntimeWarning", message) for message in troubles if message)]
+    planned = [result for entry, ran in pairs if entry.candidate.method.effort for result in ran]
+    inaccurate = unforeseen(design.problem, [r.episode for r in planned if r.episode])
+    if inaccurate:
+        warnings.append(("UserWarning", inaccurate))
     manifest = Manifest(
         format=FORMAT,
         version=VERSION,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         problem=_problem(design),
+        resolution=design.problem.resolution.record(),
         plant=design.plant.fingerprint if design.plant else None,
         random_plant=bool(design.plant and (design.plant.draws or design.plant.own_starts)),
         estimator=_estimator(design.estimator),

@@ -43,9 +43,9 @@ def export(method: Method, problem: Problem, folder: str | PathLike[str]) -> Pat
     if isinstance(method, Controller):
         raise TypeError("export takes a method, such as fh.NMPC(), and not what it builds")
     method, path = as_method(method), Path(folder)
-    inner, models = method, [problem]
+    inner, models = method, [method.model_for(problem)]
     while type(inner) is OnModel:
-        models.append(inner.model)
+        models.append(inner.method.model_for(inner.own_model(models[-1])))
         inner = inner.method
     _require_exportable(inner, models)
     folders.require_free(path, _FILES)
@@ -56,7 +56,7 @@ def export(method: Method, problem: Problem, folder: str | PathLike[str]) -> Pat
     texts = (
         _header(method, problem, engine.most_bytes),
         "\n".join([*controller, interface, shipped("interface.h")]),
-        _example(method, problem),
+        _example(method, models[0]),
         shipped("CMakeLists.txt"),
     )
     folders.write(path, dict(zip(_FILES, texts, strict=True)))
@@ -114,7 +114,7 @@ def _interface(models: Sequence[Problem]) -> dict[str, object]:
             passed += range(firsts[name], firsts[name] + size)
         else:
             raise Unsupported(f"the parameter {name!r} has another shape in the model: rename it")
-    steps = max((len(signal.values) for signal in model.parameters.signals.values()), default=1)
+    steps = model.parameters.length
     return {
         "kept": kept,
         "passed": passed,
@@ -126,7 +126,8 @@ def _interface(models: Sequence[Problem]) -> dict[str, object]:
 
 def _header(method: Method, problem: Problem, most_bytes: int) -> str:
     def row(first: int, size: int, text: str) -> str:
-        return f" *   [{first}{f' to {first + size - 1}' * (size > 1)}] {text}"
+        places = f"{first} to {first + size - 1}" if size > 1 else first
+        return f" *   [{places}] {text}"
 
     def variable(each: State | Input) -> str:
         return _text(each.name) + (f" in {_text(each.unit)}" if each.unit else "")
@@ -173,10 +174,8 @@ def _example(method: Method, problem: Problem) -> str:
     states, inputs = [], []
     for step in range(min(problem.steps, _EXAMPLE_STEPS)):
         plan = controller.plan(x, step=step, previous_input=u)
-        previous, u = (
-            u,
-            problem.admissible(plan.inputs[0] if plan.status.applied else problem.rest, u),
-        )
+        wanted = plan.inputs[0] if plan.status.applied else problem.rest
+        previous, u = u, problem.admissible(wanted, u)
         states.append(x)
         inputs.append(u)
         x = problem.transition(x, u, step=step, previous_input=previous)[0]

@@ -62,7 +62,7 @@ class Augmented:
         varied = self._theta if self._rows else ca.SX.sym("unused")
         symbols = [self._x, varied, ca.vertcat(self._u, self._p)]
         advance, ode = ca.Function("rate", symbols, [self._rate]), None
-        how = problem.discretisation.integration
+        how = problem.model.integration
         if own and problem.dt:
             nominal = self.start[self._x.numel() :] if self._rows else np.zeros(1)
             ode = Ode(advance, own.algebraic, (own.usual[0], nominal, np.hstack(own.usual[1:])))
@@ -70,28 +70,28 @@ class Augmented:
             moved = how.integrator.integrate(held, self._x, problem.dt, how.substeps)
             advance = ca.Function("advance", symbols, [moved])
         symbols[1] = varied if self._rows else ca.SX(0)
-        moved, slopes = linearised(advance, ode, how, problem.dt)(*symbols)
+        moved, jacobian = linearised(advance, ode, how, problem.dt)(*symbols)
         # An algebraic state has no uncertainty of its own: `observe` takes it from the others.
         return self._function(
-            "fh_predict", moved, (ca.diag(self._differential) @ slopes[:, : self._z.numel()]).T
+            "fh_predict", moved, (ca.diag(self._differential) @ jacobian[:, : self._z.numel()]).T
         )
 
     def _observation(self) -> ca.Function:
         equations, x, count = self._problem.equations, self._x, self._x.numel()
-        slopes, solved = ca.jacobian(self._y, self._z), x
+        jacobian, solved = ca.jacobian(self._y, self._z), x
         if (ode := equations.ode) and ode.algebraic:
             # The implicit function theorem, with Newton's matrix for a step of length 0.
             solved = ode.consistent(x, self._u, self._values)
             matrix = ode.newton_matrix(ode.slopes(x, self._u, self._values), ca.SX(0))
             driven = ca.diag(1 - self._differential) @ ca.jacobian(self._rate, self._z)[:, count:]
             sides = ca.horzsplit(ca.densify(ca.horzcat(ca.diag(self._differential), driven)))
-            direct = ca.horzcat(ca.DM(self._y.numel(), count), slopes[:, count:])
-            slopes = slopes[:, :count] @ ca.horzcat(*map(matrix.solve, sides)) + direct
-        local = self._function("local", self._y, slopes.T, self._rate)
-        y, slopes, rate = local(ca.vertcat(equations.wrap(solved), self._theta), self._u, self._p)
+            direct = ca.horzcat(ca.DM(self._y.numel(), count), jacobian[:, count:])
+            jacobian = jacobian[:, :count] @ ca.horzcat(*map(matrix.solve, sides)) + direct
+        local = self._function("local", self._y, jacobian.T, self._rate)
+        y, jacobian, rate = local(ca.vertcat(equations.wrap(solved), self._theta), self._u, self._p)
         defined = ca.fabs(ca.sum1(rate) + ca.sum1(solved)) < ca.inf
         periods = self._sensors.periods(self._values)
-        return self._function("fh_observe", solved, y, slopes, periods, defined)
+        return self._function("fh_observe", solved, y, jacobian, periods, defined)
 
     @cached_property
     def widths(self) -> Array:
@@ -102,8 +102,8 @@ class Augmented:
     @cached_property
     def output_widths(self) -> Array:
         """How far each output moves across those."""
-        slopes = self._sampled(ca.jacobian(self._y, self._x))
-        found = _typical(np.abs(slopes) @ self.widths)
+        jacobian = self._sampled(ca.jacobian(self._y, self._x))
+        found = _typical(np.abs(jacobian) @ self.widths)
         return np.where(found > 0, found, _typical(self._sampled(self._y))[:, 0] + (found == 0))
 
     @cached_property
@@ -122,8 +122,8 @@ class Augmented:
     def _telling_change(self, n: int) -> float:
         """The change of a parameter that the inputs could just counter, or that spans an output."""
         problem, count = self._problem, self._x.numel()
-        moved, slopes = self.predict(self._z, self._u, self._p)
-        by_parameter = ca.reshape(slopes, -1, count)[count + n, :].T
+        moved, jacobian = self.predict(self._z, self._u, self._p)
+        by_parameter = ca.reshape(jacobian, -1, count)[count + n, :].T
         ends = (self.predict(self._z, end, self._p)[0] for end in problem.scales.inputs)
         usual = self.predict(self._z, problem.rest, self._p)[0]
         on_states, *by_inputs = (

@@ -20,7 +20,7 @@ import ctypes
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import lru_cache, partial
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -38,7 +38,7 @@ from fairhorizon.memory import Rebuilt, clear
 from fairhorizon.models.description import noise
 from fairhorizon.models.description.noise import Noise
 from fairhorizon.models.description.sensors import sensors_of
-from fairhorizon.models.problem import Problem
+from fairhorizon.models.problem import Problem, per_problem
 
 # What is assumed where nothing is known, as shares of a state's or an output's usual range. With
 # no process noise at all a filter would stop listening, and no model deserves that.
@@ -253,7 +253,7 @@ class _Compiled:
             self.library: Any = self._unit.load(source)
 
 
-_compiled = lru_cache(maxsize=32)(_Compiled)
+_compiled = per_problem(_Compiled)
 
 
 class _Row(ctypes.Structure):

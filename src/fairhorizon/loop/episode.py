@@ -1,5 +1,6 @@
 """One run of the closed loop on a simulated plant, and its record."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -9,13 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
-from fairhorizon.controller import Controller, Status
+from fairhorizon.controller import Controller, Method, Status
 from fairhorizon.estimators.choice import observer_for
 from fairhorizon.estimators.contract import Estimate, Observer
+from fairhorizon.loop.accuracy import unforeseen, warn_if_coarse
 from fairhorizon.loop.closed_loop import Feedback, Transition, closed_loop
-from fairhorizon.loop.plants.plant import PlantLike, as_plant, warn_if_coarse
+from fairhorizon.loop.plants.plant import PlantLike, as_plant
 from fairhorizon.loop.plants.simulation import Simulation
 from fairhorizon.models.description.layout import Layout
+from fairhorizon.models.model import Model
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.stage import FAILURE
 from fairhorizon.wrappers.own import as_controller, as_method
@@ -127,26 +130,38 @@ def simulate(
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be an fh.Problem, not {problem!r}")
     # Mistakes in the arguments should not wait for a build that may take minutes.
-    steps = episode_length(problem, steps)
-    true = as_plant(plant, problem)
+    method = as_method(method)
+    model = method.model_for(problem)
+    steps, true = episode_length(model, steps), as_plant(plant, model)
     if start is not None and true.own_starts:
         raise ValueError("the simulator chooses its own start, from the seed: give no start")
-    Simulation(problem, true, start, checks.count("seed", seed, 0))
-    if start is not None:
-        problem = problem.covering([checks.numbers("start", start).reshape(-1)])
-    warn_if_coarse(problem, plant)
-    method = as_method(method)
-    observer = observer_for(problem, estimator, true.conditions(problem))
+    first = Simulation(model, true, start, checks.count("seed", seed, 0)).start.state
+    starts = model.start[None] if start is None else first[None]
+    method, model = resolved_for(method, model, starts, steps)
+    true = as_plant(plant, model)
+    warn_if_coarse(model, true, starts)
+    observer = observer_for(model, estimator, true.conditions(model))
     episode = run_episode(
-        problem,
-        method.build(problem),
+        model,
+        method.build(model),
         start=start,
         steps=steps,
         seed=seed,
-        plant=plant if true.simulator is None else true,
+        plant=true,
         observer=observer,
     )
-    return episode.described(layout_of(problem, steps, plant))
+    message = unforeseen(model, [episode]) if method.effort else ""
+    if message:
+        warnings.warn(message, stacklevel=2)
+    return episode.described(layout_of(model, steps, plant))
+
+
+def resolved_for(method: Method, model: Model, starts: Array, steps: int) -> tuple[Method, Model]:
+    """Both, fit for episodes from `starts`. A method keeps the model that it was scored with."""
+    if method.scored_with and method.scored_with.fingerprint == model.fingerprint:
+        return method, model
+    model = model.covering(starts, steps)
+    return method.prepared(model, starts, steps), model
 
 
 def layout_of(problem: Problem, steps: int, plant: PlantLike) -> Layout:
@@ -174,7 +189,7 @@ def run_episode(
     """
     steps, seed = episode_length(problem, steps), checks.count("seed", seed, 0)
     controller = as_controller(controller, problem)
-    simulation = Simulation(problem, plant, start, seed)
+    simulation = Simulation(problem.model, plant, start, seed)
     if observer is None and problem.outputs:
         observer = observer_for(problem, None, as_plant(plant, problem).conditions(problem))
     before = controller.deadline

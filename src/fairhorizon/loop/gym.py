@@ -13,8 +13,9 @@ from fairhorizon.checks import Array
 from fairhorizon.controller import Controller
 from fairhorizon.estimators.choice import observer_for
 from fairhorizon.estimators.contract import reading
+from fairhorizon.loop.accuracy import warn_if_coarse
 from fairhorizon.loop.closed_loop import Feedback, Transition, closed_loop
-from fairhorizon.loop.plants.plant import PlantLike, as_plant, warn_if_coarse
+from fairhorizon.loop.plants.plant import PlantLike, as_plant
 from fairhorizon.loop.plants.simulation import Simulation
 from fairhorizon.loop.plants.simulator import SimulatorStep
 from fairhorizon.models.description.sensors import sensors_of
@@ -46,11 +47,12 @@ class Environment(gymnasium.Env[Array, Array]):
         self, problem: Problem, *, plant: PlantLike = None, random_start: bool = False
     ) -> None:
         self.problem, self._plant = problem, as_plant(plant, problem)
-        if random_start and (free := [s.name for s in problem.states if not s.region]):
+        free = [state.name for state in problem.states if not state.region]
+        if random_start and free:
             raise ValueError(f"random_start needs a span for the state {free[0]!r}")
         self._regions = np.array([s.region for s in problem.states]).T if random_start else None
         self._plant.view(problem)
-        warn_if_coarse(problem, plant)
+        warn_if_coarse(problem.model, self._plant, problem.start[None])
         self.action_space = gymnasium.spaces.Box(problem.low, problem.high, dtype=np.float64)
         # Another plant, or a noisy sensor, can give any value.
         bounds = [(plant is None and (s.periodic or s.saturate)) or _ANY for s in problem.states]
@@ -71,7 +73,7 @@ class Environment(gymnasium.Env[Array, Array]):
         if start is None and self._regions is not None:
             start = self.np_random.uniform(*self._regions)
         noise_seed = int(self.np_random.integers(2**63)) if seed is None else seed
-        self._simulation = Simulation(self.problem, self._plant, start, noise_seed)
+        self._simulation = Simulation(self.problem.model, self._plant, start, noise_seed)
         self._step, self._applied, self._seen = 0, self.problem.rest, self._simulation.measure()
         return self._seen.copy(), _info(self._simulation.start)
 
@@ -246,8 +248,10 @@ class Simulator:
                 )
             self._configure(self.environment.unwrapped, parameters)
         observation, _ = self.environment.reset(seed=seed)
-        if self._place and (observation := self._place(self.environment.unwrapped, start)) is None:
-            raise TypeError("place returned None: it must return the observation at the start")
+        if self._place:
+            observation = self._place(self.environment.unwrapped, start)
+            if observation is None:
+                raise TypeError("place returned None: it must return the observation at the start")
         state = self._state(observation)
         if isinstance(state, dict) or np.size(state) != start.size:
             raise ValueError(

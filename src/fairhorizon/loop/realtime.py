@@ -22,14 +22,15 @@ from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.controller import Controller, Plan, Situation, Status
 from fairhorizon.estimators.choice import observer_for
-from fairhorizon.estimators.contract import Conditions, Estimate, Observer, estimate, reading
+from fairhorizon.estimators.contract import Conditions, Estimate, estimate, reading
 from fairhorizon.loop.closed_loop import Feedback, Transition, closed_loop
-from fairhorizon.loop.episode import episode_length, parameter_history, total_reward
+from fairhorizon.loop.episode import episode_length, parameter_history, resolved_for, total_reward
 from fairhorizon.loop.plants.rig import SimulatedRig, period_of
 from fairhorizon.loop.plants.simulation import Simulation
 from fairhorizon.models.description.noise import deviations
 from fairhorizon.models.description.sensors import sensors_of
-from fairhorizon.models.parameters import Parameters
+from fairhorizon.models.model import Model
+from fairhorizon.models.parameters import Parameters, ParameterValues
 from fairhorizon.models.problem import Problem
 from fairhorizon.wrappers.own import as_method
 
@@ -109,23 +110,24 @@ def run_realtime(
     """
     if not all(callable(getattr(rig, name, None)) for name in ("read", "write")):
         raise TypeError(f"rig must have the methods read() and write(u), but it is {rig!r}")
-    period, steps, planner = period_of(problem), episode_length(problem, steps), None
+    period, planner = period_of(problem), None
     try:
-        sensor = getattr(rig, "measurement_noise", 0.0) if problem.outputs or estimator else 0.0
-        sensor = deviations(
-            "the rig's measurement_noise", sensor, sensors_of(problem).names, "output"
-        )
-        conditions = Conditions(np.zeros(len(problem.states)), sensor)
-        plant = _RigPlant(problem, rig, observer_for(problem, estimator, conditions))
-        controller = as_method(method).build(problem)
+        method = as_method(method)
+        model = method.model_for(problem)
+        steps = episode_length(model, steps)
+        plant = _RigPlant(model, rig, estimator)
+        first = plant.read()
+        method, resolved = resolved_for(method, model, first.state[None], steps)
+        if resolved is not model:
+            model, plant = resolved, _RigPlant(resolved, rig, estimator)
+        controller = method.build(model)
         # A first call may load code: keep that out of the run.
         controller.reset(seed)
-        first = plant.read()
         controller.plan(first.state, parameters=first.parameters)
         controller.reset(seed)
         controller.deadline = _PLANNING_SHARE * period
-        planner = _Planner(problem, controller, plant)
-        feedback = Feedback(problem, planner)
+        planner = _Planner(model, controller, plant)
+        feedback = Feedback(model, planner)
         rewards = np.array([step.reward for step in islice(closed_loop(feedback, plant), steps)])
         plant.finish()
     finally:
@@ -155,8 +157,13 @@ class _RigPlant:
         jitter: the seconds by which each input was written after its time.
     """
 
-    def __init__(self, problem: Problem, rig: Rig, observer: Observer | None) -> None:
-        self._problem, self._rig, self._observer = problem, rig, observer
+    def __init__(self, problem: Model, rig: Rig, estimator: object) -> None:
+        noise = getattr(rig, "measurement_noise", 0.0) if problem.outputs or estimator else 0.0
+        outputs = sensors_of(problem).names
+        noise = deviations("the rig's measurement_noise", noise, outputs, "output")
+        conditions = Conditions(np.zeros(len(problem.states)), noise)
+        self._observer = observer_for(problem, estimator, conditions)
+        self._problem, self._rig = problem, rig
         self.period, self._held = period_of(problem), problem.rest
         self._model = Simulation(problem, None, None, 0)
         self.readings: list[Estimate] = []
@@ -176,7 +183,8 @@ class _RigPlant:
             self._measured = checks.vector("the state read from the rig", given, size, "state")
             return Estimate(self._measured)
         self._measured = reading("what is read from the rig", given, sensors_of(problem).names)
-        if not (step := len(self.readings)):
+        step = len(self.readings)
+        if not step:
             observer.reset()
         state, parameters = estimate(
             observer, problem, self._measured.copy(), self._held.copy(), step
@@ -221,7 +229,7 @@ class _Job(NamedTuple):
     step: int
     state: Array
     previous_input: Array
-    parameters: Parameters | None
+    parameters: ParameterValues | None
     due: float
 
 
@@ -243,7 +251,7 @@ class _Planner(Controller):
         self._thread.start()
 
     def solve(self, now: Situation) -> Plan:
-        estimated = None if now.parameters is self.problem.parameters else now.parameters
+        estimated = now.parameters.changed or None
         job = _Job(now.step, now.state, now.previous_input, estimated, self._plant.due)
         self._jobs.put(job)
         plan, seconds = self.answer(job)
@@ -268,7 +276,7 @@ class _Planner(Controller):
 
     def _work(self) -> None:
         quickest = math.inf
-        while job := self._jobs.get():
+        for job in iter(self._jobs.get, None):
             began = time.perf_counter()
             # After an overrun, starting what cannot finish would make the next plan late too.
             if began + min(quickest, self._plant.period / 2) > job.due:

@@ -1,7 +1,7 @@
 """The random numbers of an episode, which its start and its seed fix.
 
 A study resamples starts as if they were independent. They are only if each has noise of its own,
-and random numbers of its own for the method: chance that all starts shared would move them all
+and random numbers of its own for the method: numbers that all starts shared would move them all
 the same way, and no interval would show it. Nothing here depends on the method, so every method
 meets the same noise.
 
@@ -31,7 +31,7 @@ class Streams(NamedTuple):
         process: for the noise on the plant's states.
         sensor: for the noise on what is measured.
         parameters: for a plant's drawn parameters.
-        simulator_seed: for another simulator's own chance. It has 32 bits too.
+        simulator_seed: for another simulator's own randomness. It has 32 bits too.
     """
 
     method_seed: int
@@ -43,8 +43,8 @@ class Streams(NamedTuple):
 
 def random_streams(problem: Problem, start: Array, seed: int) -> Streams:
     """The streams of the episode from `start`, a state of `problem`, with this `seed`."""
-    digest = hashlib.sha256(_place(problem, start).astype("<f8").tobytes()).digest()
-    root = np.random.SeedSequence(seed, spawn_key=np.frombuffer(digest, "<u4").tolist())
+    key = stream_key(_place(problem, start).astype("<f8").tobytes())
+    root = np.random.SeedSequence(seed, spawn_key=key)
     # A child depends on its position alone: add a new stream last, and the others stay the same.
     method, process, sensor, parameters, simulator = root.spawn(5)
     return Streams(
@@ -54,6 +54,12 @@ def random_streams(problem: Problem, start: Array, seed: int) -> Streams:
         parameters,
         int(simulator.generate_state(1)[0]),
     )
+
+
+def stream_key(name: bytes) -> list[int]:
+    """The `spawn_key` of a stream with this name. To change it would change every seeded result."""
+    key: list[int] = np.frombuffer(hashlib.sha256(name).digest(), "<u4").tolist()
+    return key
 
 
 def _place(problem: Problem, start: Array) -> Array:

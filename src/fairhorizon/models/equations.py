@@ -130,6 +130,20 @@ class Equations:
         self.failed = function("failed", [x, u, p], fails)
         self.transition = function("transition", [x, u, previous, p], self.settle(moved), reward)
 
+    def consistent(self, x: Array, p: Array | None = None) -> Array:
+        """A first state, with its algebraic states solved for while the inputs rest."""
+        if self.ode is None or not self.ode.algebraic:
+            return x
+        _, rest, nominal = self.ode.usual
+        solved: Array = self.ode.consistent(x, rest, nominal if p is None else p).full()[:, 0]
+        if not np.isfinite(solved).all():
+            names = [self.states[n].name for n in self.ode.algebraic]
+            raise ValueError(
+                f"Newton's method finds no values of the algebraic states {names} from the start "
+                f"{x.tolist()}, with the inputs at rest: give a better guess of them in the start"
+            )
+        return solved
+
     def settle(self, moved: Expression) -> Expression:
         """Where a step has led, wrapped and then clipped to its stops."""
         return self.saturate(self.wrap(moved))

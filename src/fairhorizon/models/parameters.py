@@ -57,6 +57,9 @@ class Parameters(Mapping[str, Any]):
 
     Compiled code takes them stacked into one vector, in order. A matrix goes in column after
     column, as `casadi.vec` puts it.
+
+    Attributes:
+        changed: the values that `updated` has put in place of the problem's own.
     """
 
     def __init__(self, values: ParameterValues) -> None:
@@ -70,6 +73,20 @@ class Parameters(Mapping[str, Any]):
         self.sizes = {name: rows * columns for name, (rows, columns) in self.shapes.items()}
         self.size = sum(self.sizes.values())
         self.signals = {name: value for name, value in self.items() if isinstance(value, Signal)}
+        self.changed: dict[str, Any] = {}
+
+    @property
+    def canonical(self) -> object:
+        """What is hashed. A row is stacked as a vector is, and so is the same."""
+        return {
+            name: value if name in self.signals else np.ravel(value, order="F")
+            for name, value in self.items()
+        }
+
+    @property
+    def length(self) -> int:
+        """The number of steps after which every signal holds its last value."""
+        return max((len(signal.values) for signal in self.signals.values()), default=1)
 
     def __getitem__(self, name: str) -> Any:
         return self._values[name]
@@ -99,6 +116,7 @@ class Parameters(Mapping[str, Any]):
         merged = copy.copy(self)
         merged._values, merged.shapes = self._values | new._values, self.shapes | new.shapes
         merged.signals = {n: v for n, v in merged._values.items() if isinstance(v, Signal)}
+        merged.changed = self.changed | new._values
         return merged
 
     def forecast(self, step: int, rows: int) -> Array:

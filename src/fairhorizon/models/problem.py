@@ -1,11 +1,10 @@
 """The optimal control problem: a plant, what to optimise, and a default episode."""
 
-import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
-from typing import Any, ClassVar
+from functools import cached_property, lru_cache, partial, wraps
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import casadi as ca
 import numpy as np
@@ -13,17 +12,20 @@ from numpy.typing import ArrayLike
 
 from fairhorizon import checks
 from fairhorizon.checks import Array, Interval
+from fairhorizon.hashing import digest
 from fairhorizon.models.constraints import FAILED, Kind, row_names
 from fairhorizon.models.equations import Equations
 from fairhorizon.models.graphs.tables import FETCH, with_tables_lowered
-from fairhorizon.models.integration import USUAL_SUBSTEPS, Discretisation
-from fairhorizon.models.integrators import INTEGRATORS, RK4, Integrator
-from fairhorizon.models.integrators.accuracy import MOST_SUBSTEPS
+from fairhorizon.models.integrators import INTEGRATORS, Integrator
+from fairhorizon.models.integrators.accuracy import MOST_SUBSTEPS, Integration
 from fairhorizon.models.parameters import Parameters, ParameterValues
-from fairhorizon.models.scaling import Scales
+from fairhorizon.models.resolving.scaling import Scales
 from fairhorizon.models.stage import Stage
 from fairhorizon.models.tracing import Equation, Traced, operations, trace
 from fairhorizon.models.variables import Input, State
+
+if TYPE_CHECKING:
+    from fairhorizon.models.model import Model
 
 SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 """The units of time that can be converted. Any other only labels figures."""
@@ -41,7 +43,10 @@ _TRUTH_VALUES = (ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE, ca.OP_AND, ca.OP_OR, ca
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Problem:
-    """A plant and its discounted objective. Immutable and picklable; None means not given.
+    """A plant and its discounted objective. None means not given.
+
+    It is a value: immutable, picklable, and equal to any other that says the same. What it leaves
+    open, such as its substeps, is settled in its `model`.
 
     Each callable is traced once, with CasADi symbols. It takes `(x, u)`, or `(x, u, p)` to read
     `p["name"]`, and returns a CasADi value or a list of them. A `casadi.Function` serves too; its
@@ -59,7 +64,7 @@ class Problem:
         discount: gamma, in (0, 1]. It defines the score.
         start: the first state of the default episode; by default all zeros.
         steps: its length. Methods do not plan for its end.
-        parameters: name -> a number, a vector, a matrix or a `Signal`. New values compile nothing.
+        parameters: name -> a number, a vector, a matrix or a `Signal`.
         constraints: returns g, with g <= 0 wanted: a list, or a dict by name.
         equalities: likewise h, with h = 0 wanted.
         penalties: name -> weight. That limit or constraint is soft: weight x excess is a cost.
@@ -97,7 +102,6 @@ class Problem:
     penalties: Mapping[str, float]
     time_unit: str
     given_integrator: Integrator | None
-    _other_starts: ClassVar[tuple[Array, ...]] = ()  # `covering` gives a copy its own.
 
     def __init__(
         self,
@@ -157,7 +161,8 @@ class Problem:
             given_integrator=None if integrator is None else _integrator(integrator),
             time_unit="s" if time_unit is None else checks.text("time_unit", time_unit),
         )
-        if algebraic := [state.name for state in states if state.algebraic]:
+        algebraic = [state.name for state in states if state.algebraic]
+        if algebraic:
             if ode is None or len(algebraic) == len(states):
                 raise ValueError(
                     f"state {algebraic[0]!r} is algebraic, which needs an ode and another state"
@@ -173,10 +178,11 @@ class Problem:
                 self, **{field: None if equation is None else self._trace(field, equation)}
             )
         checks.settle(self, outputs=None if outputs is None else self._trace_outputs(outputs))
+        penalties = {} if penalties is None else penalties
         checks.settle(self, penalties=self._checked_penalties(penalties))
 
     def _checked_penalties(self, penalties: object) -> dict[str, float]:
-        if not isinstance(penalties := {} if penalties is None else penalties, Mapping):
+        if not isinstance(penalties, Mapping):
             raise TypeError(f"penalties must be a dict from name to weight, not {penalties!r}")
         known = [name for name, given in self._owners().items() if given != "terminal_constraints"]
         if unknown := [name for name in penalties if name not in known]:
@@ -229,42 +235,38 @@ class Problem:
         states, inputs = ([v.name for v in group] for group in (self.states, self.inputs))
         return f"Problem(name={self.name!r}, states={states}, inputs={inputs})"
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Problem) and self._digest == other._digest
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Problem, **self.arguments), (), {"_other_starts": self._other_starts}
+        # Once it has been resolved, no other process need do that again.
+        resolved = {"_model": self._model} if "_model" in vars(self) else None
+        return partial(Problem, **self.arguments), (), resolved
 
     def __deepcopy__(self, memo: object) -> "Problem":
         return self  # It cannot change.
 
     def replace(self, **changes: Any) -> "Problem":
         """A changed copy. `parameters` need name only those that change."""
-        named = Parameters(changes.get("parameters") or {})
-        changes["parameters"] = {**self.parameters, **named}
-        changed = Problem(**self.arguments | changes)
-        if len(changed.states) == len(self.states):
-            checks.settle(changed, _other_starts=self._other_starts)
+        changed = self._with(changes)
         read = {name for traced in changed._written.values() for name in traced.reads}
-        if unknown := [name for name in named if name not in {*self.parameters, *read}]:
+        unknown = [name for name in changed.parameters if name not in {*self.parameters, *read}]
+        if unknown:
             raise ValueError(
                 f"parameters has {unknown[0]!r}, which no equation reads: "
                 f"the problem has {list(self.parameters)}"
             )
         return changed
 
-    def covering(self, starts: ArrayLike) -> "Problem":
-        """This problem, or a copy whose integration is chosen, or judged, from `starts` too."""
-        size, own = len(self.states), self.discretisation
-        rows = np.asarray(starts, dtype=np.float64)
-        others = [x for x in rows if len(x) == size and not np.array_equal(x, self.start)]
-        if not (self.ode and others) or (len(others) == 1 and own.serves(others[0])):
-            return self
-        copy = self.replace()
-        checks.settle(copy, _other_starts=(*self._other_starts, *others))
-        new = copy.discretisation
-        same = new.integration == own.integration and new.enough_substeps == own.enough_substeps
-        return self if same else copy
+    def _with(self, changes: Mapping[str, Any]) -> "Problem":
+        parameters = {**self.parameters, **Parameters(changes.get("parameters") or {})}
+        return Problem(**{**self.arguments, **changes, "parameters": parameters})
 
-    def tightened(self, amounts: Mapping[str, float]) -> "Problem":
-        """A copy with some limits, input bounds or constraints moved inward, each by its amount.
+    def tightened(self, amounts: Mapping[str, float]) -> "Model":
+        """Its model with some limits, input bounds or constraints moved inward, each by its amount.
 
         Give it to `OnModel`, to back a method off from limits that noise would push it over.
         """
@@ -285,7 +287,7 @@ class Problem:
             symbols = traced.function.sx_in()
             moved = ca.Function("traced", symbols, [traced.function(*symbols) + shift])
             changes[field] = replace(traced, function=moved)
-        return self.replace(**changes)
+        return self.model.derive(**changes)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -308,60 +310,76 @@ class Problem:
         return {name: with_tables_lowered(each) for name, each in self.traced.items()}
 
     @cached_property
-    def discretisation(self) -> Discretisation:
-        """How the ode is integrated, which may take some simulations to choose."""
-        described = self.states, self.inputs, self.parameters, self._lowered, self.penalties
-        return Discretisation(
-            partial(Equations, *described, self.start, self.dt),
-            self.given_integrator,
-            self.given_substeps,
-            any(state.algebraic for state in self.states),
-            self.dt,
-            self.parameters,
-            np.array([self.start, *self._other_starts]),
-            self.steps,
-        )
-
-    @property
-    def integrator(self) -> Integrator:
-        """The one that was given, or else chosen."""
-        return self.given_integrator or self.discretisation.integration.integrator
-
-    @property
-    def substeps(self) -> int:
-        """As many as were given, or else chosen."""
-        return self.given_substeps or self.discretisation.integration.substeps
-
-    @property
-    def integration(self) -> dict[str, Any]:
-        """Those two as arguments, for a model made from this problem that must step alike."""
-        return {"integrator": self.integrator, "substeps": self.substeps} if self.ode else {}
-
-    @cached_property
-    def equations(self) -> Equations:
-        """The equations as CasADi functions."""
-        return self.discretisation.equations
-
-    @cached_property
     def slow_calls(self) -> list[str]:
         """The names of the functions in its equations that cannot run in SIMD lanes."""
         called = (f for each in self._lowered.values() for f in each.function.find_functions(0))
         return sorted({f.name() for f in called if not f.is_a("SXFunction")} - {FETCH})
 
+    def equations_by(self, integration: Integration) -> Equations:
+        """The equations as CasADi functions, with the ode integrated in this way."""
+        described = self.states, self.inputs, self.parameters, self._lowered, self.penalties
+        return Equations(*described, self.start, self.dt, integration)
+
+    @property
+    def canonical(self) -> object:
+        """What is hashed: all that the user said."""
+        said = self.arguments
+        said["parameters"] = self.parameters.canonical
+        said["penalties"] = sorted(self.penalties.items())
+        if self.given_integrator and self.given_integrator not in INTEGRATORS.values():
+            # A user's integrator is code, but the step that it builds is data.
+            said["integrator"] = self.equations_by(Integration(self.given_integrator, 1)).advance
+        return said
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest(self)
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of all that the problem says: equal in every process for the same definition."""
+        return self._digest
+
+    @property
+    def model(self) -> "Model":
+        """This problem resolved for its own start and episode, which takes some simulations."""
+        return self._model
+
+    @cached_property
+    def _model(self) -> "Model":
+        from fairhorizon.models.model import resolve  # A model is a problem, so it imports this.
+
+        return resolve(self)
+
+    @property
+    def integrator(self) -> Integrator:
+        """The one that was given, or else chosen."""
+        return self.given_integrator or self.model.integrator
+
+    @property
+    def substeps(self) -> int:
+        """As many as were given, or else chosen."""
+        return self.given_substeps or self.model.substeps
+
+    @cached_property
+    def equations(self) -> Equations:
+        """The equations as CasADi functions."""
+        return self.model.equations
+
     @cached_property
     def stage(self) -> Stage:
         """What a step is, for every method and simulated plant."""
-        return Stage(self.equations)
+        return self.model.stage
 
     @cached_property
     def scales(self) -> Scales:
         """Typical sizes of the states, inputs, constraints and reward."""
-        return self.discretisation.scales
+        return self.model.scales
 
     @cached_property
     def weights(self) -> Array:
-        """`scales.weights`, without the simulations where there is nothing to weigh."""
-        return _read_only(self.scales.weights if self.stage.weight_count else [])
+        """What `Stage.step` multiplies each row by."""
+        return _read_only(self.scales.weights)
 
     @cached_property
     def function(self) -> ca.Function:
@@ -390,13 +408,9 @@ class Problem:
         parameters: ParameterValues | None = None,
     ) -> tuple[Array, float]:
         """The next state and the reward, as numbers."""
-        x, u = self.state(x), checks.vector("u", u, len(self.inputs), "input")
-        p = self.parameters.updated(parameters).at(checks.count("step", step, 0))
-        state, reward = self.equations.transition(x, u, self.previous(previous_input), p)
-        if (own := self.discretisation).chosen and not own.checked(x, u, p)[1]:
-            refined = own.refined(x, u, p)
-            state = state if refined is None else self.stage.settle(refined)
-        return state.full().reshape(-1), float(reward)
+        return self.model.transition(
+            x, u, step=step, previous_input=previous_input, parameters=parameters
+        )
 
     def state(self, x: ArrayLike) -> Array:
         """A checked state, with any angle that is outside its period brought into it."""
@@ -433,10 +447,11 @@ class Problem:
         return [index for index, channel in enumerate(self.inputs) if channel.values]
 
     @cached_property
-    def relaxed(self) -> "Problem":
-        """This problem, with discrete inputs free to lie between their values."""
-        inputs = [channel.relaxed() for channel in self.inputs]
-        return self.replace(inputs=inputs, **self.integration) if self.discrete else self
+    def relaxed(self) -> "Model":
+        """Its model, with discrete inputs free to lie between their values."""
+        if not self.discrete:
+            return self.model
+        return self.model.derive(inputs=[channel.relaxed() for channel in self.inputs])
 
     @property
     def dt_seconds(self) -> float | None:
@@ -478,7 +493,8 @@ class Problem:
     def reward_bounds(self) -> Interval | None:
         """The declared range, widened for the cost of input changes and the 0 after the end."""
         declared = (-self.cost_range[1], -self.cost_range[0]) if self.cost_range else None
-        if not (declared := declared or self.reward_range):
+        declared = declared or self.reward_range
+        if not declared:
             return None
         largest = np.minimum(self.max_change, np.ptp([c.region for c in self.inputs], axis=1))
         changing = float(np.dot([channel.change_cost for channel in self.inputs], largest**2))
@@ -486,28 +502,23 @@ class Problem:
         return (min(low, 0.0), max(high, 0.0)) if self.ends else (low, high)
 
     @cached_property
-    def fingerprint(self) -> str:
-        """A hash of all that the problem says: equal in every process for the same definition."""
-        plain = self.arguments | {"substeps": self.given_substeps or USUAL_SUBSTEPS}
-        apart = (*_EQUATIONS, "outputs", "start", "parameters", "penalties", "integrator")
-        apart += ("time_unit",) * (self.time_unit == "s")
-        content: list[object] = [value for name, value in plain.items() if name not in apart]
-        content += [(name, t.reads, t.function.serialize()) for name, t in self._written.items()]
-        content.append(self.start.tolist())
-        for name, value in self.parameters.items():
-            values = np.asarray(getattr(value, "values", value))
-            if values is value and len(values) == 1:  # A row is stacked as a vector is.
-                values = values.reshape(-1)
-            content.append((name, values.tolist(), getattr(value, "preview", None)))
-        # These count only where they are used, so that a folder of results stays its problem's.
-        content += [(c.name, c.span) for c in self.inputs if c.span]
-        content += [(c.name, "values", c.values) for c in self.inputs if c.values]
-        content += [traced.names for traced in self._written.values() if traced.names]
-        content += sorted(self.penalties.items())
-        content += [state.name for state in self.states if state.algebraic]
-        if self.given_integrator not in (None, RK4()):
-            content.append(self.equations.advance.serialize())
-        return hashlib.sha256(repr(content).encode()).hexdigest()
+    def _remembered(self) -> dict[Callable[..., Any], Callable[..., Any]]:
+        return {}
+
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def per_problem(function: _Function) -> _Function:
+    """Remember what `function(problem, ...)` gives, for as long as that very problem lives."""
+
+    @wraps(function, updated=())
+    def remembering(problem: Problem, *arguments: Any) -> Any:
+        if function not in problem._remembered:
+            problem._remembered[function] = lru_cache(16)(partial(function, problem))
+        return problem._remembered[function](*arguments)
+
+    return cast(_Function, remembering)
 
 
 def _exactly_one(**pair: object) -> None:
@@ -552,7 +563,8 @@ def _integrator(value: object) -> Integrator:
 
 
 def _substeps(value: object) -> int:
-    if (substeps := checks.count("substeps", value)) > MOST_SUBSTEPS:
+    substeps = checks.count("substeps", value)
+    if substeps > MOST_SUBSTEPS:
         raise ValueError(
             f"substeps must be at most {MOST_SUBSTEPS}, not {substeps}. "
             "For a stiff plant, leave them out, or set integrator='implicit'"

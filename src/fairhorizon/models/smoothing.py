@@ -20,14 +20,16 @@ states and inputs, since the direction across is then the same everywhere.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from typing import Any
 
 import casadi as ca
 import numpy as np
 
 from fairhorizon import checks
 from fairhorizon.models.graphs.rewriting import call_on_nonzeros
+from fairhorizon.models.model import Model
 from fairhorizon.models.problem import Problem
-from fairhorizon.models.scaling import spread
+from fairhorizon.models.resolving.scaling import spread
 from fairhorizon.models.tracing import Expression, Traced, operations
 
 WIDTH = "smoothing_width"
@@ -60,27 +62,26 @@ _RESTRICTED_OPERAND = {
 _USUAL_SHARE = 0.03  # of an argument's spread. On the deadzone pendulum that is 0.3 V.
 
 
-def smooth(problem: Problem, width: float | None = None) -> Problem:
+def smooth(problem: Problem, width: float | None = None) -> Model:
     """`problem` with its kinks and jumps made smooth, to give to `OnModel`.
 
     That covers `fabs`, `fmin`, `fmax`, `sign`, `<`, `<=`, `>`, `>=` and `if_else`, where they
     depend on a state or an input. `width` has the unit of each one's argument. It is the parameter
     "smoothing_width", so another width compiles nothing. Without it, each is rounded over 3% of
-    its own argument's usual spread, whatever the units; the parameter is then that share.
+    its own argument's usual spread, whatever the units; the parameter is then that share, which a
+    study tunes.
 
     These stay as they are: `terminated`, `failed`, wrapping, `saturate`, `==`, `floor`, and an
     `if_else` that keeps a branch inside its domain, such as `if_else(x > 0, sqrt(x), 0)`.
     """
     given = _USUAL_SHARE if width is None else checks.positive("width", width)
-    parameters = {**problem.parameters, WIDTH: given}
-    changed = {
+    changed: dict[str, Any] = {
         name: _smoothed(name, traced, problem if width is None else None)
         for name, traced in problem.traced.items()
         if name not in _YES_OR_NO
     }
-    return Problem(
-        **{**problem.arguments, **problem.integration, **changed, "parameters": parameters}
-    )
+    model = problem.model.derive(parameters={WIDTH: given}, **changed)
+    return model.amended(chosen_parameters=(WIDTH,)) if width is None else model
 
 
 def is_smoothed(problem: Problem) -> bool:

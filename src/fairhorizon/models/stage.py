@@ -78,7 +78,7 @@ class Stage:
 
     Attributes:
         rows: the hard limits, constraints and equalities; those on the state alone come first.
-        guard_rows: margins from the comparisons in `failed`, for methods that follow slopes.
+        guard_rows: margins from the comparisons in `failed`, for methods that follow gradients.
         terminal_rows: the terminal constraints.
         names: of all that an episode reports on: hard constraints, `FAILED`, and then soft ones.
         soft: the names that have a penalty. Their excess is a cost, and no violation.
@@ -91,7 +91,8 @@ class Stage:
         self.rows, self.guard_rows = equations.hard.rows, equations.guards.rows
         self.terminal_rows = equations.terminal.rows
         self.soft = _names(equations.soft.rows)
-        self.names = (*_names(self.rows), *[FAILED] * equations.can_fail, *self.soft)
+        failure = (FAILED,) if equations.can_fail else ()
+        self.names = (*_names(self.rows), *failure, *self.soft)
         self.remembered = [n for n, channel in enumerate(equations.inputs) if channel.remembered]
         self.choices = {n: c.choice for n, c in enumerate(equations.inputs) if c.choice}
         self.node_size = len(equations.states) + len(self.remembered)
@@ -226,8 +227,9 @@ class Stage:
     def _split_weights(self, weights: Expression) -> list[Expression]:
         parts, first = [], 0
         for group in self._equations.groups:
-            places = range(first, first := first + len(group.rows))
-            parts.append(ca.vertcat(ca.DM(0, 1), *(weights[place] for place in places)))
+            end = first + len(group.rows)
+            parts.append(ca.vertcat(ca.DM(0, 1), *(weights[place] for place in range(first, end))))
+            first = end
         return parts
 
 

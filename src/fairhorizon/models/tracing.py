@@ -65,6 +65,11 @@ class Traced:
     names: tuple[str, ...] = ()
     shapes: Mapping[str, Shape] = field(default_factory=dict)
 
+    @property
+    def canonical(self) -> object:
+        """What is hashed. The `shapes` have left their mark on the function already."""
+        return self.function, self.reads, self.names
+
     def __call__(self, *arguments: Any) -> Expression:
         fixed = self.function.n_in() - len(self.reads)
         read = (ca.vec(arguments[fixed][name]) for name in self.reads)

@@ -1,7 +1,7 @@
 """The states and inputs of a plant."""
 
 import math
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -33,7 +33,7 @@ class State:
     limits: Interval | None = None
     span: Interval | None = None
     unit: str = ""
-    algebraic: bool = field(default=False, repr=False)  # `Problem.fingerprint` reads the repr.
+    algebraic: bool = False
 
     def __post_init__(self) -> None:
         checks.text("the name of a State", self.name)
@@ -91,8 +91,8 @@ class Input:
     change_cost: float
     max_change: float | None
     unit: str
-    span: Interval | None = field(repr=False)  # `Problem.fingerprint` reads the repr.
-    values: tuple[float, ...] | None = field(repr=False)
+    span: Interval | None
+    values: tuple[float, ...] | None
 
     def __init__(
         self,

@@ -47,6 +47,7 @@ class LP(TreeMethod):
         return {"lipschitz": Range(0.01, 2.0, log=True), "discount": Range(0.6, 0.99)}
 
     def build(self, problem: Problem) -> TreeController:
+        problem = self.model_for(problem)
         discount = bounded_discount(self, problem, self.discount)
         rules = Rules(self.budget, tight=True, by_bound=True)
         return BestFirst(problem, discount, self.splits, self.lipschitz, rules).warm_up()

@@ -105,6 +105,7 @@ class OPC(TreeMethod):
         return {**constant, "discount": Range(0.6, 0.99)}
 
     def build(self, problem: Problem) -> TreeController:
+        problem = self.model_for(problem)
         discount = bounded_discount(self, problem, self.discount)
         lipschitz = _PAPER_LIPSCHITZ if self.lipschitz is None else self.lipschitz
         rules = Rules(self.budget, tight=self.bound == 8, by_age=self.ties == "first")

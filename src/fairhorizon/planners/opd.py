@@ -66,6 +66,7 @@ class OPD(TreeMethod):
         return {"levels": [3, 5, 7], "discount": Range(0.6, 0.99)}
 
     def build(self, problem: Problem) -> TreeController:
+        problem = self.model_for(problem)
         discount = bounded_discount(self, problem, self.discount)
         counts = [c.choice.count if c.choice else self.levels for c in problem.inputs]
         if (branches := math.prod(counts)) > self.budget:

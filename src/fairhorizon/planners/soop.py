@@ -66,7 +66,7 @@ class SOOP(TreeMethod):
         return {"alpha": Range(0.5, 0.97), "discount": Range(0.6, 0.99)}
 
     def build(self, problem: Problem) -> TreeController:
-        return _SOOPController(self, problem).warm_up()
+        return _SOOPController(self, self.model_for(problem)).warm_up()
 
 
 class _Frontier(NamedTuple):

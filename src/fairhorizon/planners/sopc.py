@@ -75,7 +75,7 @@ class SOPC(TreeMethod):
         return {"epsilon": Range(0.3, 0.55), "discount": Range(0.6, 0.99)}
 
     def build(self, problem: Problem) -> TreeController:
-        return SOPCController(self, problem).warm_up()
+        return SOPCController(self, self.model_for(problem)).warm_up()
 
 
 class Sweeps(NamedTuple):

@@ -12,7 +12,6 @@ and see through a deadzone.
 
 import math
 import statistics
-from functools import lru_cache
 from typing import NamedTuple
 
 import casadi as ca
@@ -20,7 +19,7 @@ import numpy as np
 
 from fairhorizon.checks import Array
 from fairhorizon.models.equations import short_way
-from fairhorizon.models.problem import Problem
+from fairhorizon.models.problem import Problem, per_problem
 
 # A linear model knows nothing of constraints and swings. Without feedback, each step more costs
 # precision, so random sequences are kept shorter where there are neither.
@@ -65,7 +64,7 @@ def open_loop_horizon(problem: Problem, discount: float) -> int:
     return min(horizon, dead_time(problem) + math.ceil(math.log(_MOST_GROWTH) / math.log(radius)))
 
 
-@lru_cache(maxsize=64)
+@per_problem
 def _needed(problem: Problem, discount: float) -> int:
     models = _models(problem)
     with np.errstate(all="ignore"):
@@ -85,7 +84,7 @@ def dead_time(problem: Problem) -> int:
     return min((_delay(model) for model in _models(problem)), default=0)
 
 
-@lru_cache(maxsize=64)
+@per_problem
 def _models(problem: Problem) -> list[_Local]:
     """At the start, at the middle of the states' usual ranges, and at some random states."""
     points = [problem.start, problem.scales.states.mean(axis=0)]

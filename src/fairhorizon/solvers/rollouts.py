@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NamedTuple
 
 import casadi as ca
@@ -16,7 +16,7 @@ from fairhorizon.codegen.progress import reporting
 from fairhorizon.codegen.searches.calls import evaluate, read_clock
 from fairhorizon.codegen.searches.jit import inline, jit
 from fairhorizon.controller import Plan, Situation, Status
-from fairhorizon.models.problem import Problem
+from fairhorizon.models.problem import Problem, per_problem
 from fairhorizon.models.stage import FEASIBLE
 from fairhorizon.solvers.columns import (
     ABSENT,
@@ -134,7 +134,7 @@ class CompiledModel:
         return Plan(inputs, value, calls, status, certificate)
 
 
-@lru_cache(maxsize=64)
+@per_problem
 def kernel_of(problem: Problem, graph: Callable[[Problem], ca.Function]) -> Kernel:
     """`graph(problem)` compiled. Remembered, since a study builds many controllers of a problem."""
     with reporting(f"Compiling {problem.name!r} for a search"):

@@ -2,8 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import casadi as ca
 import numpy as np
@@ -11,16 +10,16 @@ import numpy as np
 from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.controller import Controller, Method, Plan, Situation, Tunable, Unsupported
-from fairhorizon.memory import CompiledController
 from fairhorizon.models.actuators.curve import Curve, Flat
 from fairhorizon.models.actuators.model import compensate
 from fairhorizon.models.actuators.search import NoActuator
-from fairhorizon.models.problem import Problem
+from fairhorizon.models.model import Model
+from fairhorizon.models.problem import Problem, per_problem
 from fairhorizon.models.stage import FEASIBLE
 from fairhorizon.models.variables import Input
 from fairhorizon.wrappers.on_model import OnModel
 from fairhorizon.wrappers.own import as_method, planned_inputs
-from fairhorizon.wrappers.wrapper import Wrapper
+from fairhorizon.wrappers.wrapper import DerivedController, Wrapper
 
 _ON_FLAT = 1e-6  # A level this near to a flat's is on it, but for a solver's tolerance.
 _STEPS_AHEAD = 4  # over which an error in the first input is followed
@@ -49,9 +48,9 @@ class Compensated(Wrapper):
             )
 
     @staticmethod
-    def model(problem: Problem) -> Problem:
+    def model(problem: Problem) -> Model:
         """What the method plans on. Raises `Unsupported` if no input has an actuator."""
-        model, actuators, reasons = compensate(problem)
+        model, actuators, reasons = compensate(problem.model)
         if not actuators:
             raise Unsupported(
                 "Compensated needs an input that acts through a static, monotone map, "
@@ -60,49 +59,48 @@ class Compensated(Wrapper):
         return model
 
     def build(self, problem: Problem) -> Controller:
-        inner = self.method.build(self.model(problem))
-        return _CompensatedController(problem, inner)
+        scored = self.model_for(problem)
+        model = self.model(scored)
+        return _CompensatedController(scored, model, self.method.build(model))
+
+    def prepared(self, model: Model, starts: Array, steps: int) -> Self:
+        return self.noting(method=self.method.prepared(model, starts, steps), scored_with=None)
 
     def tunable(self, problem: Problem) -> Tunable:
-        return self.method.tunable(compensate(problem).model)
+        return self.method.tunable(compensate(problem.model).model)
 
     @property
     def label(self) -> str:
         return f"{self.method.label} compensated"
 
 
-class _CompensatedController(CompiledController):
+class _CompensatedController(DerivedController):
     """Tells `inner` the previous outputs, and turns the outputs that it plans into inputs."""
 
-    def __init__(self, problem: Problem, inner: Controller) -> None:
-        super().__init__(problem)
-        compensation = compensate(problem)
-        self._inner, self._actuators = inner, compensation.actuators
-        self._curvatures = _curvatures(compensation.model)
+    def __init__(self, problem: Model, model: Model, inner: Controller) -> None:
+        super().__init__(problem, model, inner)
+        self._actuators, self._curvatures = compensate(problem).actuators, _curvatures(model)
         self.memory = self._owed = np.zeros(len(problem.inputs))
         self._violation = _violation_ahead(problem) if problem.constrained else None
 
-    def reset(self, seed: int | None = 0) -> None:
-        super().reset(seed)
-        self._inner.reset(seed)
-
-    def solve(self, now: Situation) -> Plan:
+    def to_model(self, now: Situation) -> tuple[Array, Array, dict[str, Any]]:
+        changed = [each for each in self._actuators if each.reads & now.parameters.changed.keys()]
         try:
-            curves, parameters = self._curves(now), self._parameters(now)
+            curves = self._curves(now)
+            derived = {each.parameter: each.numbers(now.parameters) for each in changed}
         except NoActuator as reason:
             raise ValueError(f"with these parameters, an input {reason}") from None
         previous = now.previous_input.copy()
         for actuator, curve in zip(self._actuators, curves, strict=True):
             level = np.interp(previous[actuator.index], curve.inputs, curve.levels)
             previous[actuator.index] = actuator.output(float(level))
-        self._inner.deadline = self.deadline
-        plan = self._inner.plan(
-            now.state, step=now.step, previous_input=previous, parameters=parameters
-        )
+        return now.state, previous, derived
+
+    def from_model(self, plan: Plan, now: Situation) -> Plan:
         if not plan.status.applied:
             resting = self.problem.admissible(self.problem.rest, now.previous_input)
             return dataclasses.replace(plan, inputs=resting[None])
-        planned = planned_inputs(plan.inputs, self.problem)
+        planned, curves = planned_inputs(plan.inputs, self.problem), self._curves(now)
         inputs = self._inputs(planned, curves, now)
         for actuator, curve in zip(self._actuators, curves, strict=True):
             n, (first, last) = actuator.index, actuator.outputs
@@ -113,17 +111,11 @@ class _CompensatedController(CompiledController):
         return Plan(inputs, plan.value, plan.model_calls, plan.status)
 
     def _curves(self, now: Situation) -> list[Curve]:
-        fixed = now.parameters is self.problem.parameters and not now.parameters.signals
+        fixed = not (now.parameters.changed or now.parameters.signals)
         return [
             each.at(now.parameters.at(now.step)) if each.reads and not fixed else each.curve
             for each in self._actuators
         ]
-
-    def _parameters(self, now: Situation) -> dict[str, Any] | None:
-        if now.parameters is self.problem.parameters:
-            return None
-        derived = {a.parameter: a.numbers(now.parameters) for a in self._actuators if a.reads}
-        return {**now.parameters, **derived}
 
     def _inputs(self, planned: Array, curves: list[Curve], now: Situation) -> Array:
         """The best way to give the `planned` outputs that keeps the constraints as well as any."""
@@ -198,7 +190,8 @@ def _cheapest(curve: Curve, flat: Flat, change_cost: float, neighbours: list[flo
 
 def _reachable(channel: Input, curve: Curve, wanted: Array, before: float) -> Array:
     """`wanted` within `max_change`. In a flat, the input sets out early for where it goes next."""
-    if not (change := channel.max_change):
+    change = channel.max_change
+    if not change:
         return wanted
     inputs = wanted.tolist()
     for step in reversed(range(len(inputs) - 1)):
@@ -212,7 +205,7 @@ def _reachable(channel: Input, curve: Curve, wanted: Array, before: float) -> Ar
     return np.array(inputs)
 
 
-@lru_cache(maxsize=32)
+@per_problem
 def _curvatures(model: Problem) -> list[float]:
     """For each input: what an error of its whole range, for one step, typically costs later on.
 
@@ -233,11 +226,10 @@ def _curvatures(model: Problem) -> list[float]:
     found = []
     for index, channel in enumerate(model.inputs):
         low, middle, high = (later_reward(index, u) for u in np.linspace(*channel.region, 7)[2:5])
-        bend = np.abs(low - 2 * middle + high)
+        second = np.abs(low - 2 * middle + high)
         share = np.ptp(channel.region) / 6 / (channel.high - channel.low)
-        found.append(
-            _LASTING * float(np.median(bend[np.isfinite(bend)])) / 2 / share**2 if share else np.inf
-        )
+        typical = float(np.median(second[np.isfinite(second)]))
+        found.append(_LASTING * typical / 2 / share**2 if share else np.inf)
     return found
 
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fairhorizon import checks
+from fairhorizon.checks import Array
 from fairhorizon.controller import Controller, Method, Plan, Range, Situation, Tunable
 from fairhorizon.models.description.matching import places, require_same_steps
-from fairhorizon.models.parameters import ParameterValues
+from fairhorizon.models.model import Model
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.smoothing import WIDTH, is_smoothed
 from fairhorizon.wrappers.own import as_method
-from fairhorizon.wrappers.wrapper import Wrapper
+from fairhorizon.wrappers.wrapper import DerivedController, Wrapper
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,23 @@ class OnModel(Wrapper):
         checks.settle(self, method=as_method(self.method))
 
     def build(self, problem: Problem) -> Controller:
-        kept = kept_states(problem, self.model)
-        return _ModelController(problem, self.method.build(self.model), self.model, kept)
+        scored = self.model_for(problem)
+        kept, own = kept_states(scored, self.model), self.own_model(scored)
+        return _ModelController(scored, own, self.method.build(own), kept)
+
+    def own_model(self, scored: Model) -> Model:
+        """`model` resolved. If it comes from the `scored` problem, it integrates as that does."""
+        return self.model.model.like(scored.resolution)
+
+    def prepared(self, model: Model, starts: Array, steps: int) -> Self:
+        kept = places(model, self.model)
+        if kept is None:
+            return self  # `build` says why.
+        own = self.own_model(model)
+        if own.resolution.origin != model.resolution.origin:
+            own = own.covering(starts[:, kept], steps)
+        inner = self.method.prepared(own, starts[:, kept], steps)
+        return self.noting(method=inner, model=own, scored_with=None)
 
     def tunable(self, problem: Problem) -> Tunable:
         widths = {name: Range(w / 10, w * 10, log=True) for name, w in self._width.items()}
@@ -50,10 +65,16 @@ class OnModel(Wrapper):
     def settings(self) -> dict[str, Any]:
         return {**self.method.settings, **self._width}
 
+    @property
+    def written(self) -> frozenset[str]:
+        if WIDTH not in self._width or WIDTH in self.model.model.resolution.chosen_parameters:
+            return self.method.written
+        return self.method.written | {WIDTH}
+
     def replace(self, **changes: Any) -> Self:
         if self._width and WIDTH in changes:
             width = {WIDTH: checks.positive(WIDTH, changes.pop(WIDTH))}
-            changes["model"] = changes.get("model", self.model).replace(parameters=width)
+            changes["model"] = changes.get("model", self.model).model.derive(parameters=width)
         return super().replace(**changes)
 
     @property
@@ -64,7 +85,8 @@ class OnModel(Wrapper):
 def kept_states(problem: Problem, model: Problem) -> list[int]:
     """The number in `problem` of each of the model's states. Raises if it does not fit."""
     require_same_steps(problem, model, "problem")
-    if (kept := places(problem, model)) is None:
+    kept = places(problem, model)
+    if kept is None:
         raise ValueError(
             "the model must have as many states as the problem, or some of them by name: "
             f"{model!r} does not fit {problem!r}"
@@ -72,51 +94,27 @@ def kept_states(problem: Problem, model: Problem) -> list[int]:
     return kept
 
 
-class _ModelController(Controller):
+class _ModelController(DerivedController):
     """Tells `inner` the states that the model `kept`, and holds its plans to the true bounds."""
 
-    def __init__(
-        self, problem: Problem, inner: Controller, model: Problem, kept: list[int]
-    ) -> None:
-        super().__init__(problem)
-        self._inner, self._model = inner, model
-        self._kept = None if kept == list(range(len(problem.states))) else kept
+    def __init__(self, problem: Model, model: Model, inner: Controller, kept: list[int]) -> None:
+        super().__init__(problem, model, inner)
+        self._kept = np.array(kept)
         self._wider = bool((model.low < problem.low).any() or (model.high > problem.high).any())
         self._other_values = any(
             problem.inputs[index].choice != model.inputs[index].choice for index in problem.discrete
         )
 
-    def reset(self, seed: int | None = 0) -> None:
-        self._inner.reset(seed)
+    def to_model(self, now: Situation) -> tuple[Array, Array, dict[str, Any]]:
+        return now.state[self._kept], now.previous_input, {}
 
-    def plan(
-        self,
-        x: ArrayLike,
-        *,
-        step: int = 0,
-        previous_input: ArrayLike | None = None,
-        parameters: ParameterValues | None = None,
-    ) -> Plan:
-        # Only values given in this call pass through: the model's own may differ on purpose.
-        if parameters:
-            self.problem.parameters.updated(parameters)
-            parameters = {n: v for n, v in parameters.items() if n in self._model.parameters}
-        if self._kept:
-            x = checks.vector("x", x, len(self.problem.states), "state")[self._kept]
-        previous = self.problem.rest if previous_input is None else previous_input
-        self._inner.deadline = self.deadline
-        plan = self._inner.plan(x, step=step, previous_input=previous, parameters=parameters)
+    def from_model(self, plan: Plan, now: Situation) -> Plan:
         if self._other_values:
-            before = self.problem.previous(previous_input)
-            rows = [before := self.problem.admissible(u, before) for u in plan.inputs]
-            return dataclasses.replace(plan, inputs=np.array(rows))
-        if not self._wider:
-            return plan
-        inside = np.clip(plan.inputs, self.problem.low, self.problem.high)
-        return dataclasses.replace(plan, inputs=inside)
-
-    def solve(self, now: Situation) -> Plan:
-        given = None if now.parameters is self.problem.parameters else now.parameters
-        return self.plan(
-            now.state, step=now.step, previous_input=now.previous_input, parameters=given
-        )
+            rows = [now.previous_input]
+            for u in plan.inputs:
+                rows.append(self.problem.admissible(u, rows[-1]))
+            return dataclasses.replace(plan, inputs=np.array(rows[1:]))
+        if self._wider:
+            inside = np.clip(plan.inputs, self.problem.low, self.problem.high)
+            return dataclasses.replace(plan, inputs=inside)
+        return plan

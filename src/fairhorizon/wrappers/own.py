@@ -42,7 +42,7 @@ def as_method(candidate: object) -> Method:
         )
     if callable(candidate):
         _context_taken(candidate)
-        return _Policy(candidate)
+        return _FunctionMethod(candidate)
     raise TypeError(
         "a method must be one such as fh.SOPC(), an object with build(problem), "
         f"or a function from state to input, not {candidate!r}"
@@ -53,7 +53,8 @@ def as_controller(candidate: object, problem: Problem) -> Controller:
     """`candidate` as a `Controller`: it may be one, or any object with `plan`."""
     if isinstance(candidate, Controller):
         return candidate
-    if not callable(plan := getattr(candidate, "plan", None)):
+    plan = getattr(candidate, "plan", None)
+    if not callable(plan):
         raise TypeError(
             f"a controller must have plan(x), as what build(problem) returns does; "
             f"{candidate!r} has none"
@@ -82,13 +83,14 @@ def planned_inputs(inputs: Any, problem: Problem) -> Array:
 
 
 @dataclass(frozen=True)
-class _Policy(Method):
+class _FunctionMethod(Method):
     """A user's function from state to input."""
 
     function: Callable[..., Any]
 
     def build(self, problem: Problem) -> Controller:
-        return _OwnController(problem, self.function, getattr(self.function, "reset", None))
+        model = self.model_for(problem)
+        return _OwnController(model, self.function, getattr(self.function, "reset", None))
 
     @property
     def label(self) -> str:
@@ -104,7 +106,8 @@ class _OwnMethod(Wrapper):
     """A user's object with `build`. Its settings are its fields, or else its plain attributes."""
 
     def build(self, problem: Problem) -> Controller:
-        return as_controller(self.method.build(problem), problem)
+        model = self.model_for(problem)
+        return as_controller(self.method.build(model), model)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -118,15 +121,27 @@ class _OwnMethod(Wrapper):
         }
         return found | {name: getattr(own, name) for name in (self.effort, self.spare) if name}
 
+    @property
+    def written(self) -> frozenset[str]:
+        """A plain object does not say what it was given, so whatever is not its default."""
+        kind, found = type(self.method), set(self._written - {"method"})
+        arguments = inspect.signature(kind).parameters
+        for name, value in self.settings.items():
+            default = arguments[name].default if name in arguments else getattr(kind, name, value)
+            if default is not inspect.Parameter.empty and not np.array_equal(default, value):
+                found.add(name)
+        return frozenset(found)
+
     def replace(self, **changes: Any) -> Self:
         if dataclasses.is_dataclass(self.method) and changes.keys() <= self.settings.keys():
-            return type(self)(dataclasses.replace(self.method, **changes))  # type: ignore[type-var]
-        changed = copy.copy(self.method)
-        for name, value in changes.items():
-            if not hasattr(changed, name):
-                raise TypeError(f"{self.label} has no setting {name!r}")
-            object.__setattr__(changed, name, value)
-        return type(self)(changed)
+            changed = dataclasses.replace(self.method, **changes)  # type: ignore[type-var]
+        else:
+            changed = copy.copy(self.method)
+            for name, value in changes.items():
+                if not hasattr(changed, name):
+                    raise TypeError(f"{self.label} has no setting {name!r}")
+                object.__setattr__(changed, name, value)
+        return self.noting(method=changed, _written=self._written.union(changes))
 
 
 class _OwnController(Controller):
@@ -144,8 +159,15 @@ class _OwnController(Controller):
         self._context = _context_taken(plan)
 
     def reset(self, seed: int | None = 0) -> None:
-        if self._reset:
-            self._reset(*[seed][: len(inspect.signature(self._reset).parameters)])
+        if self._reset is None:
+            return
+        arguments = inspect.signature(self._reset).parameters
+        if "seed" in arguments and arguments["seed"].kind is not inspect.Parameter.POSITIONAL_ONLY:
+            self._reset(seed=seed)
+        elif any(_needs_position(argument) for argument in arguments.values()):
+            self._reset(seed)
+        else:
+            self._reset()
 
     def solve(self, now: Situation) -> Plan:
         if hasattr(self._owner, "deadline"):
@@ -161,6 +183,14 @@ class _OwnController(Controller):
         if name != "parameters":
             return now.step if name == "step" else now.previous_input.copy()
         return now.parameters.known(now.step)
+
+
+def _needs_position(argument: inspect.Parameter) -> bool:
+    """Whether the seed may go here. An optional argument of another name is for something else."""
+    if argument.kind is argument.VAR_POSITIONAL:
+        return True
+    positional = argument.kind in (argument.POSITIONAL_ONLY, argument.POSITIONAL_OR_KEYWORD)
+    return positional and (argument.default is argument.empty or argument.name == "seed")
 
 
 def _context_taken(plan: Callable[..., Any]) -> tuple[str, ...]:

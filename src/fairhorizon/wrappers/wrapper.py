@@ -1,10 +1,14 @@
-"""The base of every method that hands its work to another."""
+"""The bases of every method that hands its work to another, and of its controller."""
 
 import dataclasses
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, Self
 
-from fairhorizon.controller import Method, Tunable
+from fairhorizon.checks import Array
+from fairhorizon.controller import Controller, Method, Plan, Situation, Tunable
+from fairhorizon.memory import CompiledController
+from fairhorizon.models.model import Model
 from fairhorizon.models.problem import Problem
 
 
@@ -43,8 +47,48 @@ class Wrapper(Method):
     def settings(self) -> dict[str, Any]:
         return dict(self.method.settings)
 
+    @property
+    def written(self) -> frozenset[str]:
+        inner: frozenset[str] = self.method.written
+        return inner
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some of the wrapper's own fields changed, or of the inner settings."""
-        names = changes.keys() & {field.name for field in dataclasses.fields(self)}
-        outer = dataclasses.replace(self, **{name: changes.pop(name) for name in names})
-        return dataclasses.replace(outer, method=outer.method.replace(**changes))
+        own = {f.name: changes.pop(f.name) for f in dataclasses.fields(self) if f.name in changes}
+        outer = super().replace(**own)
+        return Method.replace(outer, method=outer.method.replace(**changes))
+
+
+class DerivedController(CompiledController):
+    """Has `inner` plan on another `model`, and maps its plans back.
+
+    A subclass says how states, inputs and parameters differ between the two. The deadline passes
+    through. So do the parameter values that were given to `plan`, and no others: the model's own
+    may differ from the problem's on purpose.
+    """
+
+    def __init__(self, problem: Model, model: Model, inner: Controller) -> None:
+        super().__init__(problem)
+        self.model, self._inner = model, inner
+
+    def reset(self, seed: int | None = 0) -> None:
+        super().reset(seed)
+        self._inner.reset(seed)
+
+    def solve(self, now: Situation) -> Plan:
+        given = now.parameters.changed
+        shared = {name: value for name, value in given.items() if name in self.model.parameters}
+        state, previous, derived = self.to_model(now)
+        self._inner.deadline = self.deadline
+        plan = self._inner.plan(
+            state, step=now.step, previous_input=previous, parameters=(shared | derived) or None
+        )
+        return self.from_model(plan, now)
+
+    @abstractmethod
+    def to_model(self, now: Situation) -> tuple[Array, Array, dict[str, Any]]:
+        """The model's state and previous input, and any parameters that it derives from others."""
+
+    @abstractmethod
+    def from_model(self, plan: Plan, now: Situation) -> Plan:
+        """The model's `plan`, in the problem's inputs."""

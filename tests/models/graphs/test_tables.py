@@ -25,7 +25,7 @@ def test_a_table_runs_in_lanes_with_casadis_values_and_slopes(kind, grids):
     )
     points = random.uniform(-1.5, 2.5, (2, 200))  # Some are outside the grid.
     points[0, :8] = grids[0][-8:]
-    kernel = Kernel(problem.discretisation.linearised)
+    kernel = Kernel(problem.model.linearised)
     assert kernel.in_lanes
     values, slopes = kernel(points[:1], points[1:], np.empty((0, 1)))
     z = ca.MX.sym("z", 2)

@@ -100,7 +100,7 @@ def test_a_dae_agrees_with_idas():
 
 def test_nmpc_on_a_dae_agrees_with_a_plain_transcription():
     problem = plant(loop_equations, [0, 0.5, 1, 0], 0.2, algebraic=(0, 3), substeps=2)
-    start, opti = problem.discretisation.consistent(problem.start), ca.Opti()
+    start, opti = problem.equations.consistent(problem.start), ca.Opti()
     inputs, x, cost = opti.variable(6), start, 0
     for k in range(6):
         x, reward = problem.function(x, inputs[k])

@@ -33,7 +33,7 @@ def test_the_jacobian_agrees_with_differences(kind, at_once, monkeypatch):
     def advance(points):
         return problem.equations.advance(points[:7], points[7:], 0.5).full()
 
-    moved, slopes = Kernel(problem.discretisation.linearised)(z[:7], z[7:], [[0.5]])
+    moved, slopes = Kernel(problem.model.linearised)(z[:7], z[7:], [[0.5]])
     assert_allclose(moved, advance(z), rtol=1e-12)
     wanted = (advance(z + 1e-4 * np.eye(9)) - advance(z - 1e-4 * np.eye(9))) / 2e-4
     assert_allclose(slopes.reshape(9, 7).T, wanted, atol=1e-6)

@@ -99,6 +99,7 @@ class NMPC(Method):
         )
 
     def build(self, problem: Problem) -> Controller:
+        problem = self.model_for(problem)
         settings = self.solver_settings(problem)
         guide: Controller
         if self.solver != "bonmin":

@@ -54,7 +54,7 @@ class ValueIteration(Method):
         checks.flag("lookahead", self.lookahead)
 
     def build(self, problem: Problem) -> Controller:
-        return _Feedback(problem, self)
+        return _Feedback(self.model_for(problem), self)
 
 
 class _Feedback(Controller):

@@ -17,7 +17,6 @@ from fairhorizon.compare.execution.jobs import Procedure
 from fairhorizon.compare.fitting.budget import Budget
 from fairhorizon.compare.fitting.evaluation import Evaluator
 from fairhorizon.compare.fitting.horizon import Horizon
-from fairhorizon.compare.fitting.settings import untouched
 from fairhorizon.controller import Method
 
 
@@ -54,7 +53,7 @@ def strategy_for(method: Method) -> Strategy | None:
     if method.effort != "horizon":
         return Budget(method.effort)
     spare = method.spare
-    return Horizon(Budget(spare, least=0) if spare and untouched(method, spare) else None)
+    return Horizon(Budget(spare, least=0) if spare and spare not in method.written else None)
 
 
 def fitted_settings(strategy: Strategy, method: Method) -> dict[str, int]:

@@ -22,7 +22,7 @@ from fairhorizon.compare.fitting.evaluation import (
     Evaluator,
     returns,
 )
-from fairhorizon.compare.fitting.settings import changed, untouched
+from fairhorizon.compare.fitting.settings import changed
 from fairhorizon.controller import Method, Range
 from fairhorizon.models.problem import Problem
 
@@ -40,7 +40,7 @@ _OVER_TIME = 1 + 2 * TIME_TOLERANCE  # Rivals are fitted only roughly, so allow 
 def trial_settings(method: Method, problem: Problem, count: int) -> list[dict[str, Any]]:
     """Up to `count` changes to try: none at first, then points of a Halton sequence.
 
-    Settings that the user has changed from their defaults are left alone.
+    Settings that the user wrote are left alone.
     """
     declared = method.tunable(problem) if count > 1 else {}
     if unknown := [name for name in declared if name not in method.settings]:
@@ -49,7 +49,7 @@ def trial_settings(method: Method, problem: Problem, count: int) -> list[dict[st
             f"{list(method.settings)}"
         )
     fitted = method.effort, method.spare
-    space = {n: v for n, v in declared.items() if n not in fitted and untouched(method, n)}
+    space = {n: v for n, v in declared.items() if n not in fitted and n not in method.written}
     if not space:
         return [{}]
     seen = {snapshot.take({name: method.settings[name] for name in space}).digest}

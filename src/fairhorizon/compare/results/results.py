@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -23,6 +24,7 @@ from fairhorizon.compare.storage.manifest import Manifest
 from fairhorizon.compare.storage.recipe import method_of
 from fairhorizon.controller import Method, Status
 from fairhorizon.loop.episode import Episode
+from fairhorizon.models.resolving.resolution import Resolution
 
 Metrics: TypeAlias = Mapping[str, EpisodeFunction]
 
@@ -219,13 +221,20 @@ class Results(Dataset):
     def method(self, label: str, target_seconds: float | None = None) -> Method:
         """A method as it was scored, with its fitted effort and tuned settings, ready to `build`.
 
+        On the study's problem it integrates as it did in the study, wherever it is built or run.
         The time may be left out if the method has only one. Loaded results hold no code, so they
         give back the built-in methods, wrapped or not, and refuse a user's own.
         """
         number = self._entry(label, target_seconds)
         if reason := (entry := self.manifest["entries"][number])["unavailable"]:
             raise ValueError(f"{label} did not run: {reason}")
-        return self._methods[number] if self._methods else method_of(entry)
+        method = self._methods[number] if self._methods else method_of(entry)
+        return method.noting(scored_with=self._resolution)
+
+    @cached_property
+    def _resolution(self) -> Resolution | None:
+        record = self.manifest["resolution"]
+        return None if record is None else Resolution.from_record(record)
 
     def episode(
         self,

@@ -85,6 +85,7 @@ class Manifest(TypedDict):
     """How a study was run.
 
     Attributes:
+        resolution: the `Resolution.record` of the model; None in earlier results.
         plant: the true plant's fingerprint, if there is one.
         random_plant: whether each seed gives another plant, or a simulator another start.
         estimator: what told the methods the state, if they did not get it as measured.
@@ -96,6 +97,7 @@ class Manifest(TypedDict):
     version: int
     created: str
     problem: ProblemRecord
+    resolution: dict[str, Any] | None
     plant: str | None
     random_plant: bool
     estimator: str | None
@@ -130,6 +132,7 @@ def completed(stored: dict[str, Any]) -> Manifest:
     stored.setdefault("constraints", [])
     stored.setdefault("random_plant", False)
     stored.setdefault("estimator", None)
+    stored.setdefault("resolution", None)
     stored.setdefault("targets", sorted({e["target_seconds"] for e in stored["entries"]} - {None}))
     if missing := Manifest.__required_keys__ - stored.keys():
         raise KeyError(min(missing))

@@ -7,6 +7,8 @@ a user's own class or function has no recipe, only the reason why not.
     null, true, 1, 0.5, "text", [...]                    itself
     {"float": "inf"}, {"tuple": [...]}, {"array": [...]}, {"dict": {...}}
     {"class": "NMPC", "arguments": {...}}                a method, a problem, or a part of one
+        and for a method, "written": [...]               the settings that the user gave
+        and for a resolved problem, "resolution": {...}  see `Resolution`
     {"graph": {...}}                                     an equation; see stored_graph.py
     {"refused": "why"}                                   in place of the whole
 """
@@ -20,12 +22,13 @@ import casadi as ca
 import numpy as np
 
 import fairhorizon
-from fairhorizon import checks
 from fairhorizon.compare.storage import stored_graph
 from fairhorizon.compare.storage.manifest import EntryRecord
 from fairhorizon.controller import Method
 from fairhorizon.models import Input, Problem, Signal, State
 from fairhorizon.models.integrators import INTEGRATORS, Integrator
+from fairhorizon.models.model import Model
+from fairhorizon.models.resolving.resolution import Resolution
 from fairhorizon.models.tracing import Traced
 from fairhorizon.wrappers.compensated import Compensated
 
@@ -50,7 +53,8 @@ def method_of(entry: EntryRecord) -> Method:
             "results.settings(...) to your own method"
         )
     try:
-        if not isinstance(method := _read(recipe), Method):
+        method = _read(recipe)
+        if not isinstance(method, Method):
             raise TypeError("it is not a method")
     except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as e:
         raise ValueError(
@@ -85,16 +89,22 @@ def _written(value: Any) -> Any:
         return {"graph": stored_graph.written(value)}
     if isinstance(value, Integrator) and INTEGRATORS.get(value.name) == value:
         return value.name
+    if isinstance(value, Problem):
+        stored = {"class": "Problem", "arguments": _written(value.arguments)["dict"]}
+        if isinstance(value, Model):
+            stored["resolution"] = value.resolution.record()
+        return stored
     kind: Any = type(value)
-    if type(value) is not _built_in(name := kind.__name__):
+    name = kind.__name__
+    if type(value) is not _built_in(name):
         # The adapters of wrappers/own.py hold the user's object or function.
         own = getattr(value, "label", name) if name.startswith("_") else name
         raise stored_graph.NotData(f"{own} is your own code, and results store no code")
-    if isinstance(value, Problem):
-        arguments = value.arguments | {"starts": value._other_starts}
-    else:
-        arguments = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
-    return {"class": name, "arguments": _written(arguments)["dict"]}
+    arguments = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
+    stored = {"class": name, "arguments": _written(arguments)["dict"]}
+    if isinstance(value, Method):
+        stored["written"] = sorted(value.written)
+    return stored
 
 
 def _read(stored: Any) -> Any:
@@ -112,17 +122,35 @@ def _read(stored: Any) -> Any:
         case {"graph": graph}:
             return stored_graph.read(graph)
         case {"class": name, "arguments": items}:
-            if (kind := _built_in(name)) is None:
-                raise ValueError(f"there is no built-in {name!r}")
-            arguments = _read({"dict": items})
-            if kind is not Problem:
-                return kind(**arguments)
-            starts = arguments.pop("starts")  # They take part in choosing its integration.
-            checks.settle(problem := Problem(**arguments), _other_starts=starts)
-            return problem
+            return _made(name, _read({"dict": items}), stored)
         case dict():
             raise ValueError(f"it has the keys {list(stored)}")
     return stored
+
+
+def _made(name: str, arguments: dict[str, Any], stored: Mapping[str, Any]) -> Any:
+    kind = _built_in(name)
+    if kind is None:
+        raise ValueError(f"there is no built-in {name!r}")
+    if kind is Problem:
+        return _problem(arguments, stored.get("resolution"))
+    made = kind(**arguments)
+    if not isinstance(made, Method):
+        return made
+    # Earlier releases took a setting to be written if it was not the default.
+    changed = [f.name for f in dataclasses.fields(made) if getattr(made, f.name) != f.default]
+    return made.noting(_written=frozenset(stored.get("written", changed)))
+
+
+def _problem(arguments: dict[str, Any], resolution: Mapping[str, Any] | None) -> Problem:
+    starts = arguments.pop("starts", ())  # Earlier releases stored those that it was resolved for.
+    problem = Problem(**arguments)
+    if resolution is None:
+        return problem.model.covering(starts, problem.steps) if starts else problem
+    # Its graphs were written out and read again, which may have put their steps in another order.
+    return Model(problem, Resolution.from_record(resolution)).amended(
+        fingerprint=problem.fingerprint
+    )
 
 
 def _inferred(entry: EntryRecord) -> dict[str, Any]:

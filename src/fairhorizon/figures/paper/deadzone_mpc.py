@@ -17,7 +17,7 @@ from fairhorizon.figures import style
 from fairhorizon.figures.paper import drawing, episodes
 from fairhorizon.figures.paper.claims import FAILS, HOLDS, MISMATCH, UNTOLD, Claim, combine, listing
 from fairhorizon.models import Problem, rotary_pendulum
-from fairhorizon.models.smoothing import smooth
+from fairhorizon.models.smoothing import WIDTH, smooth
 from fairhorizon.planners.sopc import SOPC
 from fairhorizon.wrappers.compensated import Compensated
 from fairhorizon.wrappers.on_model import OnModel
@@ -31,10 +31,12 @@ def measure(quick: bool) -> pd.DataFrame:
     """A row for each method, time and start."""
     problem, starts = rotary_pendulum(deadzone=True), 6 if quick else 100
     width = _best_width(problem, starts, _WIDTHS[3::2] if quick else _WIDTHS)
+    # The study goes on tuning the width from there.
+    smoothed = smooth(problem, width).amended(chosen_parameters=(WIDTH,))
     methods = {
         "SOPC": SOPC(),
         "raw": NMPC(),
-        "smoothed": OnModel(NMPC(), smooth(problem, width)),
+        "smoothed": OnModel(NMPC(), smoothed),
         "compensated": Compensated(NMPC()),
     }
     times, trials = (_TIMES[:1], 0) if quick else (_TIMES, DEFAULT_TRIALS)

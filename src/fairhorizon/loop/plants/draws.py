@@ -1,13 +1,14 @@
 """Parameters of a true plant that are drawn anew for each episode, from scipy's distributions."""
 
-import hashlib
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
+from fairhorizon.loop.streams import stream_key
 from fairhorizon.models.parameters import Parameters
 
 _HASHED = 1000  # draws
@@ -47,8 +48,8 @@ class Draws:
         """A value for each. Each has a stream by its name, so adding one leaves the others."""
         found = {}
         for name in self._distributions:
-            own = np.frombuffer(hashlib.sha256(name.encode()).digest(), "<u4").tolist()
-            stream = np.random.SeedSequence(seed.entropy, spawn_key=[*seed.spawn_key, *own])
+            key = [*seed.spawn_key, *stream_key(name.encode())]
+            stream = np.random.SeedSequence(seed.entropy, spawn_key=key)
             found[name] = self._value(name, np.random.default_rng(stream))
         return found
 
@@ -56,15 +57,8 @@ class Draws:
         shape = self._shapes[name]
         value, size = self._sample(name, self._distributions[name], random), int(np.prod(shape))
         if value.size == 1 < size:
-            value = np.array(
-                [
-                    value,
-                    *(
-                        self._sample(name, self._distributions[name], random)
-                        for _ in range(size - 1)
-                    ),
-                ]
-            )
+            more = [self._sample(name, self._distributions[name], random) for _ in range(size - 1)]
+            value = np.array([value, *more])
         elif np.squeeze(value).shape != np.squeeze(np.empty(shape)).shape:
             raise ValueError(
                 f"the distribution of {name!r} draws values of shape {value.shape}, but the "
@@ -95,19 +89,18 @@ class Draws:
             ) from None
         return checks.numbers(f"each draw of {name!r}", value)
 
-    def fingerprint(self) -> str:
-        """A hash of what the distributions draw, and of their tails, which draws seldom reach.
+    @cached_property
+    def canonical(self) -> object:
+        """What is hashed: what the distributions draw, and their tails, which draws seldom reach.
 
         Their pickles would not serve, since those hold the state of NumPy's global generator.
         """
-        digest = hashlib.sha256()
+        found = {}
         for name, given in self._distributions.items():
             random = np.random.default_rng(0)
-            digest.update(name.encode())
-            for _ in range(_HASHED):
-                digest.update(self._sample(name, given, random).tobytes())
-            digest.update(np.array(_tails(given)).tobytes())
-        return digest.hexdigest()
+            draws = [self._sample(name, given, random) for _ in range(_HASHED)]
+            found[name] = np.array(draws), _tails(given)
+        return found
 
 
 def _tails(given: Any) -> list[float]:

@@ -1,11 +1,9 @@
 """The true plant, where it differs from the model that methods plan on."""
 
 import copy
-import hashlib
-import warnings
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import casadi as ca
@@ -15,6 +13,7 @@ from numpy.typing import ArrayLike
 from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.estimators.contract import Conditions
+from fairhorizon.hashing import digest
 from fairhorizon.loop.plants.draws import Draws, is_distribution
 from fairhorizon.loop.plants.simulator import Simulator, is_simulator, takes_parameters
 from fairhorizon.models.description import noise
@@ -23,7 +22,7 @@ from fairhorizon.models.description.noise import Noise
 from fairhorizon.models.description.sensors import sensors_of
 from fairhorizon.models.integrators import INTEGRATORS
 from fairhorizon.models.parameters import Parameters
-from fairhorizon.models.problem import Problem
+from fairhorizon.models.problem import Problem, per_problem
 from fairhorizon.models.tracing import Equation, Traced, trace
 
 
@@ -110,7 +109,8 @@ class Plant:
 
     def _require_same_sizes(self, plain: Mapping[str, Any]) -> None:
         for name, size in Parameters(plain).sizes.items():
-            if size != (own := self.problem.parameters.sizes[name]):
+            own = self.problem.parameters.sizes[name]
+            if size != own:
                 raise ValueError(
                     f"parameter {name!r} has {own} value{'s' * (own > 1)}, and the plant gives it "
                     f"{size}. To draw it from a range, give scipy.stats.uniform(low, high - low)"
@@ -155,19 +155,27 @@ class Plant:
         """Whether CVODES integrates it, in place of its problem's integrator."""
         return self.integrator == "cvodes"
 
+    @property
+    def canonical(self) -> object:
+        """What is hashed: all that the plant says. A simulator is code, and has no hash."""
+        return self.problem, self._settings, self.simulator
+
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of all that the plant says: equal in every process for the same definition.
+        """A hash of the same, but of a simulator only its kind. Equal in every process."""
+        return digest(self.problem.fingerprint, self._settings, type(self.simulator).__qualname__)
 
-        Of a simulator it has only the kind. A study hashes its code and values besides.
-        """
-        maps = [m.function.serialize() for m in (self.observe, self.embed) if isinstance(m, Traced)]
-        noises = [np.asarray(n).tolist() for n in (self.process_noise, self.measurement_noise)]
-        integrator = self.integrator or self.problem.integrator.name
-        content = [self.problem.fingerprint, maps, noises, integrator, self.delay]
-        content += [self.draws.fingerprint()] if self.draws else []
-        content += [] if self.simulator is None else [type(self.simulator).__qualname__]
-        return hashlib.sha256(repr(content).encode()).hexdigest()
+    @property
+    def _settings(self) -> tuple[object, ...]:
+        noises = np.asarray(self.process_noise), np.asarray(self.measurement_noise).tolist()
+        return self.observe, self.embed, noises, self.adaptive, self.delay, self.draws
+
+    def seen_starts(self, model: Problem, starts: Array) -> Array:
+        """Rows of `starts` in the states of `model`, if they are given in the plant's own."""
+        if starts.shape[1] == len(model.states):
+            return starts
+        seen: Array = self.view(model)(starts.T).full().T
+        return seen
 
     def view(self, model: Problem) -> ca.Function:
         """The map from its state to that of `model`. Raises `ValueError` if the two do not fit."""
@@ -212,9 +220,9 @@ class Plant:
                     "they must have as many, in the same order"
                 )
         else:
-            if moving := set(model.outputs.reads) & model.parameters.signals.keys() - {
-                *problem.parameters
-            }:
+            read = model.parameters.signals.keys() & model.outputs.reads
+            moving = read - problem.parameters.keys()
+            if moving:
                 raise ValueError(
                     f"the model's outputs read the Signal {min(moving)!r}: give it to the plant too"
                 )
@@ -231,9 +239,9 @@ class Plant:
             process = process[shared]
         else:
             x = ca.SX.sym("x", process.size)
-            slopes = ca.Function("slopes", [x], [ca.jacobian(self.view(model)(x), x)])
+            jacobian = ca.Function("jacobian", [x], [ca.jacobian(self.view(model)(x), x)])
             process = np.linalg.norm(
-                np.nan_to_num(slopes(self.problem.start).full(), posinf=0, neginf=0) * process,
+                np.nan_to_num(jacobian(self.problem.start).full(), posinf=0, neginf=0) * process,
                 axis=1,
             )
         return Conditions(process, self.sensor_noise(model), self.delay)
@@ -266,26 +274,11 @@ PlantLike: TypeAlias = Plant | Problem | Simulator | None
 def as_plant(plant: PlantLike, model: Problem) -> Plant:
     """`plant` as a `Plant`. A bare simulator has the states, limits and outputs of `model`."""
     if plant is None or isinstance(plant, Problem):
-        return _exact(plant or model)
+        return _exact(model if plant is None else plant)
     if isinstance(plant, Plant):
         return plant
     return Plant(model, simulator=plant) if is_simulator(plant) else Plant(plant)  # type: ignore[arg-type]
 
 
 # The same Plant each time, so that its functions are built once for all episodes.
-_exact = lru_cache(maxsize=32)(Plant)
-
-
-def warn_if_coarse(problem: Problem, plant: PlantLike = None) -> None:
-    """Warn, with the `substeps` that would do, where `problem` or `plant` has too few."""
-    true = as_plant(plant, problem)
-    integrated = not true.adaptive and true.simulator is None
-    for each in dict.fromkeys([problem, true.problem if integrated else problem]):
-        if (enough := each.discretisation.enough_substeps) != each.substeps:
-            remedy = f"Set substeps={enough}" if enough else "No practical number would do"
-            warnings.warn(
-                f"substeps={each.substeps} is too coarse for {each.name!r}: "
-                f"{each.integrator.name} does not follow its ode. {remedy}. If they are "
-                "left out, they and the integrator are chosen",
-                stacklevel=3,
-            )
+_exact = per_problem(Plant)

@@ -18,9 +18,9 @@ class SimulatedRig:
     """`problem` as a rig. It waits at `start` until the first `write`, and runs from then on.
 
     With inputs written on time, each period is one step of the problem's `Stage`: the same
-    substeps, with wrapping and stops at its end. An input that is written late splits a substep,
-    and so acts late. A discrete plant takes its step in the middle of each period, so that a write
-    that is a little early or late still counts for the right one.
+    substeps, checked as in `simulate`, with wrapping and stops at its end. An input that is
+    written late splits a substep, and so acts late. A discrete plant takes its step in the middle
+    of each period, so that a write that is a little early or late still counts for the right one.
 
     Args:
         measurement_noise: the standard deviation added to each output or state that is read.
@@ -36,8 +36,9 @@ class SimulatedRig:
     ) -> None:
         if not isinstance(problem, Problem):
             raise TypeError(f"SimulatedRig needs an fh.Problem, not {problem!r}")
-        self._problem, size = problem, len(problem.states)
+        size = len(problem.states)
         start = checks.vector("start", problem.start if start is None else start, size, "state")
+        self._problem = problem = problem.model.covering(start, problem.steps)
         self._sensors, each = sensors_of(problem), "output" if problem.outputs else "state"
         self.measurement_noise = deviations(
             "measurement_noise", measurement_noise, self._sensors.names, each
@@ -52,7 +53,7 @@ class SimulatedRig:
 
         self._origin: float | None = None
         self._ticks = 0  # those that have been dealt with
-        self._state = problem.discretisation.consistent(problem.state(start))
+        self._state = self._period_start = problem.equations.consistent(problem.state(start))
         self._state_time = 0.0  # Within a period, the state is not yet wrapped or stopped.
         self._wanted = self._input = self._previous = problem.rest
 
@@ -90,10 +91,20 @@ class SimulatedRig:
                 if self._problem.ode is None:
                     self._state = self._moved(0.0)
             elif phase == 0:
-                self._state = self._settled(self._state)
+                self._state = self._period_start = self._settled(self._period_end())
                 self._input = self._problem.admissible(self._wanted, self._previous)
             self._ticks = tick
         return now
+
+    def _period_end(self) -> Array:
+        """The present state; or, if the substeps did not follow this period, where it truly led."""
+        model = self._problem
+        if not model.chosen:
+            return self._state
+        p = model.parameters.at(self._ticks // self._ticks_per_period)
+        step = self._period_start, self._previous, p
+        refined = None if model.checked(*step)[1] else model.refined(*step)
+        return self._state if refined is None else refined
 
     def _integrated(self, until: float) -> Array:
         """The state at the time `until`, in ticks, which is within the present substep."""

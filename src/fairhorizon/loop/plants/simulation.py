@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections import deque
-from functools import lru_cache
 
 import casadi as ca
 import numpy as np
@@ -19,8 +18,9 @@ from fairhorizon.loop.streams import random_streams
 from fairhorizon.models.constraints import FAILED
 from fairhorizon.models.integrators.accuracy import JUMPS
 from fairhorizon.models.integrators.adaptive import adaptive_step
+from fairhorizon.models.model import Model
 from fairhorizon.models.parameters import Parameters, ParameterValues
-from fairhorizon.models.problem import Problem
+from fairhorizon.models.problem import per_problem
 from fairhorizon.models.stage import FEASIBLE, Stage
 from fairhorizon.models.tracing import Expression, operations
 
@@ -28,18 +28,18 @@ from fairhorizon.models.tracing import Expression, operations
 class Simulation:
     """The `TruePlant` of one episode. Raises `ValueError` if `plant` does not fit `model`.
 
+    A copy or a pickle goes on from where the original is.
+
     Attributes:
         start: the first state, and what it breaks, as a `Transition` with no reward.
         method_seed: what a controller is reset with, for this start and seed.
         drawn: the values of the parameters that were drawn for this start and seed.
     """
 
-    def __init__(
-        self, model: Problem, plant: PlantLike, start: ArrayLike | None, seed: int
-    ) -> None:
+    def __init__(self, model: Model, plant: PlantLike, start: ArrayLike | None, seed: int) -> None:
         self._plant = plant = as_plant(plant, model)
-        self._problem = problem = plant.problem
-        opening, advance, step, sensors = _functions(plant, model)
+        self._problem = problem = plant.problem.model
+        opening, advance, step, sensors = _functions(model, plant)
         first = problem.state(plant.initial(model, start))
 
         given = np.ravel(model.start if start is None else start)
@@ -53,17 +53,17 @@ class Simulation:
 
         parameters = problem.parameters.updated(self.drawn)
         self._parameters = _trajectory(parameters)
-        if (simulator := plant.simulator) is None:
-            first = problem.discretisation.consistent(first, self._parameters[0])
+        if plant.simulator is None:
+            first = problem.equations.consistent(first, self._parameters[0])
         else:
             told = {"parameters": dict(parameters)} if plant.parameters else {}
             own_seed = seed if plant.own_starts else streams.simulator_seed
-            begun = simulator.reset(first, own_seed, **told)
+            begun = plant.simulator.reset(first, own_seed, **told)
             first = problem.state(
                 checks.vector("the state that reset returns", begun, first.size, "state")
             )
         self._in_transit = deque([problem.rest] * plant.delay)
-        self._has_own_bounds = problem is not model
+        self._has_own_bounds = problem.inputs != model.inputs
         self._step = 0
 
         # The step reads these arrays in place, so they are the plant's memory as well.
@@ -187,7 +187,7 @@ class Simulation:
     def _refine(self) -> None:
         """Integrate again a step that the chosen substeps did not follow."""
         problem, moved = self._problem, self._mover.results["moved"]
-        refined = problem.discretisation.refined(*(self._given[name] for name in "xup"))
+        refined = problem.refined(*(self._given[name] for name in "xup"))
         if refined is not None:
             moved[:] = refined
         elif np.isfinite(moved).all():
@@ -202,9 +202,7 @@ class Simulation:
 
 def _trajectory(parameters: Parameters) -> Array:
     """A row for each step, up to the one from which every signal holds its last value."""
-    return parameters.trajectory(
-        max((len(signal.values) for signal in parameters.signals.values()), default=1)
-    )
+    return parameters.trajectory(parameters.length)
 
 
 def _divergence(stage: Stage, state: Array, plant_state: Array) -> Transition:
@@ -222,10 +220,11 @@ def _divergence(stage: Stage, state: Array, plant_state: Array) -> Transition:
     )
 
 
-@lru_cache(maxsize=32)
-def _functions(plant: Plant, model: Problem) -> tuple[ca.Function, ...]:
+@per_problem
+def _functions(model: Model, plant: Plant) -> tuple[ca.Function, ...]:
     """What is known of the first state; where a step leads; all else about it; and the sensors."""
-    problem, stage, view = plant.problem, plant.problem.stage, plant.view(model)
+    problem, view = plant.problem.model, plant.view(model)
+    stage = problem.stage
     states, inputs, parameters = len(problem.states), len(problem.inputs), problem.parameters.size
     sizes = {"x": states, "u": inputs, "previous": inputs, "p": parameters, "next_p": parameters}
     sizes |= {"weights": stage.weight_count, "moved": states, "noise": states}
@@ -241,7 +240,7 @@ def _functions(plant: Plant, model: Problem) -> tuple[ca.Function, ...]:
         at = flow.mx_in()
         advance = ca.Function("advance", at, [flow(*at), 1], [*"xup"], ["moved", "trusted"])
     else:
-        advance = problem.discretisation.checked
+        advance = problem.checked
     # Another simulator has stops of its own.
     following = (
         stage.settle(moved + noise) if plant.simulator is None else problem.equations.wrap(moved)

@@ -25,8 +25,9 @@ from fairhorizon.models.actuators.curve import Curve
 from fairhorizon.models.actuators.graph import Graph
 from fairhorizon.models.actuators.search import Found, NoActuator, Probe
 from fairhorizon.models.actuators.splines import MOST_KNOTS, Form
+from fairhorizon.models.model import Model
 from fairhorizon.models.parameters import Parameters, Signal
-from fairhorizon.models.problem import Problem
+from fairhorizon.models.problem import Problem, per_problem
 from fairhorizon.models.tracing import Expression, Traced
 from fairhorizon.models.variables import Input
 
@@ -90,7 +91,8 @@ class Actuator:
 
     def numbers(self, parameters: Parameters) -> Array | Signal:
         """Those of both `forms`, for each step if the curve follows a `Signal`."""
-        if not (signals := [s for name, s in parameters.signals.items() if name in self.reads]):
+        signals = [s for name, s in parameters.signals.items() if name in self.reads]
+        if not signals:
             return self._numbers(self.at(parameters.at(0)))
         steps = parameters.trajectory(max(len(signal.values) for signal in signals))
         rows = [self._numbers(self.at(p)) for p in steps]
@@ -135,30 +137,33 @@ class Compensation(NamedTuple):
         reasons: for each input that has none, a sentence that says why.
     """
 
-    model: Problem
+    model: Model
     actuators: list[Actuator]
     reasons: list[str]
 
 
-@lru_cache(maxsize=32)
-def compensate(problem: Problem) -> Compensation:
+@per_problem
+def compensate(problem: Model) -> Compensation:
     """Find the actuators of `problem`, and write the model whose inputs are their outputs."""
     rewriter, actuators, reasons = _Rewriter(problem), [], []
     inputs, parameters = list(problem.inputs), dict(problem.parameters)
+    ranges = problem.scales.inputs.copy()
     for index, channel in enumerate(problem.inputs):
         try:
             with np.errstate(all="ignore"):
-                actuators.append(actuator := rewriter.take_out(index))
+                actuator = rewriter.take_out(index)
         except NoActuator as reason:
             reasons.append(f"{channel.name!r} {reason}")
             continue
+        actuators.append(actuator)
         inputs[index] = actuator.planned_input()
+        ranges[:, index] = sorted(actuator.output(actuator.level(u)) for u in ranges[:, index])
         if actuator.reads:
             parameters[actuator.parameter] = actuator.numbers(problem.parameters)
     if not actuators:
         return Compensation(problem, [], reasons)
     changes = {"inputs": inputs, "parameters": parameters, **rewriter.equations()}
-    return Compensation(problem.replace(**changes, **problem.integration), actuators, reasons)
+    return Compensation(problem.derive(input_ranges=ranges, **changes), actuators, reasons)
 
 
 class _Rewriter:

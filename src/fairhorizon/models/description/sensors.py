@@ -1,14 +1,13 @@
 """What a problem's sensors measure, and which of those readings are angles."""
 
 import math
-from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
 import casadi as ca
 
 from fairhorizon.models.graphs.tables import with_tables_lowered
-from fairhorizon.models.problem import Problem
+from fairhorizon.models.problem import Problem, per_problem
 from fairhorizon.models.tracing import Expression
 
 
@@ -27,7 +26,7 @@ class Sensors(NamedTuple):
     periods: ca.Function
 
 
-@lru_cache(maxsize=32)
+@per_problem
 def sensors_of(problem: Problem) -> Sensors:
     """The sensors of `problem`."""
     x, p = ca.SX.sym("x", len(problem.states)), ca.SX.sym("p", problem.parameters.size)

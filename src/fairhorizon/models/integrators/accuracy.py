@@ -8,12 +8,14 @@ Across a jump, as in dry friction, no step is accurate, and more substeps are no
 smooth part is judged: each comparison and `sign` is frozen as it is where the step begins.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
+from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
 from fairhorizon.models.graphs.rewriting import Instruction, apply, rewrite
@@ -27,7 +29,14 @@ MOST_SUBSTEPS = 4096
 JUMPS = {ca.OP_SIGN, ca.OP_LT, ca.OP_LE, ca.OP_FLOOR, ca.OP_CEIL, ca.OP_FMOD, ca.OP_COPYSIGN}
 """The operations that are not continuous."""
 
-_REFERENCE = 2e-4  # how well two results must agree: a tenth of the tightest that is asked for
+TRUSTED = 5e-3
+"""The error that a step may have once its integration has been chosen."""
+
+_CHOSEN = 2e-3  # the error that a choice must meet: tighter, so most steps are trusted
+_REFERENCE = _CHOSEN / 10  # how well two results must agree
+_MOST_CHOSEN = 256  # substeps, unless the user insists on an explicit method
+_WORTH_IMPLICIT = 12  # With fewer substeps than this, no implicit method is cheaper.
+_NEWTON_TURNS = 2.5  # for each stage, on average
 _MOST_EXPLICIT, _MOST_IMPLICIT = 128, 64  # substeps of a reference, unless it is to be `thorough`
 
 
@@ -79,6 +88,8 @@ def error(x: Array, moved: Array, right: Array, motion: Array) -> Array:
 class Judge:
     """Integrates an ode over `dt` in any way, for columns of states."""
 
+    CHECKED_NAMES = (["x", "u", "p"], ["moved", "trusted"])
+
     def __init__(self, ode: Ode, dt: float) -> None:
         self.ode, self._dt = ode, dt
         self._substeps: dict[tuple[Integrator, bool], ca.Function] = {}
@@ -116,7 +127,8 @@ class Judge:
         frozen = frozen and self.jumps
         if (how, frozen) not in self._steps:
             x, u, p = self.ode.function.mx_in()
-            fixed = ca.vertcat(u, p, *[x] * frozen, self._dt / how.substeps)
+            parameters = ca.vertcat(p, x) if frozen else p
+            fixed = ca.vertcat(u, parameters, self._dt / how.substeps)
             folded = self._substep(how.integrator, frozen).fold(how.substeps)
             moved = folded(x, ca.repmat(fixed, 1, how.substeps))
             self._steps[how, frozen] = ca.Function("step", [x, u, p], [moved])
@@ -134,6 +146,8 @@ class Judge:
 
     def run(self, how: Integration, x: Array, u: Array, p: Array, *, frozen: bool = True) -> Array:
         """Where the steps end. NaN if a solver inside the model gives up."""
+        if not x.size:
+            return x
         try:
             moved: Array = self.step(how, frozen=frozen)(x, u, ca.DM(p)).full()
         except RuntimeError:
@@ -148,38 +162,105 @@ class Judge:
                 yield Integration(integrator, substeps)
                 substeps *= 2
 
-        explicit = not self.ode.algebraic
-        rungs = [*doubling(RK4(), 4, _MOST_EXPLICIT * explicit)]
-        rungs += doubling(Implicit(), 2, MOST_SUBSTEPS // 4 if thorough else _MOST_IMPLICIT)
-        return [*rungs, *doubling(RK4(), 2 * _MOST_EXPLICIT, MOST_SUBSTEPS * explicit * thorough)]
+        implicit = [*doubling(Implicit(), 2, MOST_SUBSTEPS // 4 if thorough else _MOST_IMPLICIT)]
+        if self.ode.algebraic:
+            return implicit
+        rungs = [*doubling(RK4(), 4, _MOST_EXPLICIT), *implicit]
+        if thorough:
+            rungs += doubling(RK4(), 2 * _MOST_EXPLICIT, MOST_SUBSTEPS)
+        return rungs
 
     def reference(
         self, rungs: Sequence[Integration], x: Array, u: Array, p: Array, motion: Array
     ) -> tuple[Array, int]:
         """Where the steps truly end, or NaN where no rung can tell; and the highest rung of use."""
-        moved, open_, highest = np.full(x.shape, np.nan), np.arange(x.shape[1]), 0
+        moved, unknown, highest = np.full(x.shape, np.nan), np.arange(x.shape[1]), 0
         for number, how in enumerate(rungs):
-            given = x[:, open_], u[:, open_], p[:, open_]
-            coarse, fine = self.run(how, *given), self.run(how.doubled(), *given)
-            if (agree := error(given[0], coarse, fine, motion) <= _REFERENCE).any():
-                moved[:, open_[agree]], highest = fine[:, agree], number
-            if not (open_ := open_[~agree]).size:
+            if not unknown.size:
                 break
+            given = x[:, unknown], u[:, unknown], p[:, unknown]
+            coarse, fine = self.run(how, *given), self.run(how.doubled(), *given)
+            agree = error(given[0], coarse, fine, motion) <= _REFERENCE
+            if agree.any():
+                moved[:, unknown[agree]], highest = fine[:, agree], number
+            unknown = unknown[~agree]
         return moved, highest
 
-    def fewest(self, least: Integration, steps: Steps, tolerance: float, most: int) -> int | None:
+    def true_steps(self, x: Array, u: Array, p: Array, motion: Array) -> Steps:
+        """Those of these steps that have a reference, with it."""
+        moved, _ = self.reference(self.ladder(), x, u, p, motion)
+        return Steps(x, u, p, moved).only(np.isfinite(moved).all(axis=0))
+
+    def refined(self, x: Array, u: Array, p: Array, motion: Array) -> Array | None:
+        """Where one step truly leads, across its jumps. None if no number of substeps can tell."""
+        given, rungs = (x[:, None], u[:, None], p[:, None]), self.ladder(thorough=True)
+        moved, rung = self.reference(rungs, *given, motion)
+        if np.isnan(moved).any():
+            return None
+        return self.run(rungs[rung].doubled(), *given, frozen=False)[:, 0]
+
+    def checked(self, advance: ca.Function, how: Integration, motion: Array) -> ca.Function:
+        """(x, u, p) -> (`advance`, whether twice the substeps agree with it)."""
+        x, u, p = advance.mx_in()
+        moved = advance(x, u, p)
+        coarse = self.step(how)(x, u, p) if self.jumps else moved
+        fine = self.step(how.doubled())(x, u, p)
+        size = motion + ca.fabs(fine - x) + 1e-10 * ca.fabs(fine) + 1e-13 * ca.norm_inf(fine)
+        agree = ca.logic_and(ca.fabs(coarse - fine) <= TRUSTED * size, size < ca.inf)
+        return ca.Function("checked", [x, u, p], [moved, ca.mmin(agree)], *self.CHECKED_NAMES)
+
+    def doubtful(
+        self, how: Integration, x: Array, u: Array, p: Array, motion: Array, tolerance: float
+    ) -> NDArray[np.bool_]:
+        """For each column, whether twice the substeps disagree."""
+        coarse, fine = self.run(how, x, u, p), self.run(how.doubled(), x, u, p)
+        return ~(error(x, coarse, fine, motion) <= tolerance)
+
+    def follows(self, how: Integration, steps: Steps, motion: Array, tolerance: float) -> bool:
+        """Whether all `steps` are integrated to within `tolerance`."""
+        return not self._missed(how, steps, motion, tolerance).x.size
+
+    def _missed(self, how: Integration, steps: Steps, motion: Array, tolerance: float) -> Steps:
+        moved = self.run(how, steps.x, steps.u, steps.p)
+        return steps.only(~(error(steps.x, moved, steps.moved, motion) <= tolerance))
+
+    def fewest(
+        self, least: Integration, steps: Steps, motion: Array, tolerance: float, most: int
+    ) -> int | None:
         """The fewest substeps, from `least`, that follow all `steps`; None if `most` do not."""
-        motion, count, suspects = steps.motion, least.substeps, steps
-
-        def failing(steps: Steps) -> Steps:
-            moved = self.run(Integration(least.integrator, count), *steps[:3])
-            return steps.only(~(error(steps.x, moved, steps.moved, motion) <= tolerance))
-
-        while steps.x.size and count <= most:
+        count, suspects = least.substeps, steps.only([])
+        while True:
+            how = Integration(least.integrator, count)
             # Most steps are easy, so try those that failed last before trying them all.
-            found = failing(suspects)
-            if not found.x.size and (suspects is steps or not (found := failing(steps)).x.size):
+            missed = self._missed(how, suspects, motion, tolerance)
+            if not missed.x.size:
+                missed = self._missed(how, steps, motion, tolerance)
+            if not missed.x.size:
                 return count
-            suspects = found.only(np.arange(min(found.x.shape[1], 16)))
-            count = most + 1 if count == most else min(count + max(1, count // 4), most)
-        return None if steps.x.size else count
+            if count >= most:
+                return None
+            suspects = missed.only(slice(16))
+            count = min(count + max(1, count // 4), most)
+
+    def cheapest(
+        self, least: Integration, steps: Steps, motion: Array, *, free: bool
+    ) -> Integration:
+        """What follows the `steps` at least cost. Unless it is `free`, the integrator stays."""
+        most = _MOST_CHOSEN if free or least.integrator.implicit else MOST_SUBSTEPS
+        count = self.fewest(least, steps, motion, _CHOSEN, most)
+        if free and (count is None or count > _WORTH_IMPLICIT):
+            implicit = self.fewest(Integration(Implicit(), 1), steps, motion, _CHOSEN, most)
+            if implicit and (count is None or implicit * self._implicit_price() < count):
+                return Integration(Implicit(), implicit)
+        count = count or max(most, least.substeps)
+        if count > least.substeps and not least.integrator.implicit:
+            # An explicit method fails suddenly, past its limit of stability, so it gets a margin.
+            count = min(math.ceil(1.2 * count), MOST_SUBSTEPS)
+        return Integration(least.integrator, count)
+
+    def _implicit_price(self) -> float:
+        """An implicit substep's operations, in those of a substep of RK4."""
+        ode = self.ode
+        turn = max(f.n_instructions() for f in ode.solve.find_functions() if f.name() == "fh_body")
+        explicit = 4 * ode.function.n_instructions() + 10 * ode.function.numel_in(0)
+        return float(len(Implicit.b) * _NEWTON_TURNS * turn / explicit)

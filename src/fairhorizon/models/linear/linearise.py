@@ -11,13 +11,14 @@ from fairhorizon import checks
 from fairhorizon.models.equations import short_way
 from fairhorizon.models.linear.equilibrium import Equilibria
 from fairhorizon.models.linear.expansion import Point, plain_cost
+from fairhorizon.models.model import Model
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Expression
 
 
 def linearise(
     problem: Problem, *, state: ArrayLike | None = None, input: ArrayLike | None = None
-) -> Problem:
+) -> Model:
     """`problem` with its step to first order, and its costs to second, about one point.
 
     With `OnModel` and `NMPC` it is linear MPC. States and inputs keep their names, units and
@@ -50,10 +51,10 @@ def linearise(
         return linear(value) + ca.bilin(at_point(ca.hessian(value, z)[0]), offset, offset) / 2
 
     # The motion is expanded, and not the next state, so that an angle keeps its turn.
-    values = problem.discretisation.linearised(*map(ca.SX, point), p)
-    moved, slopes = (value if ca.depends_on(value, p) else ca.evalf(value) for value in values)
+    values = problem.model.linearised(*map(ca.SX, point), p)
+    moved, jacobian = (value if ca.depends_on(value, p) else ca.evalf(value) for value in values)
     following = x + short_way(problem.states, ca.SX(moved) - point.state)
-    following += (slopes - ca.DM.eye(z.numel())[:count, :]) @ offset
+    following += (jacobian - ca.DM.eye(z.numel())[:count, :]) @ offset
     # With u as the previous input there is no cost of a change: the inputs keep that themselves.
     cost = quadratic(plain_cost(problem, x, u, u, p))
     changes: dict[str, Any] = {
@@ -69,4 +70,4 @@ def linearise(
     if problem.terminal_cost:
         final = ca.substitute(quadratic(-equations.terminal_reward(x, p)), u, centre[count:])
         changes["terminal_cost"] = ca.Function("terminal_cost", [x, p], [final])
-    return problem.replace(name=f"linearised {problem.name}", **changes)
+    return problem.model.derive(name=f"linearised {problem.name}", **changes)

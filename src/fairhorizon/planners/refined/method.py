@@ -53,6 +53,7 @@ class RefinedSOPC(ShootingMethod):
         return {**super().tunable(problem), "tree_share": Range(0.01, 0.5, log=True)}
 
     def build(self, problem: Problem) -> Controller:
+        problem = self.model_for(problem)
         if problem.discrete:
             return _rounding(self, problem)
         derivatives = self.derivatives and differentiable(problem)

@@ -9,14 +9,13 @@ this node. As a graph this compiles to a lane kernel, derivatives and linear alg
 is why nothing here branches. The loops know only the kernel's arguments, not how it is made.
 """
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
 
 from fairhorizon.models.graphs.products import transposed_product
-from fairhorizon.models.problem import Problem
+from fairhorizon.models.problem import Problem, per_problem
 from fairhorizon.models.tracing import Expression, operations
 from fairhorizon.solvers.columns import WEIGHT
 from fairhorizon.solvers.ilqr.box_qp import solve_box_qp, solve_free
@@ -75,7 +74,7 @@ def differentiable(problem: Problem) -> bool:
     return True
 
 
-@lru_cache(maxsize=4)
+@per_problem
 def backward(problem: Problem) -> ca.Function:
     """(column, u, multipliers, future, settings, clock, context) -> (policy, future).
 
@@ -148,7 +147,7 @@ def _dynamics(problem: Problem, terms: Lagrangian) -> tuple[Expression, Expressi
     """The following node, and its Jacobian by (node, u)."""
     stage, point = problem.stage, ca.vertcat(terms.node, terms.u)
     x, unsettled = stage.split(terms.node)[0], ca.SX.sym("moved", len(problem.states))
-    moved, slopes = problem.discretisation.linearised(x, terms.u, terms.context.p)
+    moved, slopes = problem.model.linearised(x, terms.u, terms.context.p)
     following = stage.node(stage.settle(unsettled), terms.u)
     jacobians = [ca.jacobian(following, by) for by in (unsettled, point)]
     following, stopped, direct = ca.substitute([following, *jacobians], [unsettled], [moved])

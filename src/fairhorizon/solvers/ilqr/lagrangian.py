@@ -23,7 +23,6 @@ So inequalities are moved in by a *back-off*, which shrinks as the multipliers c
 """
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 import casadi as ca
@@ -32,8 +31,8 @@ import numpy as np
 from fairhorizon.checks import Array
 from fairhorizon.models.constraints import keeping
 from fairhorizon.models.graphs.kinks import split_hinges
-from fairhorizon.models.problem import Problem
-from fairhorizon.models.scaling import spread
+from fairhorizon.models.problem import Problem, per_problem
+from fairhorizon.models.resolving.scaling import spread
 from fairhorizon.models.stage import FAILURE, TERMINAL_SHARE
 from fairhorizon.models.tracing import Expression
 from fairhorizon.solvers.columns import WEIGHT, Context, layout, node_of
@@ -199,7 +198,7 @@ class Lagrangian:
         return self._failed * FAILURE * sooner * self._steep * self.reward_size
 
 
-@lru_cache(maxsize=4)
+@per_problem
 def lagrangian(problem: Problem) -> Lagrangian:
     """The problem's `Lagrangian`, remembered for its two kernels and its controller."""
     return Lagrangian(problem)

@@ -1,7 +1,6 @@
 """The best continuous inputs for a given sequence of the discrete ones."""
 
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import casadi as ca
@@ -10,11 +9,11 @@ import numpy as np
 from fairhorizon.checks import Array
 from fairhorizon.controller import Situation, Status
 from fairhorizon.models.parameters import Signal
-from fairhorizon.models.problem import Problem
+from fairhorizon.models.problem import Problem, per_problem
 from fairhorizon.solvers.sqp.solver import Settings, Solver
 
 
-@lru_cache(maxsize=32)
+@per_problem
 def holding(problem: Problem) -> Problem:
     """The problem in its continuous inputs alone. The discrete ones are its last parameter."""
     free = _continuous(problem)
@@ -28,8 +27,7 @@ def holding(problem: Problem) -> Problem:
             x, _, *read = traced.function.sx_in()
             function = ca.Function("traced", [x, own, *read, held], [traced.function(x, u, *read)])
             changes[field] = replace(traced, function=function, reads=(*traced.reads, name))
-    return problem.replace(
-        **problem.integration,
+    return problem.model.derive(
         inputs=[problem.inputs[index] for index in free],
         parameters={name: Signal(problem.rest[None, problem.discrete])},
         **changes,

@@ -29,7 +29,7 @@ from fairhorizon.models.graphs.kinks import split_hinges
 from fairhorizon.models.integrators import RungeKutta
 from fairhorizon.models.integrators.ode import Ode
 from fairhorizon.models.problem import Problem
-from fairhorizon.models.scaling import spread
+from fairhorizon.models.resolving.scaling import spread
 from fairhorizon.models.tracing import Expression, finite_nonzeros
 
 PRICE = 1e4

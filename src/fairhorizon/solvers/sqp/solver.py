@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from fairhorizon.checks import Array
 from fairhorizon.codegen.progress import reporting
 from fairhorizon.codegen.unit import Unit
 from fairhorizon.controller import Situation, Status
-from fairhorizon.models.problem import Problem
+from fairhorizon.models.problem import Problem, per_problem
 from fairhorizon.solvers.size import require_moderate_size
 from fairhorizon.solvers.sqp.program import Program
 from fairhorizon.solvers.sqp.source import source
@@ -90,7 +89,7 @@ class Compiled:
         self.library.fh_growth.restype = ctypes.c_double
 
 
-compiled = lru_cache(maxsize=32)(Compiled)
+compiled = per_problem(Compiled)
 
 
 def random_state(seed: int | None) -> int:

@@ -59,15 +59,22 @@ class Scales(NamedTuple):
         return _samples(self.states, self.inputs)
 
 
-def measure_scales(equations: Equations, start: Array, parameters: Parameters) -> Scales:
-    """Simulate the plant from `start` and from its states' spans, and take the sizes."""
+def measure_ranges(
+    equations: Equations, start: Array, parameters: Parameters
+) -> tuple[Array, Array]:
+    """The states' and the inputs' ranges, from simulations from `start` and the states' spans."""
     with np.errstate(all="ignore"):
-        probe = _Probe(equations, start, parameters)
-        inputs = np.transpose([probe.input_range(n) for n in range(len(equations.inputs))])
-        states = probe.state_ranges(inputs)
+        rollouts = _Rollouts(equations, start, parameters)
+        inputs = np.transpose([rollouts.input_range(n) for n in range(len(equations.inputs))])
+        return rollouts.state_ranges(inputs), inputs
 
+
+def scales_over(
+    equations: Equations, parameters: Parameters, states: Array, inputs: Array
+) -> Scales:
+    """The sizes of the constraints and the reward, over those ranges."""
     x, u = _samples(states, inputs)
-    p, rest = ca.DM(parameters.at(0)), ca.DM(probe.rest)
+    p, rest = ca.DM(parameters.at(0)), ca.DM([channel.rest for channel in equations.inputs])
     rows, constraints = [], {"failed": 1.0} if equations.can_fail else {}
     for group in equations.groups:
         values = ca.vertcat(group.on_state(x, p), group.on_input(x, u, p)).full()
@@ -83,7 +90,7 @@ def measure_scales(equations: Equations, start: Array, parameters: Parameters) -
     return Scales(states, inputs, np.array(rows), constraints, size)
 
 
-class _Probe:
+class _Rollouts:
     """Short simulations, side by side as columns."""
 
     def __init__(self, equations: Equations, start: Array, parameters: Parameters) -> None:
@@ -92,11 +99,12 @@ class _Probe:
         self.rest = np.array([channel.rest for channel in equations.inputs])
         self._starts = np.tile(start[:, None], _ROLLOUTS)
         for row, state in zip(self._starts, equations.states, strict=True):
-            if declared := state.span or state.periodic:
+            declared = state.span or state.periodic
+            if declared:
                 row[1:] = self._random.uniform(*declared, _ROLLOUTS - 1)
         # Each column begins at another step of the references, as far as a method may see them.
         self._steps = self._length(parameters.at(0))
-        longest = max((len(s.values) for s in parameters.signals.values()), default=1)
+        longest = parameters.length
         firsts = np.linspace(0, longest - 1, _ROLLOUTS).astype(int)
         self._parameters = parameters.forecast(0, longest + self._steps)[
             firsts + np.arange(self._steps)[:, None]
@@ -111,8 +119,8 @@ class _Probe:
         symbols, direction = advance.sx_in(), ca.SX.sym("direction", size)
         # A model with no derivative here is taken to be stable.
         with suppress(RuntimeError, np.linalg.LinAlgError):
-            slope = ca.jtimes(advance(*symbols), symbols[0], direction)
-            along = ca.Function("along", [*symbols, direction], [slope])
+            derivative = ca.jtimes(advance(*symbols), symbols[0], direction)
+            along = ca.Function("along", [*symbols, direction], [derivative])
             jacobian = along(self._start, self.rest, p, np.eye(size)).full()
             growth = np.log(np.abs(np.linalg.eigvals(jacobian)).max())
         return min(steps, math.ceil(math.log(_MOST_GROWTH) / growth) + 1) if growth > 0 else steps
@@ -157,8 +165,9 @@ class _Probe:
         waste = np.fmax(np.array(losses) / stake if stake else 0, moves)
         # The least useless amplitude counts: a larger one may overflow, and so show no waste.
         useless = np.flatnonzero(waste > _USELESS)
-        if not useless.size or (first := useless[-1] + 1) == len(waste):
+        if not useless.size or useless[-1] == len(waste) - 1:
             return low, high
+        first = useless[-1] + 1
         # Between the amplitudes on either side, as a power law. So the bound itself drops out.
         share = np.log(_USELESS / waste[first]) / np.log(waste[first - 1] / waste[first])
         reach = amplitudes[first] * 4.0 ** np.nan_to_num(share)
@@ -197,7 +206,8 @@ def _median(values: Array, otherwise: float = math.nan) -> float:
 
 def spread(values: Array) -> float:
     """The interquartile range, or 0 if that is only rounding."""
-    if not (finite := values[np.isfinite(values)]).size:
+    finite = values[np.isfinite(values)]
+    if not finite.size:
         return 0.0
     size = float(np.ptp(np.percentile(finite, [25, 75])))
     return size if size > 1e-14 * np.median(np.abs(finite)) else 0.0

@@ -1,0 +1,318 @@
+"""A problem resolved: with its integration and scales settled, and its step built.
+
+Only this module probes. Methods, workers, exports and the rig are all given the `Model`, so they
+agree on what a step is. A model that is made from another goes through `derive`, and so inherits
+both.
+"""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from functools import cached_property
+from typing import Any
+
+import casadi as ca
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairhorizon import checks
+from fairhorizon.checks import Array
+from fairhorizon.models.equations import Equations
+from fairhorizon.models.integrators import INTEGRATORS, RK4, Implicit, Integrator
+from fairhorizon.models.integrators.accuracy import (
+    MOST_SUBSTEPS,
+    TRUSTED,
+    Integration,
+    Judge,
+    Steps,
+)
+from fairhorizon.models.integrators.sensitivity import linearised
+from fairhorizon.models.parameters import ParameterValues
+from fairhorizon.models.problem import Problem, per_problem
+from fairhorizon.models.resolving.probes import MOST_STEPS, Probes
+from fairhorizon.models.resolving.resolution import Resolution
+from fairhorizon.models.resolving.scaling import Scales, measure_ranges, scales_over
+from fairhorizon.models.stage import Stage
+
+_USUAL_SUBSTEPS = 4  # the fewest that are chosen for an explicit integrator
+_WARNED = 2e-2  # the error, as a share of a state's motion, of which the user is told
+_MOST_FAR_STARTS = 4  # Beyond the farthest few, only a start's first steps are probed.
+_ODE_ARGUMENTS = {"states", "inputs", "ode", "step", "dt", "substeps", "integrator"}
+
+
+class Model(Problem):
+    """A `Problem` with its `Resolution`. Get one as `problem.model`.
+
+    Attributes:
+        chosen: whether the substeps were chosen here. If the user gave them, they define the plant.
+    """
+
+    resolution: Resolution
+    integration: Integration
+    chosen: bool
+
+    def __init__(self, problem: Problem, resolution: Resolution) -> None:
+        integrator = problem.given_integrator or INTEGRATORS[resolution.integrator]
+        checks.settle(
+            self,
+            **{field.name: getattr(problem, field.name) for field in fields(Problem)},
+            resolution=resolution,
+            integration=Integration(integrator, resolution.substeps),
+            chosen=problem.ode is not None and problem.given_substeps is None,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (Problem(**self.arguments), self.resolution)
+
+    @property
+    def canonical(self) -> object:
+        return self.fingerprint, self.resolution
+
+    @property
+    def fingerprint(self) -> str:
+        return self.resolution.fingerprint
+
+    # What the resolution settles.
+
+    @property
+    def model(self) -> "Model":
+        return self
+
+    @property
+    def integrator(self) -> Integrator:
+        return self.integration.integrator
+
+    @property
+    def substeps(self) -> int:
+        return self.integration.substeps
+
+    @cached_property
+    def equations(self) -> Equations:
+        return self.equations_by(self.integration)
+
+    @cached_property
+    def stage(self) -> Stage:
+        return Stage(self.equations)
+
+    @cached_property
+    def scales(self) -> Scales:
+        ranges = self.resolution.state_ranges, self.resolution.input_ranges
+        return scales_over(self.equations, self.parameters, *ranges)
+
+    @cached_property
+    def linearised(self) -> ca.Function:
+        """(x, u, p) -> `equations.advance`, and its Jacobian by (x, u)."""
+        return linearised(self.equations.advance, self.equations.ode, self.integration, self.dt)
+
+    # Derived models.
+
+    def derive(self, *, input_ranges: Array | None = None, **changes: Any) -> "Model":
+        """A model with some arguments changed, which integrates and is scaled as this one is.
+
+        Args:
+            input_ranges: rows low and high, if the new inputs are other quantities.
+        """
+        problem = self._with(changes)
+        if input_ranges is None:
+            usual = dict(zip(_names(self), self.resolution.input_ranges.T, strict=True))
+            input_ranges = np.transpose([usual[name] for name in _names(problem)])
+        regions = np.transpose([channel.region for channel in problem.inputs])
+        inside = np.clip(input_ranges, *regions)
+        written = changes.get("parameters") or ()
+        resolution = replace(
+            self.resolution,
+            fingerprint=problem.fingerprint,
+            input_ranges=np.where(inside[0] < inside[1], inside, regions),
+            chosen_parameters=tuple(
+                name for name in self.resolution.chosen_parameters if name not in written
+            ),
+        )
+        return Model(problem, resolution)
+
+    def replace(self, **changes: Any) -> Problem:
+        """A changed copy. With other states, inputs or dynamics it is resolved afresh.
+
+        Otherwise it keeps its integration, which a run then probes again.
+        """
+        problem = super().replace(**changes)
+        if not _ODE_ARGUMENTS.isdisjoint(changes):
+            return problem
+        return self.derive(**changes).amended(origin=problem.fingerprint, steps=0)
+
+    def amended(self, **changes: Any) -> "Model":
+        """This model with some of its resolution changed."""
+        return Model(self, replace(self.resolution, **changes))
+
+    # Its integration, for the episodes that it will meet.
+
+    def covering(self, starts: ArrayLike, steps: int) -> "Model":
+        """This model, or one with a finer integration if episodes from `starts` need it."""
+        if not self.chosen:
+            return self
+        model = self
+        if self.resolution.steps < min(steps, MOST_STEPS):
+            model = _lengthened(self, steps)
+        others = np.array([x for x in np.atleast_2d(starts) if not np.array_equal(x, self.start)])
+        if not others.size:
+            return model
+        visited = self.resolution.visited
+        for _ in range(_MOST_FAR_STARTS):
+            outside = np.maximum(visited[0] - others, others - visited[1])
+            distances = (outside / np.ptp(self.resolution.state_ranges, axis=0)).max(axis=1)
+            if distances.max() <= 0:
+                break
+            farthest = others[distances.argmax()]
+            probed = self._probes.episodes(farthest, steps, spans=False)
+            model = model._following(probed, np.maximum(self.resolution.motion, probed.motion))
+            visited = _bounds(np.vstack([visited, farthest, probed.x.T]))
+        first = self._probes.first_steps(others, self.resolution.motion)
+        model = model._following(first, self.resolution.motion)
+        return self if model is self else model.amended(visited=visited)
+
+    def like(self, other: Resolution) -> "Model":
+        """This model with the integration of `other`, if both come from the same problem."""
+        own = self.resolution
+        if other.origin != own.origin:
+            return self
+        if (other.integrator, other.substeps) == (own.integrator, own.substeps):
+            return self
+        return self.amended(integrator=other.integrator, substeps=other.substeps)
+
+    def _following(self, steps: Steps, motion: Array) -> "Model":
+        """This model if its integration follows the `steps`, and else one that does."""
+        if self._judge.follows(self.integration, steps, motion, TRUSTED):
+            return self
+        integrator, substeps = self._cheapest(steps, motion)
+        return self.amended(integrator=integrator.name, substeps=substeps)
+
+    def _cheapest(self, steps: Steps, motion: Array) -> Integration:
+        free = self.given_integrator is None and not self.integrator.implicit
+        return self._judge.cheapest(self.integration, steps, motion, free=free)
+
+    @cached_property
+    def _judge(self) -> Judge:
+        assert self.equations.ode is not None
+        assert self.dt is not None
+        return Judge(self.equations.ode, self.dt)
+
+    @property
+    def _probes(self) -> Probes:
+        return Probes(self.equations, self._judge, self.parameters, self.resolution.input_ranges)
+
+    # The checks that are made while it is used.
+
+    @cached_property
+    def checked(self) -> ca.Function:
+        """(x, u, p) -> (where a step leads, whether that is to be trusted)."""
+        advance = self.equations.advance
+        if self.chosen:
+            return self._judge.checked(advance, self.integration, self.resolution.motion)
+        symbols = advance.sx_in()
+        return ca.Function("checked", symbols, [advance(*symbols), 1], *Judge.CHECKED_NAMES)
+
+    def refined(self, x: Array, u: Array, p: Array) -> Array | None:
+        """Where a step that was not trusted leads. None if no number of substeps can tell."""
+        return self._judge.refined(x, u, p, self.resolution.motion)
+
+    def substeps_from(self, starts: ArrayLike) -> int | None:
+        """The substeps that the first steps from `starts` need: its own, if those will do.
+
+        None if no number would.
+        """
+        if self.ode is None:
+            return self.substeps
+        steps = self._probes.first_steps(np.atleast_2d(starts), self.resolution.motion)
+        return self._judge.fewest(self.integration, steps, steps.motion, _WARNED, MOST_SUBSTEPS)
+
+    def substeps_along(self, x: Array, u: Array, p: Array) -> int | None:
+        """The same for steps that were taken, as columns."""
+        motion = self.resolution.motion
+        doubtful = self._judge.doubtful(self.integration, x, u, p, motion, _WARNED)
+        steps = self._judge.true_steps(x[:, doubtful], u[:, doubtful], p[:, doubtful], motion)
+        return self._judge.fewest(self.integration, steps, motion, _WARNED, MOST_SUBSTEPS)
+
+    def transition(
+        self,
+        x: ArrayLike,
+        u: ArrayLike,
+        *,
+        step: int = 0,
+        previous_input: ArrayLike | None = None,
+        parameters: ParameterValues | None = None,
+    ) -> tuple[Array, float]:
+        x, u = self.state(x), checks.vector("u", u, len(self.inputs), "input")
+        p = self.parameters.updated(parameters).at(checks.count("step", step, 0))
+        state, reward = self.equations.transition(x, u, self.previous(previous_input), p)
+        if self.chosen and not self.checked(x, u, p)[1]:
+            refined = self.refined(x, u, p)
+            if refined is not None:
+                state = self.stage.settle(refined)
+        return state.full().reshape(-1), float(reward)
+
+
+def resolve(problem: Problem) -> Model:
+    """The model of `problem` for its own start, spans, signals and episode."""
+    algebraic = any(state.algebraic for state in problem.states)
+    integrator = problem.given_integrator or (Implicit() if algebraic else RK4())
+    substeps = problem.given_substeps or (1 if integrator.implicit else _USUAL_SUBSTEPS)
+    unprobed: Mapping[str, Any] = {
+        "steps": 0,
+        "motion": np.zeros((len(problem.states), 1)),
+        "visited": np.array([problem.start, problem.start]),
+    }
+    model = _measured(problem, Integration(integrator, substeps), unprobed)
+    if not model.chosen:
+        return model
+    steps = model._probes.episodes(problem.start, problem.steps, spans=True)
+    probed: Mapping[str, Any] = {
+        "steps": problem.steps,
+        "motion": steps.motion,
+        "visited": _bounds(np.vstack([problem.start, steps.x.T])),
+    }
+    best = model._cheapest(steps, steps.motion)
+    if best != model.integration:  # Then the ranges came from simulations that were not accurate.
+        return _measured(problem, best, probed)
+    resolved = model.amended(**probed)
+    checks.settle(resolved, equations=model.equations, _judge=model._judge)
+    return resolved
+
+
+@per_problem
+def resolved_as(problem: Problem, resolution: Resolution) -> Model:
+    """`problem` as a study resolved it. A problem that is not the study's own is resolved anew."""
+    if resolution.fingerprint == problem.fingerprint:
+        return Model(problem, resolution)
+    return problem.model.like(resolution)
+
+
+def _measured(problem: Problem, integration: Integration, probed: Mapping[str, Any]) -> Model:
+    """The model with this `integration`, and the ranges that simulations with it give."""
+    equations = problem.equations_by(integration)
+    start = equations.consistent(problem.start)
+    state_ranges, input_ranges = measure_ranges(equations, start, problem.parameters)
+    resolution = Resolution(
+        fingerprint=problem.fingerprint,
+        origin=problem.fingerprint,
+        integrator=integration.integrator.name,
+        substeps=integration.substeps,
+        state_ranges=state_ranges,
+        input_ranges=input_ranges,
+        **probed,
+    )
+    model = Model(problem, resolution)
+    checks.settle(model, equations=equations)  # A large plant's take seconds to build.
+    return model
+
+
+@per_problem
+def _lengthened(model: Model, steps: int) -> Model:
+    probed = model._probes.episodes(model.start, steps, spans=True)
+    longer = model._following(probed, np.maximum(model.resolution.motion, probed.motion))
+    return model if longer is model else longer.amended(steps=steps)
+
+
+def _names(problem: Problem) -> list[str]:
+    return [channel.name for channel in problem.inputs]
+
+
+def _bounds(rows: Array) -> Array:
+    return np.array([rows.min(axis=0), rows.max(axis=0)])

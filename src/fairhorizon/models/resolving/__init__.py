@@ -1,0 +1,1 @@
+"""What a `Problem` leaves open, found by simulating it: its integration and its scales."""
