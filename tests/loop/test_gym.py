@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import casadi as ca
 import gymnasium
 import numpy as np
@@ -104,3 +107,15 @@ def test_mistakes_are_explained():
         fh.gym.Policy(fh.Idle())
     with pytest.raises(ValueError, match="to_state"):
         fh.gym.Policy(fh.Idle().build(slide()))([1, 0, 0])
+
+
+def test_a_copy_of_an_environment_goes_on_as_the_original_does():
+    plant = fh.Plant(slide(steps=20), process_noise=0.1, measurement_noise=0.1, delay=2)
+    environment = fh.gym.Environment(slide(steps=20), plant=plant)
+    environment.reset(seed=3)
+    environment.step(np.array([1.0]))
+    twins = copy.deepcopy(environment), pickle.loads(pickle.dumps(environment))
+    expected, *found = (
+        [each.step(np.array([u]))[0] for u in (-1, 0.5, 0, 1)] for each in (environment, *twins)
+    )
+    assert_array_equal(found, [expected, expected])

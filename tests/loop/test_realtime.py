@@ -208,3 +208,49 @@ def test_with_outputs_it_plans_from_estimates_and_bridges_missing_readings():
     assert np.isnan(run.measurements).sum() == 23
     assert run.estimated_parameters["load"][-1] == pytest.approx(0.3, abs=1e-6)
     assert np.nanmax(np.abs(run.measurements[-5:])) < 1e-5
+
+
+def cubic():
+    """Stiff only far from its own start."""
+    return integrator(step=None, ode=lambda x, u: (u - x**3) / 640, dt=PERIOD, start=[0.1])
+
+
+def test_the_rig_and_the_controller_are_resolved_for_where_the_rig_starts():
+    built = []
+
+    class Resting:
+        def build(self, problem):
+            built.append(problem)
+            return fh.Idle().build(problem)
+
+    run = fh.run_realtime(cubic(), Resting(), fh.SimulatedRig(cubic(), start=[15]))
+    exact = (15.0**-2 + 0.2 * np.arange(5)) ** -0.5
+    assert_allclose(run.states[:, 0], exact, rtol=0.01)
+    assert float(built[0].equations.advance(15, 0, [])) == pytest.approx(exact[1], rel=0.01)
+
+
+def test_the_rig_integrates_again_a_period_that_no_probe_foresaw(clock):
+    problem = cubic().replace(inputs=[fh.Input("u", -1e4, 1e4, span=(-1, 1))])
+    simulated = fh.SimulatedRig(problem)
+    simulated.write([8000])
+    clock.sleep(2 * PERIOD)
+    assert simulated.read() == pytest.approx([20], rel=1e-3)
+
+
+def test_an_estimate_replaces_only_the_parameters_that_are_estimated():
+    problem = integrator(
+        step=lambda x, u, p: x + p["gain"] * u + p["load"],
+        parameters={"gain": 1, "load": 0},
+        dt=PERIOD,
+    )
+    told = []
+
+    def law(x, parameters):
+        told.append(parameters["gain"])
+        return 0
+
+    method = fh.OnModel(law, problem.replace(parameters={"gain": 2}))
+    fh.run_realtime(
+        problem, method, fh.SimulatedRig(problem), estimator=fh.EKF(parameters=["load"])
+    )
+    assert set(told) == {2}

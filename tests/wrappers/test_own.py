@@ -1,3 +1,4 @@
+import functools
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -8,7 +9,7 @@ import pytest
 import fairhorizon as fh
 from fairhorizon.loop.episode import run_episode
 from fairhorizon.loop.streams import random_streams
-from fairhorizon.wrappers.own import as_method
+from fairhorizon.wrappers.own import as_controller, as_method
 from small_problems import integrator
 
 
@@ -123,3 +124,21 @@ def test_nan_from_a_function_is_a_failed_step():
 def test_mistakes_are_explained(method, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fh.simulate(integrator(), method)
+
+
+@pytest.mark.parametrize(
+    ("reset", "expected"),
+    [
+        (lambda: "nothing", "nothing"),
+        (lambda key: key, 7),
+        (lambda *, seed: seed, 7),
+        (lambda hard=False, seed=None: (hard, seed), (False, 7)),
+        (lambda hard=False: hard, False),
+        (lambda **options: options, {}),
+    ],
+)
+def test_reset_gets_the_seed_only_where_it_asks_for_it(reset, expected):
+    got = []
+    recording = functools.wraps(reset)(lambda *given, **named: got.append(reset(*given, **named)))
+    as_controller(SimpleNamespace(plan=lambda x: 0, reset=recording), integrator()).reset(7)
+    assert got == [expected]

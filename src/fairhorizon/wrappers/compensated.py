@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import casadi as ca
 import numpy as np
@@ -62,9 +62,6 @@ class Compensated(Wrapper):
         scored = self.model_for(problem)
         model = self.model(scored)
         return _CompensatedController(scored, model, self.method.build(model))
-
-    def prepared(self, model: Model, starts: Array, steps: int) -> Self:
-        return self.noting(method=self.method.prepared(model, starts, steps), scored_with=None)
 
     def tunable(self, problem: Problem) -> Tunable:
         return self.method.tunable(compensate(problem.model).model)

@@ -36,6 +36,12 @@ class Wrapper(Method):
     def anytime(self) -> bool:  # type: ignore[override]
         return bool(getattr(self.method, "anytime", False))
 
+    def prepared(self, model: Model, starts: Array, steps: int) -> Self:
+        inner = self.method
+        if isinstance(inner, Method):
+            inner = inner.prepared(model, starts, steps)
+        return self.noting(method=inner, scored_with=None)
+
     def tunable(self, problem: Problem) -> Tunable:
         return dict(self.method.tunable(problem)) if hasattr(self.method, "tunable") else {}
 

@@ -141,3 +141,9 @@ def test_trials_are_tuned_with_the_spare_time_spent(ran):
     results = fh.Study(line(), [Tuned()], seconds_per_step=1e-3).run()
     assert results.manifest["entries"][0]["tuned"] == ["gain"]
     assert results.manifest["entries"][0]["spare"] == "restarts"
+
+
+def test_a_spare_setting_that_is_written_as_its_default_is_kept_too(ran):
+    methods = {"written": Restarting(restarts=0), "left out": Restarting()}
+    results = fh.Study(line(), methods, seconds_per_step=1e-3, trials=0).run()
+    assert results.settings("written")["restarts"] == 0 < results.settings("left out")["restarts"]

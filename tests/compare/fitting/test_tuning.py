@@ -1,5 +1,7 @@
+import pickle
 from dataclasses import dataclass
 
+import casadi as ca
 import numpy as np
 import pytest
 
@@ -90,6 +92,9 @@ def test_listing_the_tuning_starts_moves_tuning_elsewhere():
     [
         (Poor(gain=0.1), {"seconds_per_step": 1e-3}),
         (fh.OnModel(Poor(gain=0.1), line()), {"seconds_per_step": 1e-3}),
+        (Poor(gain=0.05), {"seconds_per_step": 1e-3}),
+        (Poor().replace(gain=0.05), {"seconds_per_step": 1e-3}),
+        (fh.OnModel(Poor(), line()).replace(gain=0.05), {"seconds_per_step": 1e-3}),
         (Poor(), {"seconds_per_step": 1e-3, "trials": 0}),
         (Poor(), {}),
     ],
@@ -97,6 +102,25 @@ def test_listing_the_tuning_starts_moves_tuning_elsewhere():
 def test_settings_are_left_alone_if_chosen_or_if_tuning_is_off(ran, method, options):
     results = fh.Study(line(), {"it": method}, **options).run()
     assert results.settings("it")["gain"] == method.settings["gain"]
+
+
+def test_what_was_written_survives_pickles_and_stored_results(ran, tmp_path):
+    method = fh.OnModel(fh.CEM(300, horizon=2).replace(discount=None), line())
+    fh.Study(line(), {"it": method}).run(tmp_path)
+    for copy in (pickle.loads(pickle.dumps(method)), fh.Results.load(tmp_path).method("it")):
+        assert copy.written == {"budget", "horizon", "discount"}
+
+
+def test_a_smoothing_width_is_tuned_only_if_it_was_left_out():
+    problem = line(step=lambda x, u: x + ca.fabs(u))
+
+    def tried(method):
+        return {name for trial in trial_settings(method, problem, 4) for name in trial}
+
+    open_width = fh.OnModel(fh.Idle(), fh.smooth(problem))
+    assert tried(open_width) == {"smoothing_width"}
+    assert not tried(open_width.replace(smoothing_width=0.03))
+    assert not tried(fh.OnModel(fh.Idle(), fh.smooth(problem, 0.03)))
 
 
 def test_trials_begin_with_the_defaults_and_respect_each_kind_of_range():

@@ -52,7 +52,7 @@ FH_INLINE fh_vec fh_sign(fh_vec x) {
 }
 
 FH_INLINE fh_vec fh_floor(fh_vec x) {
-    fh_vec below;
+    fh_vec below = x;
     for (int lane = 0; lane < FH_LANES; lane++) below[lane] = __builtin_floor(x[lane]);
     return below;
 }
