@@ -60,7 +60,7 @@ FH_INLINE fh_vec fh_floor(fh_vec x) {
 FH_INLINE fh_vec fh_ceil(fh_vec x) { return -fh_floor(-x); }
 
 FH_INLINE fh_vec fh_sqrt(fh_vec x) {
-    fh_vec root;
+    fh_vec root = x;
     for (int lane = 0; lane < FH_LANES; lane++) root[lane] = __builtin_sqrt(x[lane]);
     return root;
 }
