@@ -15,7 +15,7 @@ from fairhorizon.checks import Array
 from fairhorizon.codegen.searches.jit import inner, jit
 from fairhorizon.controller import Controller, Range, Tunable
 from fairhorizon.models.problem import Problem
-from fairhorizon.solvers.rollouts import Predictor, time_left
+from fairhorizon.solvers.rollouts import Predictor, overdue
 from fairhorizon.solvers.sampling import (
     Noise,
     Samples,
@@ -103,7 +103,7 @@ def _search(predictor: Predictor, samples: Samples, noise: Noise, fit: _Fit, bes
         for lane in range(len(fit.kept)):
             read(samples.actions, samples.ranking[lane], fit.kept[lane])
         _refit(samples, fit)
-        if time_left(predictor) < 0:
+        if overdue(predictor):
             break
     winner = samples.ranking[0]
     read(samples.actions, winner, best)

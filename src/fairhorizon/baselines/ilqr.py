@@ -1,20 +1,15 @@
 """Constrained iLQR, from one start or from many at once. `solvers.ilqr` has the mathematics."""
 
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
 
 from fairhorizon import checks
-from fairhorizon.codegen.searches.jit import specialised
-from fairhorizon.controller import Controller, Situation, Unsupported
+from fairhorizon.controller import Controller, Unsupported
 from fairhorizon.models.problem import Problem
 from fairhorizon.solvers.ilqr.backward import differentiable
 from fairhorizon.solvers.ilqr.candidates import MOST
-from fairhorizon.solvers.ilqr.controller import LanesController, affordable_shape
-from fairhorizon.solvers.ilqr.search import plan
-from fairhorizon.solvers.rollouts import Predictor
+from fairhorizon.solvers.ilqr.controller import MultiStartController, affordable_shape
 from fairhorizon.solvers.rounding.controller import Guide, Rounding
-from fairhorizon.solvers.shooting import Result, ShootingMethod
+from fairhorizon.solvers.shooting import ShootingMethod
 
 
 @dataclass(frozen=True)
@@ -46,17 +41,8 @@ class ILQR(ShootingMethod):
         lanes = (self.starts, self.starts) if self.starts else (1, MOST)
         rounding = self.budget // 2 if problem.discrete else 0
         shape = affordable_shape(self, relaxed, lanes=lanes, least_iterations=1, spent=rounding)
-        own = _ILQRController(self, relaxed, shape, self.budget - rounding).warm_up()
+        own = MultiStartController(self, relaxed, shape, self.budget - rounding).warm_up()
         if not problem.discrete:
             return own
         discount = self.discount or problem.discount
         return Rounding(problem, [Guide(own, 0.5)], shape.horizon, discount, self.budget)
-
-
-class _ILQRController(LanesController):
-    @cached_property
-    def _plan(self) -> Callable[..., Result]:
-        return specialised(plan, self.compiled.predictor, self.storage, self.fresh)
-
-    def search(self, predictor: Predictor, now: Situation) -> Result:
-        return self._plan(predictor, self.storage, self.fresh)

@@ -21,7 +21,8 @@ from fairhorizon.checks import Array
 from fairhorizon.codegen.searches.jit import inline, inner, jit
 from fairhorizon.controller import Controller, Range, Tunable
 from fairhorizon.models.problem import Problem
-from fairhorizon.solvers.rollouts import Predictor, time_left
+from fairhorizon.solvers.ranking import better, feasible, same_violation
+from fairhorizon.solvers.rollouts import Predictor, overdue
 from fairhorizon.solvers.sampling import (
     Noise,
     Samples,
@@ -125,7 +126,7 @@ def _search(
         draw(noise, mean, update.spread, samples.actions, 1, population)
         score(predictor, samples, 0, population)
         if iteration == 0:
-            first_value = samples.values[0] if samples.violations[0] == 0 else -math.inf
+            first_value = samples.values[0] if feasible(samples.violations[0]) else -math.inf
             if first_value == -math.inf or _successes(samples, population) > _EASY * population:
                 share = min(share * _MUCH_WIDER, 1.0)
         blind = blind and learnt_nothing(
@@ -134,16 +135,11 @@ def _search(
         calls += population * len(mean)
         _weigh(samples, update)
         _average(samples.actions, update.weights, mean)
-        if time_left(predictor) < 0:
+        if overdue(predictor):
             break
     write(mean, samples.actions, population)
     score(predictor, samples, population, population + 1)
-    # An average of feasible sequences need not be feasible, or even finite. With discrete inputs
-    # it need not even be good: between two cycles of switches may lie none at all.
-    winner = samples.ranking[0]
-    spoilt = update.discrete and samples.values[population] < samples.values[winner]
-    if samples.violations[population] <= samples.violations[winner] and not spoilt:
-        winner = population
+    winner = _winner(samples, population, update.discrete)
     read(samples.actions, winner, mean)
     # A discrete input needs wide samples to switch, and a single update cannot widen in time.
     adapts = len(update.spreads) > 1 and not update.discrete
@@ -153,11 +149,30 @@ def _search(
 
 
 @inline
+def _winner(samples: Samples, average: int, discrete: bool) -> int:
+    """The lane to apply: the `average`, or else the best sample.
+
+    An average of feasible sequences need not be feasible, or even finite. With discrete inputs it
+    need not even be good: between two cycles of switches may lie none at all.
+    """
+    best = int(samples.ranking[0])
+    if not discrete and same_violation(samples.violations[best], samples.violations[average]):
+        return average
+    return best if _beats(samples, best, average) else average
+
+
+@inline
+def _beats(samples: Samples, lane: int, other: int) -> bool:
+    values, violations = samples.values, samples.violations
+    return better(values[lane], violations[lane], values[other], violations[other])
+
+
+@inline
 def _successes(samples: Samples, population: int) -> int:
-    """How many samples are feasible and better than the mean, which is the first."""
+    """How many samples are better than the mean, which is the first."""
     count = 0
     for lane in range(1, population):
-        count += samples.violations[lane] == 0 and samples.values[lane] > samples.values[0]
+        count += _beats(samples, lane, 0)
     return count
 
 
@@ -186,9 +201,11 @@ def _weigh(samples: Samples, update: _Update) -> None:
 def _loss(samples: Samples, lane: int, best: int) -> float:
     if samples.violations[lane] == samples.violations[best] == math.inf:
         return 0.0
-    if samples.violations[best] > 0:
+    if not feasible(samples.violations[best]):
         return float(samples.violations[lane] - samples.violations[best])
-    return math.inf if samples.violations[lane] > 0 else samples.values[best] - samples.values[lane]
+    if not feasible(samples.violations[lane]):
+        return math.inf
+    return float(samples.values[best] - samples.values[lane])
 
 
 @inner

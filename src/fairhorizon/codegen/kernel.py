@@ -46,11 +46,6 @@ class Kernel:
         return [output[:, :count] for output in outputs]
 
 
-def is_straight(function: ca.Function) -> bool:
-    """Whether its `Kernel` would be straight-line code, which is quick even for a few columns."""
-    return Unit(batched=True).is_straight(_of_vectors(function))
-
-
 def _of_vectors(function: ca.Function) -> ca.Function:
     inputs = function.sx_in()
     outputs = [ca.vec(ca.densify(value)) for value in function.call(inputs)]

@@ -153,10 +153,6 @@ class Unit:
             return self._in_lanes(name, function, lines)
         return self._on_tape(name, function)
 
-    def is_straight(self, function: ca.Function) -> bool:
-        """Whether an SX function would become straight-line code."""
-        return self._straight(without_slopes_of_fetches(function)) is not None
-
     def _straight(self, function: ca.Function) -> list[str] | None:
         """The function's lines, if it is to be straight-line code."""
         if function.n_instructions() > _MOST_STRAIGHT:

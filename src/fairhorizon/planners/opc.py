@@ -56,7 +56,7 @@ from fairhorizon.planners.tree.search import (
     checked_splits,
     conclude,
 )
-from fairhorizon.solvers.rollouts import CompiledModel, Predictor, time_left
+from fairhorizon.solvers.rollouts import CompiledModel, Predictor, overdue
 
 TIE_RULES = ("shallowest", "first")
 
@@ -182,7 +182,7 @@ def _search(
     leaves, iteration = push(tree.boxes, NONE, 0, rules.by_age), 0
     while True:
         if tree.boxes[leaves].children == 0:
-            if iteration > 0 and time_left(predictor) < 0:
+            if iteration > 0 and overdue(predictor):
                 break
             leaves = _split_next_in_line(tree, predictor, bounds, rules, leaves)  # line 5
             simulate(tree, predictor, lanes)

@@ -41,7 +41,7 @@ from fairhorizon.planners.tree.search import (
     conclude,
 )
 from fairhorizon.solvers.columns import REWARD
-from fairhorizon.solvers.rollouts import CHUNK, CompiledModel, Predictor, time_left
+from fairhorizon.solvers.rollouts import CHUNK, CompiledModel, Predictor, overdue
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,8 @@ class OPD(TreeMethod):
         problem = self.model_for(problem)
         discount = bounded_discount(self, problem, self.discount)
         counts = [c.choice.count if c.choice else self.levels for c in problem.inputs]
-        if (branches := math.prod(counts)) > self.budget:
+        branches = math.prod(counts)
+        if branches > self.budget:
             raise Unsupported(
                 f"one expansion of OPD takes {branches:,} model calls, more than its budget: "
                 "lower levels, or raise the budget"
@@ -111,7 +112,7 @@ def _grow(
             lost = powers[parent.length] * (predictor.high - tree.columns[REWARD, child.tail])
             child.priority = parent.priority - lost if child.value > -math.inf else -math.inf
             leaves = push(tree.boxes, leaves, number)
-        if time_left(predictor) < 0:
+        if overdue(predictor):
             break
 
 

@@ -36,7 +36,7 @@ from fairhorizon.planners.tree.search import (
     checked_splits,
     conclude,
 )
-from fairhorizon.solvers.rollouts import CompiledModel, Predictor, time_left
+from fairhorizon.solvers.rollouts import CompiledModel, Predictor, overdue
 
 _SPLITS = 3  # SOOP always trisects
 
@@ -114,7 +114,7 @@ def _search(
                 leaves[depth], depths = NONE, depths + 1
             tree.boxes[box].priority = tree.boxes[box].value
             leaves[depth] = push(tree.boxes, leaves[depth], box)
-        paid = paid and time_left(predictor) > 0
+        paid = paid and not overdue(predictor)
     return conclude(tree, predictor, lanes, floors, sequence)
 
 

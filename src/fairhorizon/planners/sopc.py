@@ -36,7 +36,7 @@ from fairhorizon.planners.tree.search import (
     conclude,
 )
 from fairhorizon.planners.tree.threads import Team, region_size, simulate_together
-from fairhorizon.solvers.rollouts import CompiledModel, Predictor, time_left
+from fairhorizon.solvers.rollouts import CompiledModel, Predictor, overdue
 
 # At discount 1, rule (6) would only ever lengthen the sequences. It then splits as if by this,
 # which is within the paper's range of discounts, and is not tuned.
@@ -164,7 +164,7 @@ def grow(tree: Tree, predictor: Predictor, lanes: Lanes, sweeps: Sweeps) -> None
             expand(tree, best, sweep)  # lines 9 and 10
         simulate_together(tree, predictor, lanes, sweeps.mailboxes)
         box = end
-        if time_left(predictor) < 0:
+        if overdue(predictor):
             break
 
 

@@ -4,7 +4,7 @@
     violation = sum(violation[k])             (+ terminal violation)
 
 A column has the rows VALUE, WEIGHT (discount**k, or 0 once the episode has ended), REWARD (of the
-last step) and, from STATE on, the node. `Layout` places those that only some problems need.
+last step) and, from STATE on, the node. `ColumnLayout` places those that only some problems need.
 """
 
 from collections.abc import Callable
@@ -23,7 +23,7 @@ VALUE, WEIGHT, REWARD, STATE = range(4)
 ABSENT = -1
 
 
-class Layout(NamedTuple):
+class ColumnLayout(NamedTuple):
     """The rows of a column after the node; ABSENT where the problem has no need of one.
 
     Attributes:
@@ -41,14 +41,14 @@ class Layout(NamedTuple):
     rows: int
 
 
-def layout(problem: Problem) -> Layout:
+def layout(problem: Problem) -> ColumnLayout:
     """Where a problem's columns keep what."""
     free = count(STATE + problem.stage.node_size)
     score = next(free) if problem.terminal_cost else VALUE
     failed = next(free) if problem.failed else ABSENT
     summed = next(free) if problem.constrained else ABSENT
     violation = next(free) if problem.stage.terminal_rows else summed
-    return Layout(score, failed, summed, violation, next(free))
+    return ColumnLayout(score, failed, summed, violation, next(free))
 
 
 class Context(NamedTuple):

@@ -90,7 +90,8 @@ def _models(problem: Problem) -> list[_Local]:
     points = [problem.start, problem.scales.states.mean(axis=0)]
     points += [*problem.scales.samples()[0].T[:_RANDOM_POINTS]]
     with np.errstate(all="ignore"):
-        return [model for x in points if (model := _secants(problem, x))]
+        models = [_secants(problem, x) for x in points]
+    return [model for model in models if model]
 
 
 def _delay(model: _Local) -> int:
@@ -118,18 +119,18 @@ def _secants(problem: Problem, x: Array) -> _Local | None:
     except RuntimeError:  # A solver inside the model gave up.
         return None
     ahead, behind = np.split(moved[:, :-1], 2, axis=1)
-    slopes = short_way(problem.states, ca.DM(ahead - behind)).full()
-    slopes /= 2 * steps * sizes[:states, None]
+    jacobian = short_way(problem.states, ca.DM(ahead - behind)).full()
+    jacobian /= 2 * steps * sizes[:states, None]
     # Where the cost is linear, the quadratic that changes as much over the range stands in for it.
     rises = np.reshape(cost[:-1] - cost[-1], (2, -1))
-    curvature, slope = abs(rises.sum(axis=0)) / steps**2, abs(rises[0] - rises[1]) / steps
-    curved = curvature > 1e-3 * slope
-    weights = np.where(curved, curvature, slope)
-    if not np.isfinite(slopes).all() or not np.isfinite(weights).all():
+    curvature, gradient = abs(rises.sum(axis=0)) / steps**2, abs(rises[0] - rises[1]) / steps
+    curved = curvature > 1e-3 * gradient
+    weights = np.where(curved, curvature, gradient)
+    if not np.isfinite(jacobian).all() or not np.isfinite(weights).all():
         return None
     q, r = np.split(weights / (weights.max() or 1), [states])
-    typical = np.where(curved, np.maximum(slope / (2 * curvature), 1), 1)[:states]
-    return _Local(slopes[:, :states], slopes[:, states:], q, r, typical)
+    typical = np.where(curved, np.maximum(gradient / (2 * curvature), 1), 1)[:states]
+    return _Local(jacobian[:, :states], jacobian[:, states:], q, r, typical)
 
 
 def _settling(model: _Local, discount: float) -> int:

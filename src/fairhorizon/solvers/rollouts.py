@@ -1,4 +1,9 @@
-"""A compiled problem, as compiled search loops see it."""
+"""A compiled problem, as compiled search loops see it, and the deadline of a search.
+
+`CompiledModel.place` turns a controller's deadline into the moment at which its search must stop.
+Every part of the search then asks `time_left` or `overdue`. A part that may take only some of the
+time runs between `limit_time` and `restore_time`.
+"""
 
 import ctypes
 import math
@@ -17,7 +22,6 @@ from fairhorizon.codegen.searches.calls import evaluate, read_clock
 from fairhorizon.codegen.searches.jit import inline, jit
 from fairhorizon.controller import Plan, Situation, Status
 from fairhorizon.models.problem import Problem, per_problem
-from fairhorizon.models.stage import FEASIBLE
 from fairhorizon.solvers.columns import (
     ABSENT,
     STATE,
@@ -27,6 +31,7 @@ from fairhorizon.solvers.columns import (
     decoding,
     layout,
 )
+from fairhorizon.solvers.ranking import feasible
 
 CHUNK = 48
 """Rollouts that advance together: enough to fill the lanes, and few enough to stay in cache."""
@@ -44,7 +49,7 @@ class Predictor(NamedTuple):
         contexts: a row for each step; the last one holds on.
         previous: the input that was applied last.
         scratch: the decoder's three tables.
-        score, violation: those rows of `columns.Layout`.
+        score, violation: those rows of `columns.ColumnLayout`.
         low, high: the declared range of the reward; infinite if there is none.
         stop: its one element is when to stop, by the `clock` at this address.
     """
@@ -64,7 +69,7 @@ class Predictor(NamedTuple):
 
 
 class CompiledModel:
-    """Compiles a problem, and places its `Model` at each state to plan from.
+    """Compiles a problem, and places its `Predictor` at each state to plan from.
 
     Args:
         graphs: of the model's two kernels, for a search whose sequences are not of actions.
@@ -106,7 +111,8 @@ class CompiledModel:
         else:
             predictor.stop[0] = _clock()() + (1 - _DEADLINE_SHARE) * deadline - _DEADLINE_SECONDS
         predictor.root[self._states] = now.state
-        if kept := self._remembered:
+        kept = self._remembered
+        if kept:
             predictor.previous[:] = now.previous_input
             predictor.root[self._states.stop :][: len(kept)] = now.previous_input[kept]
         if now.parameters.signals or now.parameters is not self.problem.parameters:
@@ -130,7 +136,7 @@ class CompiledModel:
         if value == -math.inf:
             held = self.problem.admissible(self.problem.rest, self.predictor.previous)
             return Plan(held[None], None, calls, Status.FAILED)
-        status = Status.INFEASIBLE if violation > FEASIBLE else Status.OK
+        status = Status.OK if feasible(violation) else Status.INFEASIBLE
         return Plan(inputs, value, calls, status, certificate)
 
 
@@ -152,6 +158,27 @@ def time_left(predictor: Predictor) -> float:
     """Seconds until the search must stop; infinite, at no cost, if there is no deadline."""
     stop: float = predictor.stop[0]
     return stop if stop == math.inf else stop - read_clock(predictor.clock)
+
+
+@inline
+def overdue(predictor: Predictor) -> bool:
+    """Whether the search must stop now."""
+    return time_left(predictor) <= 0
+
+
+@inline
+def limit_time(predictor: Predictor, share: float) -> float:
+    """Make the search stop after this share of the time left. Returns what `restore_time` takes."""
+    stop: float = predictor.stop[0]
+    if stop < math.inf:
+        predictor.stop[0] -= (1 - share) * max(time_left(predictor), 0.0)
+    return stop
+
+
+@inline
+def restore_time(predictor: Predictor, stop: float) -> None:
+    """Undo a `limit_time`."""
+    predictor.stop[0] = stop
 
 
 @inline

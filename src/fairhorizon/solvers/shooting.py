@@ -58,7 +58,8 @@ class ShootingMethod(Method):
         horizon = max(shortest, self.horizon or min(self.usual_horizon(problem), affordable))
         size = 8 * horizon * 4096 * (len(problem.states) + len(problem.inputs))
         checks.fits_memory(f"a horizon of {horizon:,}", size, "shorten the horizon")
-        if self.budget < (needed := spent + least * horizon):
+        needed = spent + least * horizon
+        if self.budget < needed:
             raise ValueError(
                 f"{self.label} needs a budget of at least {needed} at horizon {horizon}: "
                 "raise the budget, or shorten the horizon"

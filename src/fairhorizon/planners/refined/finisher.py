@@ -1,13 +1,8 @@
 """RefinedSOPC's SQP: it follows one optimum from step to step, and finishes any better sequence.
 
 iLQR's lanes are good at finding basins, and slow to reach the bottom of one where constraints bind
-or the plant is large. NMPC's solver is the reverse. So each plan has three parts:
-
-1. The SQP solves from its own last plan, with that plan's multipliers.
-2. The lanes search, knowing nothing of it.
-3. If they did better, the SQP solves from their answer, and follows that from now on.
-
-Where the lanes take no derivatives, the iterations that are left go to restarts, as in NMPC.
+or the plant is large. NMPC's solver is the reverse. So it keeps a plan of its own, with that plan's
+multipliers, and takes up the lanes' answer only if that is better.
 """
 
 import math
@@ -15,78 +10,72 @@ import math
 from fairhorizon.checks import Array
 from fairhorizon.controller import Situation, Status
 from fairhorizon.models.problem import Problem
-from fairhorizon.solvers.ilqr.candidates import TOLERANCE
+from fairhorizon.planners.refined.shares import Shares, sqp_iteration_calls
+from fairhorizon.solvers.ranking import better
+from fairhorizon.solvers.rollouts import Predictor, overdue, time_left
+from fairhorizon.solvers.shooting import Result
 from fairhorizon.solvers.sqp.solver import Settings, Solver
 
-_STEP_SIZES = 8  # that the line search tries at once, in the widest vector
 _MOST_ITERATIONS = 100  # of one solve, as for NMPC
 _RESTART_ITERATIONS = 16  # With fewer left, a random guess would seldom get to an optimum.
-_NEGLIGIBLE = 1e-6  # typical rewards: a gain no larger is not a sign of another optimum
-
-
-def iteration_calls(problem: Problem) -> int:
-    """For each step of the horizon: a call for each state and input, and the line search."""
-    return problem.stage.node_size + len(problem.inputs) + _STEP_SIZES
+_SCREENING_ITERATIONS = 2  # what rolling out the guesses of a restart is charged as
 
 
 class Finisher:
-    """The SQP, with so many `iterations` for each plan.
+    """The SQP, with the iterations and the time that `shares` gives it for each plan.
 
     Attributes:
         solver: its `inputs`, `io.value` and `io.violation` are its answer so far.
-        status: of that answer.
-        calls: of the model, in this plan. Simulating a sequence to finish costs one more horizon.
     """
 
-    def __init__(self, problem: Problem, horizon: int, discount: float, iterations: int) -> None:
-        self.solver = Solver(problem, Settings(horizon, discount))
-        self._iterations, self._price = iterations, iteration_calls(problem) * horizon
-        self._margin = _NEGLIGIBLE * problem.scales.reward
-        self.status, self.calls, self._left = Status.FAILED, 0, 0
+    def __init__(self, problem: Problem, discount: float, shares: Shares) -> None:
+        self.solver = Solver(problem, Settings(shares.shape.horizon, discount))
+        self._shares = shares
+        self._price = sqp_iteration_calls(problem) * shares.shape.horizon
+        self._status, self._left = Status.FAILED, 0
 
-    def follow(self, now: Situation, seconds: float | None) -> None:
-        """Begin a plan. A quarter of the iterations is kept back, for `finish`."""
-        self.solver.place(now, seconds)
-        self.calls, self._left = 0, self._iterations
+    def follow(self, predictor: Predictor, now: Situation, *, forget: bool) -> None:
+        """Begin a plan, from the last one. A quarter of the iterations is kept for `finish`."""
+        if forget:
+            self.solver.reset(now.step)
+        self.solver.place(now, self._shares.follow_time * time_left(predictor))
+        self._left = self._shares.sqp_iterations
         self.solver.io.most_iterations = min(self._left - self._left // 4, _MOST_ITERATIONS)
-        self.status = self.solver.follow()
-        self._charge()
+        self._note(self.solver.follow())
 
-    def finish(self, sequence: Array, value: float, violation: float, seconds: float) -> None:
-        """Solve from `sequence`, whose outcome this is, if it promises more than the answer."""
+    def finish(self, predictor: Predictor, sequence: Array, found: Result) -> Result:
+        """End a plan in which the lanes `found` this `sequence`, and leave the best plan in it."""
+        value, violation, calls, unresolved = found
+        solver, io = self.solver, self.solver.io
+        if value > -math.inf and better(value, violation, io.value, io.violation):
+            solver.inputs[:] = sequence
+            calls += len(sequence)  # The solver first simulates it.
+            self._allow(predictor)
+            self._note(solver.finish(against_last=True))
+        if not self._shares.iterate:
+            # The lanes have only screened sequences, so they vouch for nothing.
+            unresolved = True
+            self._restart(predictor)
+        if self._status is not Status.FAILED and better(io.value, io.violation, value, violation):
+            sequence[:] = solver.inputs
+            value, violation = io.value, io.violation
+        calls += (self._shares.sqp_iterations - self._left) * self._price
+        return value, violation, calls, unresolved and self._status is not Status.OK
+
+    def _restart(self, predictor: Predictor) -> None:
+        """Spend the iterations that are left on random guesses, as NMPC does."""
+        while self._left > _RESTART_ITERATIONS and not overdue(predictor):
+            self._left -= _SCREENING_ITERATIONS
+            self._allow(predictor)
+            self._note(self.solver.try_random())
+
+    def _allow(self, predictor: Predictor) -> None:
+        """Give the next solve the iterations and the time that are left."""
         io = self.solver.io
-        gains = value > io.value + self._margin
-        # A plan that is still converging may break a constraint, and yet be the one to follow.
-        stuck = self.status is Status.FAILED or io.iterations < io.most_iterations
-        if violation > io.violation + TOLERANCE or value == -math.inf:
-            return
-        if gains or (stuck and violation < io.violation - TOLERANCE):
-            self.solver.inputs[:], io.deadline = sequence, seconds
-            io.most_iterations = min(self._left, _MOST_ITERATIONS) if seconds > 0 else 0
-            self.status = self.solver.finish(against_last=True)
-            self.calls += len(sequence)
-            self._charge()
+        io.deadline = time_left(predictor)
+        io.most_iterations = min(self._left, _MOST_ITERATIONS) if io.deadline > 0 else 0
 
-    def restart(self, seconds: float) -> bool:
-        """Solve from a random guess, if the iterations and the `seconds` allow; or else False."""
-        if self._left <= _RESTART_ITERATIONS or seconds <= 0:
-            return False
-        self._left -= 2  # for the screening of guesses
-        self.calls += 2 * self._price
-        self.solver.io.most_iterations = min(self._left, _MOST_ITERATIONS)
-        self.solver.io.deadline = seconds
-        self.status = self.solver.try_random()
-        self._charge()
-        return True
-
-    def beats(self, value: float, violation: float) -> bool:
-        """Whether its answer is better than this outcome: less violation, then more value."""
-        io = self.solver.io
-        if self.status is Status.FAILED or abs(io.violation - violation) > TOLERANCE:
-            return bool(io.violation < violation)
-        return bool(io.value > value)
-
-    def _charge(self) -> None:
-        made = min(self.solver.io.iterations, self.solver.io.most_iterations)
-        self._left -= made
-        self.calls += made * self._price
+    def _note(self, status: Status) -> None:
+        """Take the status of a solve, and charge its iterations."""
+        self._status = status
+        self._left -= min(self.solver.io.iterations, self.solver.io.most_iterations)

@@ -18,7 +18,7 @@ _LEAST_BUDGET = 100
 
 @dataclass(frozen=True)
 class RefinedSOPC(ShootingMethod):
-    """SOPC's best boxes and the last plan, refined by derivatives. Never worse than its tree.
+    """SOPC's answer and the last plan, refined by derivatives. Never worse than its tree.
 
     Attributes:
         horizon: as for other methods, but never shorter than the tree's longest sequence.
@@ -66,8 +66,10 @@ def _rounding(method: RefinedSOPC, problem: Problem) -> Rounding:
     """What the tree leaves of the budget goes half to the relaxed plan, and half to rounding."""
     checks.count("with discrete inputs, budget", method.budget, 4 * _LEAST_BUDGET)
     relaxed, guides, left, longest = problem.relaxed, [], method.budget, 1
-    if tree := method.tree:
-        guides.append(Guide(sopc := tree.build(problem), method.tree_share))
+    tree = method.tree
+    if tree:
+        sopc = tree.build(problem)
+        guides.append(Guide(sopc, method.tree_share))
         left, longest = left - tree.budget, len(sopc.sequence)
     horizon = lanes_shape(method, relaxed, method.budget - left // 2, longest).horizon
     guide = method.replace(budget=left // 2, horizon=horizon, tree_share=0).build(relaxed)

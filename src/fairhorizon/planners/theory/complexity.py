@@ -90,7 +90,8 @@ def estimate_branching(
     for size, split in zip(sizes[1:], schedule(discount, splits, inputs), strict=False):
         samples, weights = _children(samples, split, splits), np.repeat(weights, splits)
         values = _values(problem, step, samples)
-        if not (near := values + size >= best).any():
+        near = values + size >= best
+        if not near.any():
             raise ValueError(
                 f"no box at depth {len(counts)} is near-optimal: lipschitz is too low, optimum "
                 "too high, or the population too small for this depth"

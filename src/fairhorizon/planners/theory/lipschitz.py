@@ -44,7 +44,8 @@ def reward_scale(problem: Problem) -> Interval:
         "a Signal": problem.parameters.signals,
         "change_cost or max_change": any(channel.remembered for channel in problem.inputs),
     }
-    if found := [feature for feature, present in outside.items() if present]:
+    found = [feature for feature, present in outside.items() if present]
+    if found:
         raise Unsupported(f"the analysis does not cover a problem with {found[0]}: take it out")
     if not problem.reward_bounds:
         name = "cost_range" if problem.cost else "reward_range"
@@ -66,31 +67,32 @@ def estimate_lipschitz(problem: Problem, samples: int = 2000, seed: int = 0) -> 
     x, u, p = problem.equations.advance.sx_in()
     outputs = ca.vertcat(*problem.equations.transition(x, u, u, p))
     point = ca.vertcat(x, u)
-    jacobian = ca.Function("slopes", [point, p], [ca.jacobian(outputs, point)]).map(samples)
-    slopes = jacobian(_points(problem, samples, seed).T, problem.parameters.at(0)).full()
-    slopes = slopes.reshape(states + 1, samples, states + inputs).swapaxes(0, 1)
-    slopes[..., states:] *= problem.high - problem.low
-    reward = _steepest(slopes[:, states:], states) / (high - low)
-    return Lipschitz(_steepest(slopes[:, :states], states), reward, problem.discount)
+    jacobian = ca.Function("jacobians", [point, p], [ca.jacobian(outputs, point)]).map(samples)
+    jacobians = jacobian(_points(problem, samples, seed).T, problem.parameters.at(0)).full()
+    jacobians = jacobians.reshape(states + 1, samples, states + inputs).swapaxes(0, 1)
+    jacobians[..., states:] *= problem.high - problem.low
+    reward = _largest_norm(jacobians[:, states:], states) / (high - low)
+    return Lipschitz(_largest_norm(jacobians[:, :states], states), reward, problem.discount)
 
 
 def _points(problem: Problem, samples: int, seed: int) -> Array:
-    if unbounded := [state.name for state in problem.states if not state.region]:
+    unbounded = [state.name for state in problem.states if not state.region]
+    if unbounded:
         raise ValueError(f"state {unbounded[0]!r} has no bounds to sample in: give it a span")
     sides = [state.region for state in problem.states] + [(c.low, c.high) for c in problem.inputs]
     low, high = np.array(sides).T
-    # Slopes tend to be steepest at the edges, so a third of all coordinates lie on one.
+    # Derivatives tend to be largest at the edges, so a third of all coordinates lie on one.
     shares = np.random.default_rng(seed).uniform(-0.25, 1.25, (samples, len(sides)))
     points: Array = low + np.clip(shares, 0, 1) * (high - low)
     return points
 
 
-def _steepest(slopes: Array, states: int) -> float:
+def _largest_norm(jacobians: Array, states: int) -> float:
     """The norm of Jacobians (sample, output, argument) under the metric ||dx|| + sum |du|."""
-    if not np.isfinite(slopes).all():
+    if not np.isfinite(jacobians).all():
         return math.inf
-    by_state = np.linalg.matrix_norm(slopes[..., :states], ord=2).max()
-    return float(max(by_state, np.linalg.norm(slopes[..., states:], axis=1).max()))
+    by_state = np.linalg.matrix_norm(jacobians[..., :states], ord=2).max()
+    return float(max(by_state, np.linalg.norm(jacobians[..., states:], axis=1).max()))
 
 
 def linear_quadratic(

@@ -159,6 +159,7 @@ def _depths(depth: ArrayLike) -> NDArray[np.int64]:
 
 
 def _budgets(budget: ArrayLike) -> Array:
-    if ((budgets := checks.numbers("budget", budget)) < 1).any():
+    budgets = checks.numbers("budget", budget)
+    if (budgets < 1).any():
         raise ValueError("budget must be at least 1")
     return budgets

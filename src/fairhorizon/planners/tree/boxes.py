@@ -17,7 +17,7 @@ from fairhorizon.codegen.searches.calls import evaluate
 from fairhorizon.codegen.searches.jit import at, inline, inner, record_type
 from fairhorizon.planners.tree.schedule import Splitting
 from fairhorizon.solvers.columns import REWARD
-from fairhorizon.solvers.ranking import better
+from fairhorizon.solvers.ranking import better, feasible
 from fairhorizon.solvers.rollouts import CHUNK, Predictor, load_context, outcome
 
 BOX = record_type(
@@ -323,7 +323,7 @@ def advantage(tree: Tree, first: int, second: int, floors: Array) -> int:
     """
     a, b = at(tree.boxes, first), at(tree.boxes, second)
     if a.length != b.length and min(a.value, b.value) > -math.inf:
-        infeasible = min(a.violation, b.violation) > 0
+        infeasible = not feasible(min(a.violation, b.violation))
         if infeasible or len(floors) == 0:
             return int(a.length - b.length)
     ours, theirs = a.value, b.value

@@ -5,7 +5,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from fairhorizon.codegen.searches.jit import at, inline
-from fairhorizon.solvers.ranking import better
+from fairhorizon.solvers.ranking import better, same_violation
 
 NONE = -1
 
@@ -17,7 +17,7 @@ def precedes(boxes: NDArray[Any], first: int, second: int, by_age: bool) -> bool
     With `by_age`, equal priorities go straight to the earlier box, and among siblings to the lower.
     """
     a, b = at(boxes, first), at(boxes, second)
-    if a.violation != b.violation or a.priority != b.priority:
+    if a.priority != b.priority or not same_violation(a.violation, b.violation):
         return better(a.priority, a.violation, b.priority, b.violation)
     if by_age:
         return bool(a.iteration < b.iteration or (a.iteration == b.iteration and a.shift < b.shift))

@@ -66,7 +66,8 @@ def bounded_discount(method: Method, problem: Problem, discount: float | None) -
         raise Unsupported(
             f"{method.label} needs bounded rewards: give the problem {name}=(low, high)"
         )
-    if (discount := discount or problem.discount) == 1:
+    discount = discount or problem.discount
+    if discount == 1:
         raise Unsupported(
             f"{method.label}'s bounds are infinite at discount 1: "
             f"give it a discount of its own, as in {method.label}(discount=0.95)"

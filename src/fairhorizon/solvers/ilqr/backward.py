@@ -45,7 +45,7 @@ _SINGULAR = {ca.OP_SQRT, ca.OP_POW, ca.OP_CONSTPOW, ca.OP_HYPOT, ca.OP_ATAN2}
 _ASIDE = 1e-11
 
 
-class Policy(NamedTuple):
+class AffinePolicy(NamedTuple):
     """What the backward pass leaves at a step: the multipliers, k and K."""
 
     multipliers: Expression
@@ -53,7 +53,7 @@ class Policy(NamedTuple):
     feedback: Expression
 
     @classmethod
-    def symbols(cls, terms: Lagrangian) -> "Policy":
+    def symbols(cls, terms: Lagrangian) -> "AffinePolicy":
         """New symbols for a problem."""
         inputs = terms.u.numel()
         shapes = (terms.g.numel(), 1), (inputs, 1), (inputs, terms.node.numel())
@@ -82,7 +82,7 @@ def backward(problem: Problem) -> ca.Function:
     """
     require_moderate_size(problem)
     terms, stage = lagrangian(problem), problem.stage
-    states, settings, last = terms.node.numel(), terms.settings, Policy.symbols(terms)
+    states, settings, last = terms.node.numel(), terms.settings, AffinePolicy.symbols(terms)
     triangle = ca.Sparsity.upper(states)
     future = ca.SX.sym("future", GRADIENT + states + triangle.nnz())
     previous = stage.split(terms.node)[1]
@@ -131,7 +131,7 @@ def backward(problem: Problem) -> ca.Function:
         q_z + q_uz.T @ k + held.T @ (q_u + damped @ k),
         ca.project(q_zz + held.T @ (q_uz + damped @ feedback), triangle).nz[:],
     )
-    policy = Policy(multipliers, k, finite(feedback))
+    policy = AffinePolicy(multipliers, k, finite(feedback))
     given = terms.column, terms.u, last.multipliers, future, settings, terms.clock
     return ca.Function(
         "backward", [*given, terms.context.stacked], [policy.stacked, finite(earlier)]

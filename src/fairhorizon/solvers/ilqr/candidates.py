@@ -9,7 +9,6 @@ from fairhorizon.checks import Array
 from fairhorizon.codegen.searches.calls import evaluate
 from fairhorizon.codegen.searches.jit import compact, inline, record_type
 from fairhorizon.codegen.searches.vectors import ALL, copy_lanes
-from fairhorizon.models.stage import FEASIBLE
 from fairhorizon.solvers.ilqr import backward, forward
 from fairhorizon.solvers.ilqr.lagrangian import (
     BACK_OFF,
@@ -25,9 +24,6 @@ from fairhorizon.solvers.rollouts import Predictor, outcome
 
 MOST = 16
 """The most candidates: two of the widest vectors."""
-
-TOLERANCE = FEASIBLE / 2
-"""Violations this close to the least are equal, or rounding would count for more than value."""
 
 FIRST_RHO = 10.0
 """In typical rewards for a squared size. It and the next were tuned with those of `iteration`."""
@@ -60,7 +56,6 @@ BEST = record_type(
     [
         ("value", "f8"),
         ("violation", "f8"),
-        ("least_violation", "f8"),  # of any trial
         ("lane", "i8"),  # in which it was found
         ("previewed", "?"),  # whether each step has a context of its own, in this plan
         ("calls", "i8"),  # of the model, in this plan
@@ -76,7 +71,7 @@ class Candidates(NamedTuple):
         states: how many the node has.
         lanes: a `CANDIDATE` for each.
         paths, trials: each candidate's path and its trial; see `forward`.
-        policies: see `backward.Policy`. `multipliers` is scratch space for those of one step.
+        policies: see `backward.AffinePolicy`. `multipliers` is scratch space for those of one step.
         kicks: what the next trial adds to the inputs.
         settings: one table; see `lagrangian`.
         futures: for two steps in turn; see `backward`.
@@ -244,9 +239,7 @@ def forward_pass(candidates: Candidates, predictor: Predictor) -> None:
 def _note(candidates: Candidates, lane: int, value: float, violation: float) -> None:
     """Keep a lane's trial if it is the best so far."""
     best, first = candidates.best[0], first_input(candidates)
-    best.least_violation = min(best.least_violation, violation)
-    floor = best.least_violation + TOLERANCE
-    if better(value, max(violation, floor), best.value, max(best.violation, floor)):
+    if better(value, violation, best.value, best.violation):
         best.value, best.violation, best.lane = value, violation, lane
         for step in range(len(candidates.best_inputs)):
             for index in range(candidates.best_inputs.shape[1]):

@@ -1,5 +1,7 @@
-"""What ILQR and RefinedSOPC share: the kernels and the storage of a search, for one problem."""
+"""iLQR from many starts as a controller: its kernels and storage, for one problem."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,16 +9,18 @@ from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
 from fairhorizon.codegen.kernel import PAD, table, tables
+from fairhorizon.codegen.searches.jit import specialised
 from fairhorizon.codegen.searches.pinned import pinned
+from fairhorizon.controller import Situation
 from fairhorizon.models.problem import Problem
 from fairhorizon.solvers.ilqr import backward, forward
 from fairhorizon.solvers.ilqr.candidates import BEST, CANDIDATE, MOST, Candidates
 from fairhorizon.solvers.ilqr.lagrangian import SIZES, lagrangian
-from fairhorizon.solvers.ilqr.search import Search
+from fairhorizon.solvers.ilqr.search import MultiStart, plan
 from fairhorizon.solvers.ilqr.starts import COLOUR, FAR, NEAR, Starts
-from fairhorizon.solvers.rollouts import kernel_of
+from fairhorizon.solvers.rollouts import Predictor, kernel_of
 from fairhorizon.solvers.sampling import new_samples
-from fairhorizon.solvers.shooting import ShootingController, ShootingMethod
+from fairhorizon.solvers.shooting import Result, ShootingController, ShootingMethod
 
 # Tuned on the pendulums at budgets of 4,000 to 50,000, from other starts than studies score on.
 _LEAST_SCREENED, _MOST_SCREENED = 3, 8  # random sequences that are rolled out for each lane
@@ -72,8 +76,35 @@ def affordable_shape(
     return Shape(horizon, count, min(max(spare, _LEAST_SCREENED), _MOST_SCREENED))
 
 
-class LanesController(ShootingController):
-    """Owns a `Search`, as its `storage`. `best` holds inputs, not actions."""
+class Carried(NamedTuple):
+    """What the candidates of one plan leave for the next: views of the `Candidates`' storage."""
+
+    lanes: NDArray[Any]
+    paths: Array
+    policies: Array
+    settings: Array
+    best_lane: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, candidates: Candidates) -> "Carried":
+        """Without the tables' padding, and the settings that are the problem's."""
+        count = len(candidates.lanes)
+        return cls(
+            candidates.lanes,
+            candidates.paths[..., :count],
+            candidates.policies[..., :count],
+            candidates.settings[:SIZES, :count],
+            candidates.best["lane"],
+        )
+
+
+class MultiStartController(ShootingController):
+    """Plans by `search.plan`. `best` holds inputs, not actions.
+
+    Args:
+        budget: model calls a step.
+        derivatives, kicks: whether it takes iLQR's steps, and whether it tries random changes.
+    """
 
     def __init__(
         self,
@@ -105,10 +136,21 @@ class LanesController(ShootingController):
             rest=problem.rest.copy(),
             sizes=np.ptp(problem.scales.inputs, axis=0) / 2,
         )
-        search = Search(budget, kicks, terms.g.numel() > 0, many, single, pinned(starts))
-        self.storage = pinned(search)
-        carried = [(c.lanes, c.paths, c.trials, c.policies, c.multipliers) for c in (many, single)]
-        self.memory = (self.memory, best, *carried)
+        search = MultiStart(budget, kicks, terms.g.numel() > 0, many, single, pinned(starts))
+        self._search = pinned(search)
+        self.no_guesses = np.zeros((0, *self.best.shape))
+        self.memory = (self.memory, Carried.of(many))
+
+    def search(self, predictor: Predictor, now: Situation) -> Result:
+        return self.refine(predictor, self.no_guesses, self.fresh)
+
+    def refine(self, predictor: Predictor, guesses: Array, fresh: bool) -> Result:
+        """Leave in `best` a plan that is no worse than any of the `guesses`."""
+        return self._plan(predictor, self._search, guesses, fresh)
+
+    @cached_property
+    def _plan(self) -> Callable[..., Result]:
+        return specialised(plan, self.compiled.predictor, self._search, self.no_guesses, True)
 
     def _candidates(self, count: int, sizes: Array, best: NDArray[Any]) -> Candidates:
         predictor, (horizon, inputs) = self.compiled.predictor, self.best.shape

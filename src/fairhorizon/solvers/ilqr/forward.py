@@ -12,7 +12,7 @@ import casadi as ca
 from fairhorizon.models.equations import short_way
 from fairhorizon.models.problem import Problem
 from fairhorizon.solvers.columns import WEIGHT, carry, node_of
-from fairhorizon.solvers.ilqr.backward import Policy, finite
+from fairhorizon.solvers.ilqr.backward import AffinePolicy, finite
 from fairhorizon.solvers.ilqr.lagrangian import BACK_OFF, RHO, STEP_SIZE, lagrangian
 
 # After the column come the discounted sum of `Forces.cost`, and the largest `Forces.residual`.
@@ -24,7 +24,7 @@ def forward(problem: Problem) -> ca.Function:
     terms, stage = lagrangian(problem), problem.stage
     column, settings, rows = terms.column, terms.settings, terms.column.numel()
     sums, kick = ca.SX.sym("sums", INPUT), ca.SX.sym("kick", terms.u.numel())
-    path, policy = ca.SX.sym("path", rows + INPUT + kick.numel()), Policy.symbols(terms)
+    path, policy = ca.SX.sym("path", rows + INPUT + kick.numel()), AffinePolicy.symbols(terms)
 
     error = short_way(problem.states, terms.node - node_of(problem, path))
     wanted = path[rows + INPUT :] + settings[STEP_SIZE] * policy.feed_forward + kick

@@ -16,7 +16,6 @@ import math
 
 from fairhorizon.codegen.searches.jit import compact, inline
 from fairhorizon.solvers.ilqr.candidates import (
-    TOLERANCE,
     Candidates,
     backward_pass,
     backward_price,
@@ -32,6 +31,7 @@ from fairhorizon.solvers.ilqr.lagrangian import (
     SIZES,
     STEP_SIZE,
 )
+from fairhorizon.solvers.ranking import same_violation
 from fairhorizon.solvers.rollouts import Predictor
 
 _BACKTRACK, _SHORTEST_STEP = 0.25, 1e-4
@@ -132,6 +132,6 @@ def converged(candidates: Candidates, lane: int) -> bool:
     each, back_off = candidates.lanes[lane], candidates.settings[BACK_OFF, lane]
     if each.left > _LEFT * reward_size(candidates):
         return False
-    kept = each.violation <= candidates.best[0].least_violation + TOLERANCE
+    kept = same_violation(each.violation, candidates.best[0].violation)
     close = max(each.residual, back_off) <= _RESIDUAL and (kept or each.residual <= _NO_RESIDUAL)
     return bool(close) or not binds(candidates, lane)

@@ -44,7 +44,7 @@ from fairhorizon.solvers.ilqr.starts import (
     leader,
     screening_price,
 )
-from fairhorizon.solvers.rollouts import Predictor, time_left
+from fairhorizon.solvers.rollouts import Predictor, overdue, time_left
 from fairhorizon.solvers.sampling import learnt_nothing, uniform
 from fairhorizon.solvers.shooting import Result
 
@@ -55,7 +55,7 @@ _RHO_KEPT = 0.25  # What the last plan needed may have been for a step that is n
 _UNFINISHED = 0.01  # typical rewards that an unfinished leader may promise beyond the answer
 
 
-class Search(NamedTuple):
+class MultiStart(NamedTuple):
     """The storage and settings of a search.
 
     Attributes:
@@ -73,18 +73,28 @@ class Search(NamedTuple):
 
 
 @jit
-def plan(predictor: Predictor, search: Search, fresh: bool) -> Result:
-    """ILQR's whole plan. It is `fresh` if there is no last one."""
-    begin(predictor, search, fresh)
-    return improve(predictor, search)
+def plan(predictor: Predictor, search: MultiStart, guesses: Array, fresh: bool) -> Result:
+    """A whole plan, never worse than any of the `guesses`, an array (guesses, steps, inputs).
+
+    It is `fresh` if there is no last one.
+    """
+    many = search.many
+    _fill_lanes(predictor, search, fresh)
+    lane = 0
+    if search.rows and not fresh:
+        # A candidate that is still converging may break constraints which the last plan kept.
+        lane = _offer(many, many.best_inputs, lane)
+    for guess in guesses:
+        lane = _offer(many, guess, lane)
+    return _improve(predictor, search)
 
 
 @compact
-def begin(predictor: Predictor, search: Search, fresh: bool) -> int:
-    """Fill the lanes. Returns the one from which to `offer` better sequences than random ones."""
+def _fill_lanes(predictor: Predictor, search: MultiStart, fresh: bool) -> None:
+    """Move the last plan's best candidates a step on, and put random sequences beside them."""
     many, single, best = search.many, search.single, search.many.best[0]
     choose(many, search.starts, not fresh)
-    best.value, best.violation, best.least_violation = -math.inf, math.inf, math.inf
+    best.value, best.violation = -math.inf, math.inf
     best.calls, best.lane = 0, 0 if fresh else best.lane
     place(many, predictor)
     place(single, predictor)
@@ -99,12 +109,10 @@ def begin(predictor: Predictor, search: Search, fresh: bool) -> int:
     for lane in range(len(many.lanes)):
         restart(many, lane)
         many.settings[RHO, lane] = max(_RHO_KEPT * many.settings[RHO, lane], FIRST_RHO)
-    # A candidate that is still converging may break constraints which the last plan kept.
-    return offer(many, many.best_inputs, 0) if search.rows and not fresh else 0
 
 
 @compact
-def offer(candidates: Candidates, sequence: Array, first: int) -> int:
+def _offer(candidates: Candidates, sequence: Array, first: int) -> int:
     """Put `sequence` into the next lane from `first` that was not kept. Returns the next after."""
     for lane in range(first, len(candidates.lanes)):
         if not candidates.lanes[lane].kept:
@@ -114,7 +122,7 @@ def offer(candidates: Candidates, sequence: Array, first: int) -> int:
 
 
 @compact
-def improve(predictor: Predictor, search: Search) -> Result:
+def _improve(predictor: Predictor, search: MultiStart) -> Result:
     """Spend what is left of the budget. The first trial is made whatever the clock says."""
     many, best = search.many, search.many.best[0]
     alone = len(many.lanes) == 1 and not search.kicks
@@ -142,13 +150,13 @@ def improve(predictor: Predictor, search: Search) -> Result:
 
 
 @inline
-def _affords(predictor: Predictor, search: Search, price: int) -> bool:
+def _affords(predictor: Predictor, search: MultiStart, price: int) -> bool:
     """Whether the budget and the clock allow so many more model calls."""
-    return bool(search.many.best[0].calls + price <= search.budget) and time_left(predictor) > 0
+    return bool(search.many.best[0].calls + price <= search.budget) and not overdue(predictor)
 
 
 @compact
-def _iterate(predictor: Predictor, search: Search) -> None:
+def _iterate(predictor: Predictor, search: MultiStart) -> None:
     """A step in every lane, and a second trial: a shorter step where that failed, or a kick."""
     many, failures = search.many, 0
     if many.backward:
@@ -175,7 +183,7 @@ def _renew(many: Candidates, starts: Starts, predictor: Predictor) -> None:
 
 
 @compact
-def _finish(predictor: Predictor, search: Search, always: bool) -> None:
+def _finish(predictor: Predictor, search: MultiStart, always: bool) -> None:
     """Iterate the leader alone, until it converges or the budget ends."""
     many, single, best = search.many, search.single, search.many.best[0]
     lane = leader(many, False)
@@ -194,7 +202,7 @@ def _finish(predictor: Predictor, search: Search, always: bool) -> None:
 
 
 @compact
-def _unresolved(search: Search) -> bool:
+def _unresolved(search: MultiStart) -> bool:
     """Whether nothing that was tried made any difference, or a better plan was left unfinished."""
     many, best, samples = search.many, search.many.best[0], search.starts.samples
     if learnt_nothing(samples, len(samples.values), best.value, best.violation):

@@ -10,7 +10,6 @@ from fairhorizon.checks import Array
 from fairhorizon.codegen.searches.jit import compact, inline
 from fairhorizon.solvers.columns import WEIGHT
 from fairhorizon.solvers.ilqr.candidates import (
-    TOLERANCE,
     Candidates,
     backward_pass,
     clone,
@@ -20,6 +19,7 @@ from fairhorizon.solvers.ilqr.candidates import (
 )
 from fairhorizon.solvers.ilqr.iteration import reward_size
 from fairhorizon.solvers.ilqr.lagrangian import GOAL
+from fairhorizon.solvers.ranking import same_violation
 from fairhorizon.solvers.rollouts import Predictor, decode
 from fairhorizon.solvers.sampling import Noise, Samples, draw, rank, read, score, uniform
 
@@ -68,9 +68,10 @@ def leader(candidates: Candidates, unseen_only: bool) -> int:
     """
     found, highest = -1, -math.inf
     for lane, each in enumerate(candidates.lanes):
-        excess = max(each.violation - candidates.best[0].least_violation - TOLERANCE, 0.0)
-        if excess > 0:  # A terminal constraint counts for little in the violation.
-            excess = max(excess, each.residual)
+        excess, least = 0.0, candidates.best[0].violation
+        if not same_violation(each.violation, least):
+            # A terminal constraint counts for little in the violation.
+            excess = max(each.violation - least, each.residual)
         merit = each.value - _EXACT_PENALTY * reward_size(candidates) * excess
         if merit > highest and not (unseen_only and each.seen):
             found, highest = lane, merit

@@ -1,4 +1,4 @@
-"""Discrete inputs for the methods that follow slopes: relax, round, and search near the result.
+"""Discrete inputs for the methods that follow gradients: relax, round, and search near the result.
 
 1. The method plans on `problem.relaxed`, where a discrete input may lie between its values.
 2. Sum-up rounding turns that plan into several of allowed values.

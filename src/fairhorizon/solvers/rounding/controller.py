@@ -1,7 +1,6 @@
 """A controller that turns other controllers' plans into one of allowed values."""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,13 +12,13 @@ from fairhorizon.codegen.searches.jit import specialised
 from fairhorizon.controller import Controller, Plan, Situation, Status
 from fairhorizon.memory import CompiledController
 from fairhorizon.models.problem import Problem
-from fairhorizon.solvers.rollouts import CompiledModel
+from fairhorizon.solvers.rollouts import CompiledModel, limit_time, restore_time, time_left
 from fairhorizon.solvers.rounding.continuous import ContinuousPart
 from fairhorizon.solvers.rounding.search import (
     LANES,
     ROUNDINGS,
     Discrete,
-    Search,
+    LocalSearch,
     admitting,
     carrying_inputs,
     improve,
@@ -31,9 +30,9 @@ from fairhorizon.solvers.sampling import new_noise, new_samples
 # descents of a plan. Both were tuned on random on/off plants.
 _PATIENCE, _DESCENTS = 16, 4
 _UNLIMITED = 2**40
-# Each of the two solves for continuous inputs may take so many iterations, and this share of the
+# Each of the two solves for continuous inputs may take so many iterations, and these shares of the
 # model calls and of the time that are left.
-_MOST_ITERATIONS, _SOLVE_SHARE = 30, 0.25
+_MOST_ITERATIONS, _SOLVE_SHARE, _SOLVE_TIME = 30, 0.25, 0.5
 
 
 class Guide(NamedTuple):
@@ -74,7 +73,7 @@ class Rounding(CompiledController):
         if budget:  # It is shared among the starts, though a descent needs a few rounds of lanes.
             patience = max(budget // (horizon * LANES), 4 * LANES)
         arrays = *np.zeros((4, *shape)), np.zeros((LANES, 2))
-        self._search = Search(Discrete.of(problem), patience, samples, noise, *arrays)
+        self._search = LocalSearch(Discrete.of(problem), patience, samples, noise, *arrays)
         self._starts = np.zeros((LANES, *shape))
         self._descents = LANES if budget else _DESCENTS
         mixed = derivatives and len(problem.discrete) < len(problem.inputs)
@@ -91,7 +90,6 @@ class Rounding(CompiledController):
         super().reset(seed)
 
     def solve(self, now: Situation) -> Plan:
-        self._due = time.perf_counter() + (math.inf if self.deadline is None else self.deadline)
         predictor, best = self._compiled.place(now, self.deadline), self._search.best
         plans = [self._ask(guide, now) for guide in self._guides]
         guided = sum(plan.model_calls or 0 for plan in plans)
@@ -101,12 +99,13 @@ class Rounding(CompiledController):
         spent = reserve = 0
         if self._continuous:
             spent = reserve = self._solve_continuous(now, starts[-1], allowed - len(starts))
-            if self.deadline is not None:
-                predictor.stop[0] -= 2 * _SOLVE_SHARE * max(self._due - time.perf_counter(), 0)
+        # The last solve is left as much work as the first took, and two sequences to judge it by.
         most = allowed - spent - (reserve + 2 if reserve else 0)
+        stop = limit_time(predictor, 1 - _SOLVE_TIME if self._continuous else 1)
         value, violation, tried = self._improve(
             predictor, self._search, starts, self._descents, most
         )
+        restore_time(predictor, stop)
         spent += tried
         if reserve and allowed - spent > 2:
             starts[:2] = best
@@ -144,11 +143,10 @@ class Rounding(CompiledController):
 
     def _solve_continuous(self, now: Situation, sequence: Array, left: float) -> int:
         """Improve `sequence` with a share of the work and time that are left. Returns the work."""
-        part, seconds = self._continuous, self._due - time.perf_counter()
+        part, seconds = self._continuous, time_left(self._compiled.predictor)
         assert part
         iterations = min(int(_SOLVE_SHARE * left / part.price), _MOST_ITERATIONS)
         if iterations < 1 or seconds <= 0:
             return 0
-        return part.price * max(
-            part.solve(now, sequence, iterations, 2 * _SOLVE_SHARE * seconds), 1
-        )
+        made = part.solve(now, sequence, iterations, _SOLVE_TIME * seconds)
+        return part.price * max(made, 1)

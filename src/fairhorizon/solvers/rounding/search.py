@@ -14,10 +14,9 @@ from numpy.typing import NDArray
 from fairhorizon.checks import Array
 from fairhorizon.codegen.searches.jit import inline, inner, jit
 from fairhorizon.models.problem import Problem
-from fairhorizon.models.stage import FEASIBLE
 from fairhorizon.solvers.columns import carrying_by
 from fairhorizon.solvers.ranking import better
-from fairhorizon.solvers.rollouts import Predictor, decode, time_left
+from fairhorizon.solvers.rollouts import Predictor, decode, overdue
 from fairhorizon.solvers.rounding.continuous import exchange_rates
 from fairhorizon.solvers.sampling import Noise, Samples, rank, read, score, uniform, write
 
@@ -113,7 +112,7 @@ def _make_up(discrete: Discrete, relaxed: Array, u: Array) -> None:
             u[free] += discrete.rates[free, index] * (u[index] - relaxed[index])
 
 
-class Search(NamedTuple):
+class LocalSearch(NamedTuple):
     """The storage of a local search.
 
     Attributes:
@@ -136,7 +135,7 @@ class Search(NamedTuple):
 
 @jit
 def improve(
-    predictor: Predictor, search: Search, starts: Array, descents: int, most: int
+    predictor: Predictor, search: LocalSearch, starts: Array, descents: int, most: int
 ) -> tuple[float, float, int]:
     """Descend from each of `starts` in turn, the best first, and leave the best end in `best`.
 
@@ -150,14 +149,14 @@ def improve(
     samples, outcomes, tried = search.samples, search.outcomes, len(starts)
     for lane in range(len(starts)):
         write(starts[lane], samples.actions, lane)
-    _score(predictor, samples, tried)
+    score(predictor, samples, 0, tried)
     rank(samples, tried, tried)
     for lane in range(tried):
         outcomes[lane, 0], outcomes[lane, 1] = samples.values[lane], samples.violations[lane]
     _copy(starts[samples.ranking[0]], search.best)
     best, last = _outcome(outcomes, samples.ranking[0]), (math.nan, math.nan)
     for lane in samples.ranking[: len(starts)]:
-        if descents == 0 or tried >= most or time_left(predictor) < 0:
+        if descents == 0 or tried >= most or overdue(predictor):
             break
         if _outcome(outcomes, lane) != last:  # Roundings are often the same.
             last, descents = _outcome(outcomes, lane), descents - 1
@@ -178,11 +177,11 @@ def _outcome(outcomes: Array, lane: int) -> tuple[float, float]:
 
 @inner
 def _descend(
-    predictor: Predictor, search: Search, value: float, violation: float, most: int
+    predictor: Predictor, search: LocalSearch, value: float, violation: float, most: int
 ) -> tuple[float, float, int]:
     """Try random changes of `present`, which has this outcome. Each better one takes its place."""
     samples, tried, fruitless = search.samples, 0, 0
-    while tried < most and fruitless < search.patience and time_left(predictor) > 0:
+    while tried < most and fruitless < search.patience and not overdue(predictor):
         if fruitless == 0:
             decode(predictor, search.present)  # A change is to be of what is really applied.
         count = min(LANES, most - tried)
@@ -195,7 +194,7 @@ def _descend(
             if len(search.discrete.free) and lane % 2:
                 _make_up_for_changes(search)
             write(search.trial, samples.actions, lane)
-        _score(predictor, samples, count)
+        score(predictor, samples, 0, count)
         tried, fruitless = tried + count, fruitless + count
         for lane in range(count):
             if better(samples.values[lane], samples.violations[lane], value, violation):
@@ -205,7 +204,7 @@ def _descend(
 
 
 @inner
-def _make_up_for_changes(search: Search) -> None:
+def _make_up_for_changes(search: LocalSearch) -> None:
     for step in range(len(search.trial)):
         for index in search.discrete.indices:
             if search.trial[step, index] != search.present[step, index]:
@@ -213,16 +212,7 @@ def _make_up_for_changes(search: Search) -> None:
 
 
 @inner
-def _score(predictor: Predictor, samples: Samples, count: int) -> None:
-    """A solver leaves a constraint broken by its tolerance, and that must not decide."""
-    score(predictor, samples, 0, count)
-    for lane in range(count):
-        if samples.violations[lane] <= FEASIBLE:
-            samples.violations[lane] = 0
-
-
-@inner
-def _change(search: Search) -> bool:
+def _change(search: LocalSearch) -> bool:
     """Change a stretch of one discrete input of `trial`. Returns whether that altered anything.
 
     Early and short stretches are likelier: the first step is the one that is applied.
