@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import fairhorizon as fh
+from fairhorizon.compare.starts import draw_starts
 
 STARTS, OFFLINE_BUDGET = 100, 1_000_000
 SHORT, LONG = [1e-4, 1.5e-4], 1e-3
@@ -60,8 +61,15 @@ def main(folder, starts=STARTS):
         if not smooth:
             methods["NMPC, smoothed"] = fh.OnModel(fh.NMPC(), fh.smooth(problem))
             methods["NMPC, compensated"] = fh.Compensated(fh.NMPC())
+        drawn = draw_starts(problem, starts)
         studies = {
-            name: fh.Study(problem, entrants, seconds_per_step=times, starts=starts, trials=0)
+            name: fh.Study(
+                problem,
+                entrants,
+                seconds_per_step=times,
+                starts=drawn,
+                trials=0,
+            )
             for name, entrants, times in (
                 ("short", methods, SHORT),
                 ("long", methods | OTHERS, [LONG]),

@@ -14,7 +14,8 @@ import numpy as np
 import psutil
 
 import fairhorizon as fh
-from fairhorizon.compare.execution import snapshot
+from fairhorizon import hashing
+from fairhorizon.compare.execution import origins, snapshot
 from fairhorizon.compare.execution.disturbance import Disturbance
 from fairhorizon.compare.execution.jobs import JobResult
 from fairhorizon.compare.execution.worker import Worker
@@ -117,8 +118,9 @@ class FormulaPool:
     size = 2
 
     def __init__(self, setup, ran, cpu, load):
-        self.machine, self._ran, self._load = {"cpu": cpu}, ran, load
-        self._worker, self._jobs = Worker(*snapshot.restore(setup), lambda *_: None), []
+        self.machine, self._ran, self._load = {"cpu": cpu, **origins.release()}, ran, load
+        setup = setup._replace(data=snapshot.restore(setup.data))
+        self._worker, self._jobs = Worker(setup, lambda *_: None), []
 
     def offer(self, job):
         self._jobs.append(job)
@@ -154,7 +156,7 @@ def use_formula_pool(monkeypatch, cpu="formula", load=lambda job: 0.0):
     """Make studies use a `FormulaPool`. Returns the list to which it adds each job."""
     ran = []
     monkeypatch.setattr("fairhorizon.compare.execution.worker.gc", Mock())
-    # Unpickling a class in the process that pickled it would rewrite the original.
+    # Methods are handed over as they are, so that a test can watch them.
     monkeypatch.setattr(
         "fairhorizon.compare.execution.worker.snapshot", Mock(restore=lambda method: method)
     )
@@ -164,11 +166,22 @@ def use_formula_pool(monkeypatch, cpu="formula", load=lambda job: 0.0):
     return ran
 
 
+def treat_gains_as_data(monkeypatch):
+    """Make a `Gain` resume as a built-in method does, which would have no formula for its time."""
+    content = hashing._content
+
+    def with_gains(value):
+        return dataclasses.asdict(value) if isinstance(value, Gain) else content(value)
+
+    monkeypatch.setattr(hashing, "_content", with_gains)
+
+
 def launch(folder, body, **options):
     """Start a script that has no main guard."""
     script = folder / "script.py"
     script.write_text(f"import fairhorizon as fh\nfrom study_tools import *\n{body}")
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent), **options.pop("env", {})}
+    path = os.pathsep.join([str(Path(__file__).parent), str(Path(fh.__file__).parents[1])])
+    environment = {**os.environ, "PYTHONPATH": path, **options.pop("env", {})}
     return subprocess.Popen([sys.executable, script], cwd=folder, env=environment, **options)
 
 

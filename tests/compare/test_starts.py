@@ -13,6 +13,15 @@ def test_starts_fill_the_region_and_a_longer_draw_extends_a_shorter():
     assert (starts[:7] == draw_starts(line(), 7)).all()
 
 
+def test_a_study_begins_with_the_problems_own_start_if_that_is_feasible():
+    assert fh.Study(line(), [fh.Idle()], starts=3).starts.tolist() == [
+        [1],
+        *draw_starts(line(), 2).tolist(),
+    ]
+    problem = line(constraints=lambda x, u: x - 0.5)
+    assert (fh.Study(problem, [fh.Idle()], starts=3).starts == draw_starts(problem, 3)).all()
+
+
 def test_an_unbounded_state_starts_near_the_default_and_inside_its_stop():
     starts = draw_starts(line(states=[fh.State("x", saturate=(None, 101))], start=[100]), 100)
     assert 75 <= starts.min() < 80

@@ -191,6 +191,7 @@ def test_a_model_that_calls_back_into_python_is_refused_with_the_remedy(tmp_path
         ({"starts": 10**9}, "GiB"),
         ({"seeds": 10**12}, "GiB"),
         ({"seeds": [1, 1]}, "different seeds"),
+        ({"seeds": [2**128]}, "seeds must be below"),
         ({"tolerance": -1}, "tolerance must be at least 0"),
         ({"tolerance": {"y": 1}}, "no hard limit or constraint"),
         ({"timeout": -1}, "timeout"),

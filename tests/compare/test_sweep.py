@@ -41,6 +41,7 @@ def test_the_summary_has_each_study_under_its_value(tmp_path):
         pd.testing.assert_frame_equal(fh.SweepResults.load(folder).summary(metrics=metrics), table)
 
 
+@pytest.mark.usefixtures("gains_as_data")
 def test_a_second_run_does_only_the_new_values(tmp_path, ran):
     def jobs(values):
         ran.clear()
@@ -59,7 +60,7 @@ def test_a_stopped_sweep_resumes_and_never_loads_as_a_mixture(tmp_path, ran):
             if stage.startswith(f"gain = {stop}"):
                 raise KeyboardInterrupt
 
-        sweep = fh.Sweep("gain", [0.1, 0.2], lambda g: fh.Study(line(), [Gain(g, noise)]))
+        sweep = fh.Sweep("gain", [0.1, 0.2], lambda g: fh.Study(line(), [Gain(g, noise)], seeds=3))
         return sweep.run(tmp_path, progress=progress)
 
     for noise, message in ((0, "no finished sweep"), (0.1, "has changed since")):
@@ -69,7 +70,8 @@ def test_a_stopped_sweep_resumes_and_never_loads_as_a_mixture(tmp_path, ran):
             fh.SweepResults.load(tmp_path)
         ran.clear()
         run(noise)
-        assert {getattr(job.candidate.method, "gain", 0.2) for job in ran} <= {0.2}
+        gains = [job.candidate.method.gain for job in ran if job.candidate.label == "Gain"]
+        assert gains == [0.1, 0.2, 0.2, 0.2]  # The first is a replay.
         assert list(fh.SweepResults.load(tmp_path).studies) == [0.1, 0.2]
 
 

@@ -93,6 +93,18 @@ def test_redrawing_runs_nothing_and_follows_the_table(folder, monkeypatch):
     assert f"3 levels in 50 steps | 0 of 5 | **{FAILS}**" in after["claims.md"].decode()
 
 
+def test_what_another_release_measured_moves_aside_and_redraws_there(folder):
+    runs = json.loads((folder / "paper-runs.json").read_text())
+    runs["trajectory"]["machine"]["fairhorizon"] = "0.1.0 ec72e93f"
+    (folder / "paper-runs.json").write_text(json.dumps(runs))
+    before = contents(folder)
+    paper.run(folder, only=["trajectory"])
+    paper.run(folder / "earlier" / "1", redraw=True)
+    for name in ("trajectory.csv", "paper-runs.json"):
+        assert (folder / "earlier" / "1" / name).read_bytes() == before[name]
+    assert (folder / "trajectory.pdf").exists()
+
+
 def test_a_quick_pass_leaves_a_full_run_alone(folder):
     before = contents(folder)
     paper.run(folder, only=["trajectory"], quick=True)

@@ -1,7 +1,6 @@
 """The command line: parse, call, print. Each command imports what it needs, so help is quick."""
 
 import copy
-import hashlib
 import inspect
 import re
 import sys
@@ -115,12 +114,15 @@ def compare(
 ) -> None:
     """Compare methods on one problem at equal time, and write a report."""
     from fairhorizon.cli import lookup, variation
+    from fairhorizon.hashing import digest
     from fairhorizon.loop.plants.plant import as_plant
 
     true = None if plant is None else lookup.plant(plant)
     estimating = None if estimator is None else lookup.estimator(estimator)
     # Value iteration would solve its whole table again for each new estimate of a parameter.
-    left_out = (*ON_REQUEST, *["ValueIteration"] * bool(getattr(estimating, "parameters", ())))
+    left_out = list(ON_REQUEST)
+    if getattr(estimating, "parameters", ()):
+        left_out.append("ValueIteration")
 
     def methods(chosen: fh.Problem) -> list[object]:
         named = [lookup.method(text) for text in method or ()]
@@ -136,7 +138,7 @@ def compare(
             estimator=estimating,
             seconds_per_step=seconds_per_step or (None if match else COMPARE_TIMES),
             match=[lookup.method(text) for text in match] if match else None,
-            starts=None if seeded else _starts(setup.problem, starts),
+            starts=None if seeded else starts,
             seeds=starts * seeds if seeded else seeds,
             steps=steps,
             tolerance=tolerance,
@@ -160,7 +162,7 @@ def compare(
         chosen, suffix = first.problem, f"-{_slug(name)}"
     metrics = _metrics(metric or [], first)
     # A sweep's problem changes with its values, and its folder must not.
-    mark = hashlib.sha256(problem.encode()).hexdigest() if suffix else chosen.fingerprint
+    mark = digest(problem) if suffix else chosen.fingerprint
     folder = out or Path("results", f"{_slug(chosen.name)}{suffix}-{mark[:8]}")
     with _progress() as show:
         results = job.run(folder, workers=workers, scheduler=scheduler, progress=show)
@@ -198,6 +200,7 @@ def suite(
 ) -> None:
     """Compare every method on every built-in problem, with one summary figure and table."""
     from fairhorizon.cli import lookup
+    from fairhorizon.compare.results import store
     from fairhorizon.figures.suite import suite_cells, suite_folder
 
     suite_folder(out)  # Refuse it now, and not after an hour of studies.
@@ -210,14 +213,19 @@ def suite(
         if (name := _slug(chosen.name)) in studies:
             raise ValueError(f"two problems would share the folder {name}: rename one")
         methods = named or lookup.default_methods(problem=chosen)
-        studies[name] = fh.Study(chosen, methods, starts=_starts(chosen, starts), **shared)
+        studies[name] = fh.Study(chosen, methods, starts=starts, **shared)
     found = {}
     for number, (name, study) in enumerate(studies.items(), 1):
         with _progress(f"{name} ({number}/{len(studies)}): ") as show:
-            found[name] = study.run(out / name, workers=workers, scheduler=scheduler, progress=show)
+            found[name] = study.run(
+                out / name, workers=workers, scheduler=scheduler, progress=show, _part=True
+            )
         fh.figures.write_report(found[name], out / name)
     _print_table(suite_cells(fh.figures.write_suite(found, out)))
-    if busy := [name for name, results in found.items() if results.busy]:
+    for name in studies:
+        store.finish(out / name)
+    busy = [name for name, results in found.items() if results.busy]
+    if busy:
         _console().print(f"The machine was busy during {', '.join(busy)}: see those reports.")
     _console().print(f"Regret in %. Figure, key and tables: {out / 'suite'}.*", soft_wrap=True)
 
@@ -267,12 +275,6 @@ def main() -> None:
     except (ValueError, TypeError, OSError, ImportError, RuntimeError) as error:
         errors.print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", soft_wrap=True)
         sys.exit(1)
-
-
-def _starts(problem: "fh.Problem", count: int) -> list[Any]:
-    from fairhorizon.compare.starts import draw_starts
-
-    return [problem.start, *draw_starts(problem, count - 1)]
 
 
 def _metrics(texts: list[str], study: "fh.Study") -> "Metrics":

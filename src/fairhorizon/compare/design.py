@@ -28,9 +28,3 @@ class Design:
     deadline: bool
     timeout: float | None
     trials: int
-
-    @property
-    def parts(self) -> tuple[object, ...]:
-        """The estimator and the simulator, which may be the user's code; empty with neither."""
-        found = self.estimator, self.plant and self.plant.simulator
-        return tuple(part for part in found if part is not None)

@@ -52,7 +52,7 @@ def unused(label: str, taken: Mapping[str, object]) -> str:
 
 
 def same(one: Method, other: Method) -> bool:
-    """Whether two methods are one given twice. An equal hash alone never shows that."""
+    """Whether two methods are one given twice."""
     try:
         equal = bool(one == other)
     except Exception:  # A setting may be an array, or anything else that `==` cannot decide on.

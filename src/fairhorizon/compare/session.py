@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from fairhorizon.baselines.idle import Idle
-from fairhorizon.compare import labels, tabulate
+from fairhorizon.compare import tabulate
 from fairhorizon.compare.design import Design
 from fairhorizon.compare.execution.cache import EpisodeCache
 from fairhorizon.compare.execution.jobs import (
@@ -21,7 +21,6 @@ from fairhorizon.compare.execution.jobs import (
     disturbed_share,
     results_of,
 )
-from fairhorizon.compare.execution.origins import digest
 from fairhorizon.compare.execution.runner import Runner
 from fairhorizon.compare.execution.snapshot import Snapshot
 from fairhorizon.compare.fitting.calibration import strategy_for
@@ -29,7 +28,6 @@ from fairhorizon.compare.fitting.evaluation import Evaluator, episode_timeout, n
 from fairhorizon.compare.fitting.matching import Entry, Target, match_times, tune_once
 from fairhorizon.compare.results.results import Results
 from fairhorizon.compare.storage.journal import Journal
-from fairhorizon.controller import Method
 
 Progress: TypeAlias = Callable[[str, int, int], object]
 """Is told the name of a stage, how much of it is done, and how much there is."""
@@ -43,14 +41,16 @@ class Session:
     """Times the references, fits the other methods to the times, and scores them all."""
 
     def __init__(
-        self, design: Design, pool: WorkerPool, journal: Journal, progress: Progress
+        self,
+        design: Design,
+        shared: Snapshot,
+        pool: WorkerPool,
+        journal: Journal,
+        progress: Progress,
     ) -> None:
-        self._design, self._pool, self._journal, self._progress = design, pool, journal, progress
-        plant = design.plant and design.plant.fingerprint
-        scope = digest(design.problem._digest, plant, pool.machine)
-        self._cache = EpisodeCache(journal, scope, design.parts)
+        self._design, self._shared, self._pool, self._progress = design, shared, pool, progress
+        self._cache = EpisodeCache(journal, shared, pool.machine)
         self._runner = Runner(pool, self._cache)
-        self._origins: list[Candidate] = []
         self._targets = [Target(seconds, seconds, seconds) for seconds in design.seconds_per_step]
         # Starts vary fastest, so that the first few episodes are a fair sample of them.
         pairs = itertools.product(design.seeds, design.starts.tolist())
@@ -62,45 +62,34 @@ class Session:
         entries.sort(key=lambda entry: entry.role == "idle")
         results = self._score("Scoring", entries)
         raised = [
-            ("UserWarning", _unsent_warning(origin.label, origin.snapshot))
-            for origin in self._origins
-            if origin.snapshot.unsent
-        ]
-        if (shared := self._cache.shared).unsent:
-            raised.append(("UserWarning", _unsent_warning("The estimator or simulator", shared)))
-        raised += [
             (category, f"{label}: {message}")
             for (label, _), (category, message) in self._runner.warnings.items()
         ]
+        if self._shared.unsent:
+            raised.append(("UserWarning", f"The estimator or simulator: {self._shared.warning}"))
         machine = {**self._pool.machine, "workers": self._pool.size}
         targets = sorted({target.seconds for target in self._targets})
         return tabulate.results(self._design, targets, entries, results, machine, raised)
 
-    def _origin(self, label: str, method: Method) -> Candidate:
-        """One of the study's methods. Only one that is given twice shares its episodes."""
-        twin = next((o for o in self._origins if labels.same(o.method, method)), None)
-        identity = twin.identity if twin else self._cache.identify(method)
-        self._origins.append(Candidate(method, label, identity))
-        return self._origins[-1]
-
     def _time_references(self) -> list[Entry]:
         """The entries of `match`. Each adds its time to the targets."""
-        entries = [Entry(self._origin(*labelled), "match") for labelled in self._design.match]
+        entries = [Entry(Candidate(method, label), "match") for label, method in self._design.match]
         timed = []
         for entry, results in zip(entries, self._score("Timing", entries), strict=True):
-            if not (times := [r.episode.seconds for r in results if r.episode]):
+            times = [result.episode.seconds for result in results if result.episode]
+            if not times:
                 raise ValueError(
                     f"{entry.candidate.label} in match finished no episode, so it has no time to "
                     f"give the others: {results[0].reason}"
                 )
             seconds = float(np.concatenate(times).mean())
             undisturbed = seconds * (1 - disturbed_share(results))
-            self._targets.append(Target(entry.candidate.identity, seconds, undisturbed))
+            self._targets.append(Target(entry.candidate.key, seconds, undisturbed))
             timed.append(replace(entry, target=seconds))
         return timed
 
     def _fit(self) -> list[Entry]:
-        origins = list(itertools.starmap(self._origin, self._design.methods.items()))
+        origins = [Candidate(method, label) for label, method in self._design.methods.items()]
         idle = [Entry(origin, "idle") for origin in origins if isinstance(origin.method, Idle)]
         rivals = [origin for origin in origins if not isinstance(origin.method, Idle)]
         if not self._targets:
@@ -118,10 +107,9 @@ class Session:
     def _fit_one(self, origin: Candidate, done: Callable[[], None]) -> Procedure[list[Entry]]:
         design = self._design
         evaluators = {target: self._evaluator(origin, target) for target in self._targets}
-        if strategy := strategy_for(origin.method):
-            return (
-                yield from match_times(strategy, evaluators, design.trials, self._journal, done)
-            )
+        strategy = strategy_for(origin.method)
+        if strategy:
+            return (yield from match_times(strategy, evaluators, design.trials, self._cache, done))
         targets = sorted(self._targets, key=lambda target: target.seconds)
         entries = [(yield from tune_once(evaluators[targets[-1]], design.trials))]
         if design.deadline:
@@ -146,7 +134,8 @@ class Session:
         )
 
     def _score(self, stage: str, entries: Sequence[Entry]) -> list[list[JobResult]]:
-        if not (total := len(entries) * len(self._scenarios)):
+        total = len(entries) * len(self._scenarios)
+        if not total:
             return []
         procedures = [results_of(self._jobs(entry)) for entry in entries]
         return self._runner.run(procedures, lambda left: self._progress(stage, total - left, total))
@@ -164,11 +153,3 @@ class Session:
             Job(entry.candidate, scenario._replace(deadline=deadline), timeout, timeout, ignored)
             for scenario in self._scenarios
         ]
-
-
-def _unsent_warning(label: str, snapshot: Snapshot) -> str:
-    return (
-        f"{label}: {', '.join(snapshot.unsent)} cannot be pickled whole, so workers "
-        "import it. They may miss a change made to it at run time, and a resumed study runs its "
-        "episodes again. Create files and handles in build(problem)"
-    )

@@ -15,6 +15,12 @@ _SCORING, _TUNING = 0, 1
 _TRIES = 10_000
 
 
+def scored_starts(problem: Problem, count: int) -> Array:
+    """`count` starts: the problem's own, if it would pass as a drawn one, and then drawn ones."""
+    own = list(_feasible(problem, iter([problem.start])))
+    return np.array([*own, *draw_starts(problem, count)][:count])
+
+
 def draw_starts(problem: Problem, count: int) -> Array:
     """`count` starts that keep the constraints. A longer draw begins with the shorter one."""
     if count > MAX_STARTS:

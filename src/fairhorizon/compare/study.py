@@ -5,7 +5,7 @@ import copy
 import pickle
 import warnings
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import fields
 from os import PathLike
 from pathlib import Path
@@ -20,15 +20,16 @@ from fairhorizon.checks import Array
 from fairhorizon.compare import labels
 from fairhorizon.compare import tolerance as tolerances
 from fairhorizon.compare.design import Design
-from fairhorizon.compare.execution import snapshot
-from fairhorizon.compare.execution.jobs import WorkerPool
+from fairhorizon.compare.execution import origins, snapshot
+from fairhorizon.compare.execution.jobs import Setup, WorkerPool
 from fairhorizon.compare.execution.pool import LocalPool
+from fairhorizon.compare.execution.replays import ReplayDiffers
 from fairhorizon.compare.fitting.evaluation import TUNING_STARTS
 from fairhorizon.compare.fitting.tuning import DEFAULT_TRIALS
 from fairhorizon.compare.results import store
 from fairhorizon.compare.results.results import Results
 from fairhorizon.compare.session import Progress, Session
-from fairhorizon.compare.starts import draw_starts, tuning_starts
+from fairhorizon.compare.starts import scored_starts, tuning_starts
 from fairhorizon.compare.storage.journal import Journal
 from fairhorizon.controller import Method
 from fairhorizon.estimators.choice import chosen, observer_for
@@ -39,6 +40,7 @@ from fairhorizon.loop.plants.simulation import Simulation
 from fairhorizon.models.problem import Problem
 
 MAX_TRIALS = 10_000
+_SEED_BITS = 128  # as many as NumPy's SeedSequence draws
 
 
 class Study:
@@ -51,7 +53,7 @@ class Study:
             has none is ranked only where it is fast enough.
         match: instead, methods that run as they are set, and whose times the others get.
             With neither, every method runs as it is set.
-        starts: a list of states, or a count to draw. By default the problem's start.
+        starts: a list of states, or a count: the problem's own start, and then random ones.
         seeds: a list, or a count. Every start runs with every seed.
         steps: the length of an episode; by default the problem's.
         plant: the true system, where it differs from the model.
@@ -134,6 +136,7 @@ class Study:
         workers: int | None = None,
         scheduler: Any = None,
         progress: Progress | None = None,
+        _part: bool = False,
     ) -> Results:
         """Run whatever `out` does not already hold, and return the results.
 
@@ -142,21 +145,32 @@ class Study:
             workers: the most episodes to run at once. By default, and at most, one for each core.
             scheduler: a `dask.distributed.Client` or a scheduler's address, to run there.
             progress: called now and then with (stage, done, total).
+            _part: for a sweep or a suite. The run counts as interrupted until `store.finish(out)`.
         """
         workers = None if workers is None else checks.count("workers", workers)
-        setup = self._setup()
+        shared = self._snapshot()
+        setup = Setup(shared.data, origins.users_modules())
         warn_if_coarse(self.problem, as_plant(self.plant, self.problem), self._seen_starts)
         design = self._design()
-        with ExitStack() as stack:
-            if out is None:
-                folder, journal = None, stack.enter_context(closing(Journal(None)))
-            else:
-                claim = store.claim(Path(out), self.problem.fingerprint)
-                folder, journal = stack.enter_context(claim)
+
+        def attempt(journal: Journal) -> Results:
             with closing(self._pool(setup, workers, scheduler, journal)) as pool:
-                results = Session(design, pool, journal, progress or (lambda *_: None)).results()
-            if folder is not None:
+                session = Session(design, shared, pool, journal, progress or (lambda *_: None))
+                return session.results()
+
+        if out is None:
+            with closing(Journal(None)) as journal:
+                results = attempt(journal)
+        else:
+            with store.claim(Path(out), self.problem.fingerprint) as (folder, journal):
+                try:
+                    results = attempt(journal)
+                except ReplayDiffers:
+                    journal.forget_provisional()
+                    results = attempt(journal)
                 store.write(folder, results, results.summary())
+                if not _part:
+                    journal.forget_provisional()
         for category, message in results.manifest["warnings"]:
             warnings.warn(message, getattr(builtins, category), stacklevel=2)
         return results
@@ -168,10 +182,10 @@ class Study:
         self.methods = {label: m.prepared(model, *episodes) for label, m in self.methods.items()}
         self.match = [(label, m.prepared(model, *episodes)) for label, m in self.match]
 
-    def _setup(self) -> bytes:
+    def _snapshot(self) -> snapshot.Snapshot:
         """The problem, the plant and the estimator, as workers get them."""
         try:
-            return snapshot.take((self.problem, self.plant, self.estimator)).data
+            return snapshot.take((self.problem, self.plant, self.estimator))
         except pickle.PicklingError as error:
             raise TypeError(
                 f"a study runs in worker processes, and its problem or plant cannot be sent to "
@@ -206,7 +220,7 @@ class Study:
         return Design(**given, **derived)  # type: ignore[arg-type]
 
     def _pool(
-        self, setup: bytes, workers: int | None, scheduler: Any, journal: Journal
+        self, setup: Setup, workers: int | None, scheduler: Any, journal: Journal
     ) -> WorkerPool:
         if scheduler is None:
             return LocalPool(setup, workers)
@@ -249,7 +263,7 @@ class Study:
         if starts is None:
             table = self.problem.start[None]
         else:
-            table = draw_starts(self.problem, count) if self._drawn else starts
+            table = scored_starts(self.problem, count) if self._drawn else starts
         if table.ndim == 1 and size == 1:
             table = table[:, None]
         if table.ndim != 2 or not table.size or (self.plant is None and table.shape[1] != size):
@@ -280,4 +294,6 @@ def _seeds(given: int | Iterable[int] | None) -> range | list[int]:
     seeds = [checks.count("each of seeds", seed, 0) for seed in given]
     if not seeds or len(set(seeds)) < len(seeds):
         raise ValueError(f"seeds must be a count, or a list of different seeds, not {seeds}")
+    if max(seeds).bit_length() > _SEED_BITS:
+        raise ValueError(f"each of seeds must be below 2**{_SEED_BITS}")
     return seeds

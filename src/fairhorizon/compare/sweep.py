@@ -74,12 +74,15 @@ class Sweep:
                     workers=workers,
                     scheduler=scheduler,
                     progress=progress and _prefixed(progress, f"{self.name} = {shown(value)}"),
+                    _part=True,
                 )
                 for value, study in self.studies.items()
             }
             results = SweepResults(self.name, found)
             if folder:
                 sweep.write(folder, results)
+            for path in filter(None, paths.values()):
+                store.finish(path)
         return results
 
 

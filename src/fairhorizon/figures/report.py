@@ -48,7 +48,8 @@ def write_report(
                 page = _sweep_page(results, metrics, pictures, linked=True)
                 (scratch / "report.html").write_text(page, encoding="utf-8")
         return path / "report.html"
-    with store.claim(path, results.manifest["problem"]["fingerprint"]) as (folder, _):
+    problem = results.manifest["problem"]["fingerprint"]
+    with store.claim(path, problem, results.manifest["machine"]) as (folder, _):
         store.write(folder, results, results.summary())
         with folder.writing() as scratch:
             pictures = _pictures(_study_figures(results), scratch, store.FILES)

@@ -7,7 +7,7 @@ def test_workers_keep_to_the_method_that_they_have_built_until_only_one_is_left(
     queue = JobQueue()
     for method, count in ((Gain(0.1), 2), (Gain(0.2), 1), (Faulty(), 4)):
         for seed in range(count):
-            queue.add(Job(Candidate(method, "", ""), Scenario((0.0,), seed, 1), 1, 1))
+            queue.add(Job(Candidate(method, ""), Scenario((0.0,), seed, 1), 1, 1))
     running, order = [], []
     while job := queue.next():
         queue.start(job)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fairhorizon as fh
-from study_tools import Budgeted, Gain, line, row, use_formula_pool
+from study_tools import Budgeted, Gain, line, row, treat_gains_as_data, use_formula_pool
 
 
 def study(**options):
@@ -43,8 +43,19 @@ def test_a_machine_that_stays_busy_gives_the_same_budget_soon_and_says_so(monkey
     attempts = Counter(job.key for job in ran if job.candidate.label == "Budgeted")
     assert max(attempts.values()) == 3
     assert attempts.total() < 1.6 * len(attempts)
+
+
+@pytest.mark.parametrize("options", [{}, {"seconds_per_step": None, "match": [Budgeted(0.3)]}])
+def test_what_a_busy_machine_timed_is_timed_again_on_resuming(monkeypatch, tmp_path, options):
+    treat_gains_as_data(monkeypatch)
+    use_formula_pool(monkeypatch, load=lambda job: 0.6)
+    assert study(starts=8, **options).run(tmp_path).busy
+    ran = use_formula_pool(monkeypatch)
+    resumed, quiet = study(starts=8, **options).run(tmp_path), study(starts=8, **options).run()
+    assert not resumed.busy
+    assert row(resumed, "Budgeted").mean_seconds == row(quiet, "Budgeted").mean_seconds
     ran.clear()
-    assert study().run(tmp_path).verdict() == results.verdict()
+    study(starts=8, **options).run(tmp_path)
     assert not ran
 
 

@@ -77,40 +77,39 @@ def load(monkeypatch, path, source, name="own_method"):
     ],
 )
 def test_any_change_to_what_a_method_reaches_changes_its_hash(monkeypatch, tmp_path, old, new):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     before = digest(load(monkeypatch, tmp_path / "a.py", SOURCE).method)
-    after = load(monkeypatch, tmp_path / "b.py", SOURCE.replace(old, new)).method
+    after = load(monkeypatch, tmp_path / "a.py", SOURCE.replace(old, new)).method
     assert digest(after) != before
 
 
 def test_code_in_a_neighbouring_module_counts(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     found = set()
     for gain in (1, 2):
-        load(monkeypatch, tmp_path / f"n{gain}.py", f"def law(x): return {gain} * x", "neighbour")
+        load(monkeypatch, tmp_path / "n.py", f"def law(x): return {gain} * x", "neighbour")
         source = "import neighbour\nmethod = lambda x: neighbour.law(x)"
         found.add(digest(load(monkeypatch, tmp_path / "a.py", source).method))
     assert len(found) == 2
 
 
-def test_the_hash_ignores_layout_and_process_and_code_travels_with_the_method(
-    monkeypatch, tmp_path
-):
-    method = load(monkeypatch, tmp_path / "a.py", SOURCE).method
-    taken = snapshot.take(method)
-    assert digest(method) == taken.digest
-    (tmp_path / "own_method.py").write_text(f"# A comment\n\n{SOURCE}\nunrelated = 1")
+def test_code_travels_with_the_method_and_has_one_digest_in_every_process(monkeypatch, tmp_path):
+    (tmp_path / "own_method.py").write_text(SOURCE)
     script = (
-        "import sys, own_method; from fairhorizon.compare.execution.snapshot import *; "
-        "print(take(own_method.method).digest, restore(sys.stdin.buffer.read()).build(None))"
+        "import sys, own_method; from fairhorizon.compare.execution.snapshot import take; "
+        "sys.stdout.buffer.write(take(own_method.method).data)"
     )
-    environment = {**os.environ, "PYTHONHASHSEED": "5"}
-    command = [sys.executable, "-c", script]
-    output = subprocess.check_output(command, input=taken.data, env=environment, cwd=tmp_path)
-    assert output.decode().split() == [taken.digest, "-88.0"]
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", script], cwd=tmp_path, env={**os.environ, "PYTHONHASHSEED": seed}
+        )
+        for seed in "12"
+    )
+    assert first == second
+    assert snapshot.restore(first).build(None) == -88
 
 
-def test_an_environment_variable_that_the_code_names_counts(monkeypatch):
-    found = set()
-    for gain in "12":
-        monkeypatch.setenv("LAW_GAIN", gain)
-        found.add(digest(lambda x: float(os.environ["LAW_GAIN"]) * x))
-    assert len(found) == 2
+def test_a_function_that_looks_up_globals_gets_them_without_a_module():
+    namespace = {"__name__": "gone"}
+    exec("GAIN = 3\ndef law(x): return globals()['GAIN'] * x", namespace)
+    assert snapshot.restore(snapshot.take(namespace["law"]).data)(2) == 6

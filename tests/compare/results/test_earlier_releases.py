@@ -1,5 +1,7 @@
 """Folders that earlier releases wrote. test_store.py has those of the first."""
 
+import shutil
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +9,9 @@ import pandas as pd
 import pytest
 
 import fairhorizon as fh
-from stored_studies import cart, wrapped_methods
+from fairhorizon.compare.storage.journal import Journal
+from stored_studies import cart, pole_sweep, wrapped_methods
+from study_tools import Gain, line
 
 WRAPPED = Path(__file__).with_name("stored_v1_wrapped")
 SWEEP = Path(__file__).with_name("stored_sweep_v1")
@@ -58,3 +62,36 @@ def require_the_stored_sweep(folder):
 
 def test_a_sweep_opens_with_each_study_under_its_own_value():
     require_the_stored_sweep(SWEEP)
+
+
+def test_a_sweep_that_lacks_a_study_does_not_take_its_namesake(tmp_path):
+    folder = shutil.copytree(SWEEP, tmp_path / "sweep")
+    shutil.rmtree(min(folder.glob("pole-*")))
+    with pytest.raises(ValueError, match="has changed since"):
+        fh.SweepResults.load(folder)
+
+
+@pytest.mark.usefixtures("ran")
+def test_a_sweep_run_again_moves_the_old_one_aside_whole(tmp_path):
+    folder = shutil.copytree(SWEEP, tmp_path / "sweep")
+    pole_sweep().run(folder)
+    require_the_stored_sweep(folder)
+    require_the_stored_sweep(folder / "earlier" / "1")
+    assert len([*folder.glob("pole-*")]) == 2
+
+
+@pytest.mark.usefixtures("ran")
+@pytest.mark.parametrize("name", ["stored_v1", "stored_v1_wrapped"])
+def test_a_study_run_again_moves_the_old_one_aside_and_then_owns_the_folder(tmp_path, name):
+    folder = shutil.copytree(WRAPPED.with_name(name), tmp_path / name)
+    old = fh.Results.load(folder)
+    with closing(Journal(folder / "journal.sqlite")) as journal:
+        journal.note("problem", old.manifest["problem"]["fingerprint"])
+    old.save(folder)
+    fh.Study(line(), [Gain()]).run(folder)
+    assert fh.Results.load(folder).settings("Gain")["gain"] == 0.4
+    pd.testing.assert_frame_equal(
+        fh.Results.load(max(folder.glob("earlier/*"))).episodes, old.episodes
+    )
+    with pytest.raises(ValueError, match="another problem"):
+        fh.Study(line(discount=0.5), [Gain()]).run(folder)

@@ -1,10 +1,14 @@
 import csv
+import functools
 import json
+import operator
+import re
 import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import casadi as ca
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,7 +20,6 @@ from study_tools import (
     Budgeted,
     Faulty,
     Gain,
-    aims_at,
     contents,
     line,
     line_return,
@@ -46,6 +49,7 @@ def test_results_and_awkward_labels_come_back_exactly(tmp_path):
         assert not any(r["method"].lstrip()[0] in "=+-@" for r in csv.DictReader(file))
 
 
+@pytest.mark.usefixtures("gains_as_data")
 def test_a_second_run_redoes_only_what_changed(tmp_path, ran):
     def new_jobs(methods, starts=3, times=1e-3, **options):
         ran.clear()
@@ -64,6 +68,7 @@ def test_a_second_run_redoes_only_what_changed(tmp_path, ran):
     assert new_jobs(methods) == []
 
 
+@pytest.mark.usefixtures("gains_as_data")
 def test_times_from_another_cpu_are_not_reused(tmp_path, monkeypatch):
     study = fh.Study(line(), [Gain()])
     study.run(tmp_path)
@@ -72,7 +77,8 @@ def test_times_from_another_cpu_are_not_reused(tmp_path, monkeypatch):
     assert len(ran) == 2
 
 
-def test_a_hung_episode_stays_lost_until_it_is_given_longer(tmp_path):
+@pytest.mark.usefixtures("gains_as_data")
+def test_a_hung_episode_is_tried_again(tmp_path):
     def lost(timeout):
         study = fh.Study(line(), [Budgeted(budget=10**6)], timeout=timeout)
         return row(study.run(tmp_path), "Budgeted").lost_episodes
@@ -82,6 +88,7 @@ def test_a_hung_episode_stays_lost_until_it_is_given_longer(tmp_path):
     assert lost(100) == 0
 
 
+@pytest.mark.usefixtures("gains_as_data")
 def test_earlier_results_are_set_aside_whole(tmp_path):
     for gain in (0.1, 0.1, 0.2):
         fh.Study(line(), [Gain(gain)]).run(tmp_path)
@@ -91,8 +98,10 @@ def test_earlier_results_are_set_aside_whole(tmp_path):
 
 
 def test_another_tolerance_runs_nothing_and_keeps_the_earlier_verdict(tmp_path, ran):
+    x = ca.SX.sym("x")
+    leans = ca.Function("leans", [x], [1.1 - x])
     for tolerance in (0, 1):
-        fh.Study(wall(), {"leans": aims_at(1.1)}, tolerance=tolerance).run(tmp_path)
+        fh.Study(wall(), {"leans": leans}, tolerance=tolerance).run(tmp_path)
     assert len(ran) == 2
     assert not row(fh.Results.load(tmp_path / "earlier" / "1"), "leans").ranked
     assert row(fh.Results.load(tmp_path), "leans").ranked
@@ -140,6 +149,7 @@ def test_two_studies_cannot_share_a_folder_at_once(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["episodes.csv", "steps.npz", "manifest.json"])
+@pytest.mark.usefixtures("gains_as_data")
 def test_damage_is_reported_and_a_second_run_mends_it(tmp_path, ran, name):
     study = fh.Study(line(), [Gain()], starts=4)
     study.run(tmp_path)
@@ -151,6 +161,7 @@ def test_damage_is_reported_and_a_second_run_mends_it(tmp_path, ran, name):
     assert len(fh.Results.load(tmp_path).episodes) == len(ran) == 8
 
 
+@pytest.mark.usefixtures("gains_as_data")
 def test_a_byte_order_mark_and_what_a_kill_left_do_no_harm(tmp_path):
     study = fh.Study(line(), [Gain()])
     manifest = study.run(tmp_path).manifest
@@ -198,6 +209,54 @@ def test_a_table_with_a_row_less_or_more_is_refused(tmp_path, rows, message):
     pd.read_csv(path).iloc[list(rows)].to_csv(path, index=False)
     with pytest.raises(ValueError, match=message):
         fh.Results.load(path.parent)
+
+
+def places(stored, path=()):
+    """The path of each number in a manifest that has a meaning of its own."""
+    if isinstance(stored, dict | list):
+        for key, item in stored.items() if isinstance(stored, dict) else enumerate(stored):
+            if key not in ("settings", "recipe", "machine", "version"):
+                yield from places(item, (*path, key))
+    elif isinstance(stored, int | float):
+        yield path
+
+
+@pytest.mark.parametrize("value", [None, float("nan"), float("inf"), "1", []])
+def test_a_manifest_with_anything_else_for_a_number_is_refused_by_its_path(tmp_path, value):
+    path = shutil.copytree(STORED.with_name("stored_v1_wrapped"), tmp_path / "a") / "manifest.json"
+    text = path.read_text()
+    for *parents, key in places(json.loads(text)):
+        if value is None and (key == "dt" or "limits" in parents):
+            continue
+        manifest = json.loads(text)
+        functools.reduce(operator.getitem, parents, manifest)[key] = value
+        path.write_text(json.dumps(manifest))
+        with pytest.raises(ValueError, match=re.escape(f"{path} is damaged")):
+            fh.Results.load(path.parent)
+
+
+@pytest.mark.parametrize(
+    ("record", "name", "value"), [("problem", "discount", 1.5), ("resolution", "substeps", None)]
+)
+def test_a_value_out_of_range_is_damage_that_a_second_run_mends(tmp_path, record, name, value):
+    study = fh.Study(line(), [Gain()])
+    manifest = study.run(tmp_path).manifest
+    manifest[record][name] = value
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(ValueError, match=rf"manifest\.json is damaged.*{name}"):
+        fh.Results.load(tmp_path)
+    study.run(tmp_path)
+    assert fh.Results.load(tmp_path).manifest["problem"]["discount"] == 0.9
+
+
+@pytest.mark.parametrize("seeds", [[2**53, 2**53 + 1], [3, 2**64 - 1, 2**64 - 2], [0, 2**127 + 1]])
+def test_large_seeds_come_back_exactly(tmp_path, seeds):
+    fh.Study(line(), [Gain(noise=0.1)], seeds=seeds).run(tmp_path)
+    results = fh.Results.load(tmp_path)
+    assert results.episodes["seed"].tolist() == seeds * 2
+    for seed in seeds:
+        expected = fh.simulate(line(), Gain(noise=0.1), seed=seed).inputs
+        np.testing.assert_array_equal(results.episode("Gain", seed=seed).inputs, expected)
 
 
 def test_a_newer_format_is_refused(tmp_path):

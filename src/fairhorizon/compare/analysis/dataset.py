@@ -80,7 +80,8 @@ class Dataset:
         keyed = dict(zip(episode_keys(manifest), outcomes, strict=True))
         self._outcomes = keyed
         rows = [self._row(key, found) for key, found in keyed.items()]
-        self.episodes = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+        kinds = _COLUMNS | {"seed": int if max(manifest["seeds"]) < 2**63 else object}
+        self.episodes = pd.DataFrame(rows, columns=list(kinds)).astype(kinds)
         self.cases = Cases(manifest)
         # An episode that was lost had the plant of the other methods.
         plants = {key[1:]: e for key, e in keyed.items() if isinstance(e, Episode)}

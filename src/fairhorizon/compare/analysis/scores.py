@@ -12,7 +12,7 @@ from fairhorizon import checks
 from fairhorizon.compare.analysis import statistics
 from fairhorizon.compare.analysis.scale import MARGIN
 from fairhorizon.compare.analysis.standings import Standings
-from fairhorizon.compare.analysis.statistics import Estimate
+from fairhorizon.compare.analysis.statistics import Statistic
 from fairhorizon.loop.episode import Episode
 from fairhorizon.models.description.layout import Layout
 
@@ -79,7 +79,7 @@ class Scores:
             self.values = np.where(standings.lost, worst, raw).mean(axis=2)
             self._means = self.values.mean(axis=1)
 
-    def mean(self, entry: int) -> Estimate:
+    def mean(self, entry: int) -> Statistic:
         """The entry's mean over starts."""
         return statistics.mean(self._pooled(self.values[entry]))
 

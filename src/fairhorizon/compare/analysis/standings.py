@@ -11,7 +11,7 @@ from fairhorizon.checks import Array
 from fairhorizon.compare.analysis import scale, statistics, violations
 from fairhorizon.compare.analysis.cases import Cases
 from fairhorizon.compare.analysis.dataset import Dataset
-from fairhorizon.compare.analysis.statistics import Estimate
+from fairhorizon.compare.analysis.statistics import Statistic
 from fairhorizon.models.constraints import FAILED
 
 Score: TypeAlias = Literal["discounted", "undiscounted"]
@@ -72,19 +72,19 @@ class Standings:
         weights: Array = np.power(discount, np.arange(manifest["steps"]))
         self.scale = self._scale(counted.argmax(axis=0), weights)
 
-    def gap(self, entry: int) -> Estimate:
+    def gap(self, entry: int) -> Statistic:
         """How far the entry's mean return is below the best."""
         return statistics.mean(self._pooled(self._gaps[entry]))
 
-    def regret(self, entry: int) -> Estimate:
+    def regret(self, entry: int) -> Statistic:
         """The gap as a share of the idle distance, each summed over starts."""
         if self.scale.idle_flaw:
-            return Estimate(np.nan)
+            return Statistic(np.nan)
         return statistics.ratio(
             self._pooled(self._gaps[entry]), self._pooled(self.scale.idle_distance)
         )
 
-    def relative_gap(self, entry: int) -> Estimate:
+    def relative_gap(self, entry: int) -> Statistic:
         """The gap as a share of the best cost, each summed over starts."""
         cost = self.scale.best_cost
         if not cost.any():

@@ -17,7 +17,7 @@ MIN_STARTS = 6
 _RESAMPLES = 4000
 
 
-class Estimate(NamedTuple):
+class Statistic(NamedTuple):
     """A value and its interval, which is NaN where there is none."""
 
     value: float
@@ -25,12 +25,12 @@ class Estimate(NamedTuple):
     high: float = math.nan
 
 
-def mean(values: Array, confidence: float = CONFIDENCE) -> Estimate:
+def mean(values: Array, confidence: float = CONFIDENCE) -> Statistic:
     """The mean of one value for each start."""
     return ratio(values, np.ones(len(values)), confidence)
 
 
-def difference(gains: Array) -> Estimate:
+def difference(gains: Array) -> Statistic:
     """The mean of paired differences, with an interval on which a winner may be claimed.
 
     The bootstrap's follows skew, but cannot reach beyond the values seen, so with few starts it
@@ -42,10 +42,10 @@ def difference(gains: Array) -> Estimate:
     with np.errstate(over="ignore"):
         error = float(gains.std(ddof=1)) / math.sqrt(len(gains))
     reach = error * float(stats.t.ppf((1 + CONFIDENCE) / 2, len(gains) - 1))
-    return Estimate(value, min(low, value - reach), max(high, value + reach))
+    return Statistic(value, min(low, value - reach), max(high, value + reach))
 
 
-def ratio(above: Array, below: Array, confidence: float = CONFIDENCE) -> Estimate:
+def ratio(above: Array, below: Array, confidence: float = CONFIDENCE) -> Statistic:
     """sum(above) / sum(below), each with a value for each start, resampled in pairs."""
 
     def statistic(above: Array, below: Array, axis: int = -1) -> Any:
@@ -56,7 +56,7 @@ def ratio(above: Array, below: Array, confidence: float = CONFIDENCE) -> Estimat
     with np.errstate(all="ignore"), degenerate:
         value = float(statistic(above, below))
         if count < MIN_STARTS or not math.isfinite(value):
-            return Estimate(value)
+            return Statistic(value)
         # Plain percentiles are too narrow for few starts. Widen them as Student's t widens z.
         reach = math.sqrt(count / (count - 1)) * stats.t.ppf((1 + confidence) / 2, count - 1)
         draws = stats.bootstrap(
@@ -70,7 +70,7 @@ def ratio(above: Array, below: Array, confidence: float = CONFIDENCE) -> Estimat
         ).bootstrap_distribution
         levels = stats.norm.cdf(np.array([-reach, reach]))
         low, high = np.nanquantile(draws, levels, method="nearest")
-    return Estimate(value, float(low), float(high))
+    return Statistic(value, float(low), float(high))
 
 
 def paired(
@@ -90,7 +90,7 @@ def paired(
     with np.errstate(invalid="ignore"):
         gains = sign * np.where(ours == theirs, 0.0, ours - theirs)
     gain = difference(pooled(gains))
-    shown = gain if sign > 0 else Estimate(0 - gain.value, 0 - gain.high, 0 - gain.low)
+    shown = gain if sign > 0 else Statistic(0 - gain.value, 0 - gain.high, 0 - gain.low)
     return {
         **dict(zip(("difference", "low", "high"), shown, strict=True)),
         "wins": int((gains > margin).sum()),
@@ -100,7 +100,7 @@ def paired(
     }
 
 
-def verdict(differences: Array, estimate: Estimate, margin: float) -> str:
+def verdict(differences: Array, estimate: Statistic, margin: float) -> str:
     """A "tie" if the interval is inside ±`margin`; else "better", "worse" or "cannot tell"."""
     if not differences.any() or -margin <= estimate.low <= estimate.high <= margin:
         return "tie"

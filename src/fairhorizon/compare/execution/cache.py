@@ -1,92 +1,83 @@
-"""Episodes from earlier runs, for the methods that can be shown not to have changed.
+"""What a run takes over from earlier ones. A miss costs time, and a false hit costs the truth.
 
-A miss costs time, and a false hit costs the truth. So a method is the same as in an earlier run
-only if all of these are:
+Data is known by its digest. So where the method, problem, plant and estimator are all data, an
+episode serves every later run on the same machine and release.
 
-- the problem, the plant and the machine;
-- its `Snapshot`: its settings, and the user's code and values that it reaches;
-- the snapshot of the estimator and the simulator;
-- if either has code from outside this package, the installed libraries, and every file of the
-  user's that a worker read on its behalf.
-
-Within one run, equal hashes never merge two methods: each is numbered among those with its hash.
+Code can read a file or a variable that no digest shows. So where any of them is code, an episode is
+*provisional*: it serves only to finish an interrupted run, and only once `Replays` vouches for it.
 """
 
 import io
-from collections import Counter
-from typing import TypedDict
+import uuid
+from typing import Any, NamedTuple
 
-from fairhorizon.compare.execution import origins, snapshot
 from fairhorizon.compare.execution.disturbance import Disturbance
-from fairhorizon.compare.execution.jobs import Job, JobResult
+from fairhorizon.compare.execution.jobs import Candidate, Job, JobResult
+from fairhorizon.compare.execution.reruns import disturbed
+from fairhorizon.compare.execution.snapshot import Snapshot
 from fairhorizon.compare.storage import packing
-from fairhorizon.compare.storage.journal import Journal
-from fairhorizon.controller import Method
+from fairhorizon.compare.storage.journal import PROVISIONAL, Journal
+from fairhorizon.hashing import digest
 
 
-class _Dependencies(TypedDict):
-    """The files that a method has read, and how often they have been found changed."""
+class Stored(NamedTuple):
+    """A result from the journal, and the name of the run that noted it."""
 
-    files: dict[str, str]
-    generation: int
+    result: JobResult
+    run: str
 
 
 class EpisodeCache:
-    """Results of jobs, in a journal.
+    """Finished episodes and chosen settings, in a journal.
 
     Args:
-        scope: a hash of the problem, plant and machine.
-        shared: the objects that take part in every method's episodes.
+        shared: the snapshot of the problem, plant and estimator.
     """
 
-    def __init__(self, journal: Journal, scope: str, shared: tuple[object, ...] = ()) -> None:
-        self.shared = snapshot.take(shared)
-        self._journal, self._scope = journal, origins.digest(scope, self.shared.digest)
-        self._seen: Counter[str] = Counter()
-        self._dependencies: dict[str, tuple[str, _Dependencies]] = {}
+    def __init__(self, journal: Journal, shared: Snapshot, machine: dict[str, str]) -> None:
+        self._journal, self._shared = journal, shared
+        self._scope = digest(shared.digest, machine)
+        self._run = uuid.uuid4().hex
 
-    def identify(self, method: Method) -> str:
-        """A name for one more method of this run: the one that it had before, if it is the same."""
-        taken = snapshot.take(method)
-        libraries = (taken.foreign or self.shared.foreign) and origins.libraries_digest()
-        self._seen[taken.digest] += 1
-        key = origins.digest(self._scope, libraries, taken.digest, self._seen[taken.digest])
-        known: _Dependencies = self._journal.recall(key) or _Dependencies(files={}, generation=0)
-        unsent = taken.unsent or self.shared.unsent
-        if unsent or any(origins.file_digest(p) != d for p, d in known["files"].items()):
-            known = {"files": {}, "generation": known["generation"] + 1}
-            self._journal.note(key, known)
-        identity = origins.digest(key, known["generation"])
-        self._dependencies[identity] = key, known
-        return identity
+    def is_data(self, candidate: Candidate) -> bool:
+        """Whether its episodes depend on nothing that their keys leave out."""
+        return self._shared.is_data and candidate.snapshot.is_data
 
-    def fetch(self, job: Job) -> JobResult | None:
-        """A job's result, unless it has not run, or was killed with less time than it has now."""
-        if (facts := self._journal.recall(job.key)) is None:
+    def fetch(self, job: Job) -> Stored | None:
+        """A job's result, unless it has none, or the machine disturbed its timing."""
+        key = self._key(job.candidate, job.scenario)
+        facts = self._journal.recall(key)
+        if facts is None:
             return None
         try:
-            if facts.pop("timeout") < job.timeout and facts["fault"] == "hung":
-                return None
-            packed = self._journal.attachment(job.key)
-            episode = packing.read_episodes(io.BytesIO(packed))[0] if packed else None
-            return JobResult(episode, disturbance=Disturbance(*facts.pop("disturbance")), **facts)
+            (episode,) = packing.read_episodes(io.BytesIO(self._journal.attachment(key)))
+            run, disturbance = facts.pop("run"), Disturbance(*facts.pop("disturbance"))
+            result = JobResult(episode, disturbance=disturbance, **facts)
         except (*packing.DAMAGE, TypeError):  # A damaged record is a miss.
             return None
+        return None if disturbed(job, result) else Stored(result, run)
 
     def store(self, job: Job, result: JobResult) -> None:
-        """Keep a result. Errors are not kept: their cause may be mended outside the method."""
-        if self._journal.path is None:
+        """Keep a result. A fault is not kept: its cause may lie outside the method."""
+        if self._journal.path is None or result.episode is None:
             return
-        key, known = self._dependencies[job.candidate.identity]
-        if not result.files.items() <= known["files"].items():
-            # A file that changes during a run matches neither of its hashes afterwards.
-            files = known["files"]
-            files |= {p: d if files.get(p, d) == d else "changed" for p, d in result.files.items()}
-            self._journal.note(key, known)
-        if result.fault not in ("", "hung", "crashed"):
-            return
+        if job.scenario.deadline is not None and not self.is_data(job.candidate):
+            return  # It depends on the clock, so no replay could vouch for it.
         file = io.BytesIO()
-        if result.episode:
-            packing.write_episodes(file, [result.episode])
-        facts = {k: v for k, v in vars(result).items() if k not in ("episode", "files")}
-        self._journal.note(job.key, {**facts, "timeout": job.timeout}, file.getvalue() or None)
+        packing.write_episodes(file, [result.episode])
+        facts = {name: value for name, value in vars(result).items() if name != "episode"}
+        facts["run"] = self._run
+        self._journal.note(self._key(job.candidate, job.scenario), facts, file.getvalue())
+
+    def fetch_choice(self, origin: Candidate, question: object) -> Any:
+        """What `store_choice` kept, or None."""
+        return self._journal.recall(self._key(origin, question))
+
+    def store_choice(self, origin: Candidate, question: object, choice: object) -> None:
+        """Keep what was chosen for data. For code it is chosen again, from replayed episodes."""
+        if self.is_data(origin):
+            self._journal.note(self._key(origin, question), choice)
+
+    def _key(self, candidate: Candidate, subject: object) -> str:
+        key = digest(self._scope, candidate.key, subject)
+        return key if self.is_data(candidate) else PROVISIONAL + key

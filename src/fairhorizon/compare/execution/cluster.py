@@ -18,7 +18,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from fairhorizon.compare.execution import worker
-from fairhorizon.compare.execution.jobs import Job, JobResult, Request
+from fairhorizon.compare.execution.jobs import Job, JobResult, Request, Setup
 from fairhorizon.compare.execution.pool import WorkerProcess, cores
 
 try:
@@ -54,7 +54,7 @@ class ClusterPool:
     """A `WorkerPool` of Dask workers on one kind of machine: `preferred`, or the commonest."""
 
     def __init__(
-        self, setup: bytes, workers: int | None, scheduler: Any, preferred: dict[str, str] | None
+        self, setup: Setup, workers: int | None, scheduler: Any, preferred: dict[str, str] | None
     ) -> None:
         if not isinstance(scheduler, str | distributed.Client):
             raise TypeError(
@@ -77,7 +77,7 @@ class ClusterPool:
             warnings.warn(
                 f"{others} of {len(kinds)} Dask workers stay idle: their CPU, compiler or "
                 f"libraries differ from {self.machine}, so their times could not be compared",
-                stacklevel=4,
+                stacklevel=5,
             )
         self._slots = self._find_slots()
         self.size = len(self._slots)
@@ -166,7 +166,7 @@ def _describe() -> _Host:
     return _Host(socket.gethostname(), worker.machine(), frozenset(cpus), cores(), threads=0)
 
 
-def _work(study: str, slot: _Slot, setup: bytes, request: Request) -> JobResult:
+def _work(study: str, slot: _Slot, setup: Setup, request: Request) -> JobResult:
     # Dask starts its workers as daemons, which may have no children. Ours end when it does.
     multiprocessing.current_process().daemon = False
     process = _processes.setdefault(study, {}).setdefault(slot, WorkerProcess(setup))

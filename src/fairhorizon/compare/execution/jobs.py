@@ -1,13 +1,13 @@
 """The unit of work in a study, which is one episode, and procedures made of such jobs."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from fairhorizon.compare.execution import snapshot
 from fairhorizon.compare.execution.disturbance import Disturbance
-from fairhorizon.compare.execution.origins import digest
 from fairhorizon.controller import Method
+from fairhorizon.hashing import digest
 from fairhorizon.loop.episode import Episode
 
 T = TypeVar("T")
@@ -18,14 +18,30 @@ class Candidate:
 
     Attributes:
         label: under which its warnings are shown.
-        identity: that of the study's method from which it comes; see `EpisodeCache.identify`.
-        key: equal for two candidates only if they come from one method, with the same settings.
+        key: equal for two candidates only if a worker would get the same method from both.
     """
 
-    def __init__(self, method: Method, label: str, identity: str) -> None:
-        self.method, self.label, self.identity = method, label, identity
+    def __init__(self, method: Method, label: str) -> None:
+        self.method, self.label = method, label
         self.snapshot = snapshot.take(method)
-        self.key = digest(identity, self.snapshot.digest)
+        self.key = self.snapshot.digest
+
+    def take_along(self, module: str) -> None:
+        """From now on, send this module of the user's with the method."""
+        if module not in self.snapshot.modules:
+            self.snapshot = snapshot.take(self.method, [*self.snapshot.modules, module])
+
+
+class Setup(NamedTuple):
+    """What a worker gets once.
+
+    Attributes:
+        data: the problem, the plant and the estimator, as `snapshot.restore` reads them.
+        modules: the user's loaded modules. A worker asks for one, and does not read its file.
+    """
+
+    data: bytes
+    modules: frozenset[str]
 
 
 class Scenario(NamedTuple):
@@ -72,7 +88,8 @@ class Request(NamedTuple):
     warm_up_timeout: float
 
 
-Fault: TypeAlias = Literal["", "unsupported", "unbuilt", "raised", "hung", "crashed"]
+Fault: TypeAlias = Literal["", "unsupported", "unbuilt", "raised", "hung", "crashed", "import"]
+"""With "import", the job must be sent again, with the module that its `reason` names."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +98,6 @@ class JobResult:
 
     Attributes:
         warnings: each as (where it was raised, its category, its message).
-        files: the hash of each of the user's files that the worker has read, by path.
     """
 
     episode: Episode | None = None
@@ -90,7 +106,6 @@ class JobResult:
     build_seconds: float = 0.0
     warnings: Sequence[tuple[str, str, str]] = ()
     disturbance: Disturbance = field(default_factory=Disturbance)
-    files: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def built(self) -> bool:

@@ -15,7 +15,7 @@ from loky.backend import get_context
 
 from fairhorizon.compare.execution import worker
 from fairhorizon.compare.execution.disturbance import Disturbance
-from fairhorizon.compare.execution.jobs import Fault, Job, JobResult, Request
+from fairhorizon.compare.execution.jobs import Fault, Job, JobResult, Request, Setup
 
 _LIBRARIES = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR")
 _ENVIRONMENT = {
@@ -45,7 +45,7 @@ class WorkerProcess:
         key: that of the method that it was last given, and so has built.
     """
 
-    def __init__(self, setup: bytes) -> None:
+    def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._process: Any = None
         self.connection: Any = None
@@ -54,9 +54,10 @@ class WorkerProcess:
 
     def start(self, request: Request) -> None:
         """Begin `request`. `poll` gives its result."""
-        if self._process is None or not self._process.is_alive():
+        fresh = self._process is None or not self._process.is_alive()
+        if fresh:
             self._spawn()
-        self._begin("starting", _START_TIMEOUT, {})
+        self._begin("starting" if fresh else "waiting", _START_TIMEOUT)
         self.key = request.key
         with suppress(ConnectionError):  # `poll` finds that the process is gone.
             self.connection.send(request)
@@ -65,13 +66,17 @@ class WorkerProcess:
         """The result, if it is ready within `seconds`. A process past its time is killed."""
         try:
             while self.connection.poll(seconds):
-                if isinstance(message := self.connection.recv(), JobResult):
+                message = self.connection.recv()
+                if isinstance(message, JobResult):
+                    if message.fault == "import":  # The worker is ending itself.
+                        self.close()
                     return message
                 self._begin(*message)
         except (EOFError, ConnectionError):
             self._process.join(5)
             code = self._process.exitcode
-            if (elapsed := time.monotonic() - self._began) > self._allowed + worker.GRACE:
+            elapsed = time.monotonic() - self._began
+            if elapsed > self._allowed + worker.GRACE:
                 # The worker's own watchdog cannot tell a long pause from a hang.
                 lost = self._lose("raised", "was paused for longer than its time limit")
                 return replace(lost, disturbance=Disturbance(elapsed, elapsed, paused=True))
@@ -105,10 +110,10 @@ class WorkerProcess:
         self._process = process
         theirs.close()
         with suppress(ConnectionError):
-            self.connection.send_bytes(self._setup)
+            self.connection.send(self._setup)
 
-    def _begin(self, stage: str, seconds: float, files: dict[str, str]) -> None:
-        self._stage, self._allowed, self._files, self._waited = stage, seconds, files, 0.0
+    def _begin(self, stage: str, seconds: float) -> None:
+        self._stage, self._allowed, self._waited = stage, seconds, 0.0
         self._began = self._polled = time.monotonic()
 
     def _lose(self, fault: Fault, what: str) -> JobResult:
@@ -116,13 +121,13 @@ class WorkerProcess:
         if self._stage == "starting":
             raise RuntimeError(f"a worker process {what} before it could take work")
         fault = "unbuilt" if self._stage == "building" else fault
-        return JobResult(fault=fault, reason=f"the worker {what}", files=self._files)
+        return JobResult(fault=fault, reason=f"the worker {what}")
 
 
 class LocalPool:
     """A `WorkerPool` of worker processes on this machine."""
 
-    def __init__(self, setup: bytes, workers: int | None) -> None:
+    def __init__(self, setup: Setup, workers: int | None) -> None:
         self.machine = worker.machine()
         self.size = min(workers or cores(), cores())
         self._free = [WorkerProcess(setup) for _ in range(self.size)]
@@ -140,7 +145,8 @@ class LocalPool:
     def collect(self) -> Iterator[tuple[Job, JobResult]]:
         wait([process.connection for process in self._busy], timeout=0.1)
         for process in list(self._busy):
-            if (result := process.poll()) is not None:
+            result = process.poll()
+            if result is not None:
                 self._free.append(process)
                 yield self._busy.pop(process), result
 

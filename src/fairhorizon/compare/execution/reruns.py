@@ -14,6 +14,12 @@ _WASTE_SECONDS, _WASTE_SHARE = 2.0, 0.1
 _BRIEF_SECONDS = 0.02
 
 
+def disturbed(job: Job, result: JobResult) -> bool:
+    """Whether the machine took enough of an episode's time for it to be worth running again."""
+    found = result.disturbance
+    return found.paused or (found.share > DISTURBED and found.seconds > job.negligible)
+
+
 class Reruns:
     """Runs a disturbed episode up to `ATTEMPTS` times, and keeps the least disturbed attempt.
 
@@ -28,8 +34,9 @@ class Reruns:
         """The result to keep for `job`, now that it has given `result`; None to run it again."""
         attempts, found = [*self._attempts.pop(job.key, []), result], result.disturbance
         self._spent += found.elapsed
-        if found.paused or (found.share > DISTURBED and found.seconds > job.negligible):
-            self._wasted += found.elapsed * (len(attempts) > 1 and not found.paused)
+        if disturbed(job, result):
+            if len(attempts) > 1 and not found.paused:
+                self._wasted += found.elapsed
             hopeful = self._wasted <= _WASTE_SECONDS + _WASTE_SHARE * self._spent
             brief = found.elapsed < _BRIEF_SECONDS
             if len(attempts) < ATTEMPTS and (hopeful or brief or found.paused):

@@ -7,6 +7,7 @@ from typing import Any
 from fairhorizon.compare.execution.cache import EpisodeCache
 from fairhorizon.compare.execution.jobs import Job, JobResult, Procedure, T, WorkerPool
 from fairhorizon.compare.execution.queue import JobQueue
+from fairhorizon.compare.execution.replays import Replays
 from fairhorizon.compare.execution.reruns import Reruns
 
 
@@ -29,14 +30,17 @@ class Runner:
         self._pool, self._cache, self._reruns = pool, cache, Reruns()
         self._known: dict[str, JobResult] = {}
         self._unbuilt: dict[str, JobResult] = {}
-        self._queue = JobQueue()
+        self._queue, self._replays = JobQueue(), Replays()
         self._waiting: dict[str, list[_Task]] = {}
         self.warnings: dict[tuple[str, str], tuple[str, str]] = {}
 
     def run(
         self, procedures: Sequence[Procedure[T]], tick: Callable[[int], object] = int
     ) -> list[T]:
-        """What each procedure returns. `tick` is told how many jobs are still to end."""
+        """What each procedure returns. `tick` is told how many jobs are still to end.
+
+        Raises `ReplayDiffers` if the provisional episodes cannot be trusted.
+        """
         tasks = [_Task(procedure) for procedure in procedures]
         for task in tasks:
             self._advance(task)
@@ -49,24 +53,36 @@ class Runner:
         return [task.result for task in tasks]
 
     def _receive(self, job: Job, result: JobResult) -> None:
-        if kept := self._reruns.settle(job, result):
+        self._queue.end(job)
+        if result.fault == "import":
+            job.candidate.take_along(result.reason)
+            self._queue.add(job)
+            return
+        released = self._replays.release(job, result)
+        for held, stored in released:
+            self._finish(held, stored)
+        if released:
+            return
+        kept = self._reruns.settle(job, result)
+        if kept is None:
+            self._queue.add(job)
+        else:
             self._cache.store(job, kept)
             self._finish(job, kept)
-        else:
-            self._queue.end(job)
-            self._queue.add(job)
 
     def _dispatch(self) -> None:
+        for replay in self._replays.start():
+            self._queue.add(replay)
         while job := self._queue.next():
             refusal = self._unbuilt.get(job.candidate.key)
             if not (refusal or self._pool.offer(job)):
                 return
             self._queue.start(job)
             if refusal:
-                self._finish(job, refusal)
+                self._receive(job, refusal)
 
     def _advance(self, task: _Task) -> None:
-        """Run a procedure until it ends or needs an result that is not known."""
+        """Run a procedure until it ends or needs a result that is not known."""
         while not task.missing:
             reply: Any = None if task.keys is None else [self._known[key] for key in task.keys]
             try:
@@ -81,17 +97,18 @@ class Runner:
         if key in self._known or key in task.missing:
             return key
         if key not in self._waiting:
-            if result := self._cache.fetch(job):
-                self._learn(key, job, result)
+            stored = self._cache.fetch(job)
+            if stored is None:
+                self._queue.add(job)
+            elif self._cache.is_data(job.candidate) or self._replays.admit(job, stored):
+                self._learn(key, job, stored.result)
                 return key
-            self._queue.add(job)
         self._waiting.setdefault(key, []).append(task)
         task.missing.add(key)
         return key
 
     def _finish(self, job: Job, result: JobResult) -> None:
         key = job.key
-        self._queue.end(job)
         self._learn(key, job, result)
         for task in self._waiting.pop(key):
             task.missing.remove(key)
@@ -101,5 +118,8 @@ class Runner:
         self._known[key] = result
         if not result.built:
             self._unbuilt[job.candidate.key] = result
+        label, sent = job.candidate.label, job.candidate.snapshot
+        if sent.unsent:
+            self.warnings[label, "unsent"] = "UserWarning", sent.warning
         for place, category, message in result.warnings:
-            self.warnings.setdefault((job.candidate.label, place), (category, message))
+            self.warnings.setdefault((label, place), (category, message))

@@ -17,15 +17,13 @@ from multiprocessing.connection import Connection
 
 import psutil
 
-from fairhorizon import __version__
 from fairhorizon.compare.execution import disturbance, origins, snapshot
-from fairhorizon.compare.execution.jobs import Fault, JobResult, Request, Scenario
+from fairhorizon.compare.execution.jobs import Fault, JobResult, Request, Scenario, Setup
 from fairhorizon.controller import Controller, Unsupported
 from fairhorizon.estimators.choice import observer_for
 from fairhorizon.estimators.contract import Observer
 from fairhorizon.loop.episode import Episode, run_episode
-from fairhorizon.loop.plants.plant import Plant, as_plant
-from fairhorizon.models.problem import Problem
+from fairhorizon.loop.plants.plant import as_plant
 
 BUILD_TIMEOUT = 3600.0
 GRACE = 30.0
@@ -42,16 +40,15 @@ def machine() -> dict[str, str]:
         **toolchain(),
         "system": platform.system(),
         "python": platform.python_version(),
-        **{name: metadata.version(name) for name in ("casadi", "numba", "numpy")},
-        "fairhorizon": f"{__version__} {origins.package_digest()[:8]}",
+        **{name: metadata.version(name) for name in ("numba", "numpy", "scipy")},
+        **origins.release(),
     }
 
 
 def serve(connection: Connection, parent: int) -> None:
-    """Take the pickled problem, plant and estimator, and answer requests until the parent goes.
+    """Take a `Setup`, and answer requests until the parent goes.
 
-    Before each stage of a request, the parent is sent its name, the seconds that it may take, and
-    the files read so far, since a crash would take those with it.
+    Before each stage of a request, the parent is sent its name and the seconds that it may take.
     """
     # The parent decides what Ctrl-C means. A compiler inherits this, so none of its processes ends
     # first and leaves the others where `kill_descendants` cannot find them.
@@ -62,22 +59,17 @@ def serve(connection: Connection, parent: int) -> None:
         _end_with(parent, tidily=stage == "building")
         # This watchdog needs no GIL, so it ends a hung solver even where the parent is gone.
         faulthandler.dump_traceback_later(seconds + GRACE, exit=True)
-        connection.send((stage, seconds, watch.files()))
+        connection.send((stage, seconds))
 
     _end_with(parent, tidily=False)
-    watch = origins.FileWatch()
     try:
-        problem, plant, estimator = snapshot.restore(connection.recv_bytes())
-        worker = Worker(problem, plant, estimator, begin)
-        shared = estimator, plant and plant.simulator
-        foreign = shared != (None, None) and snapshot.take(shared).foreign
+        worker = Worker(connection.recv(), begin)
+        sys.meta_path.insert(0, _ImportGuard(worker, connection))
         while True:
-            request = connection.recv()
-            watch.active = foreign or request.method.foreign
-            result = worker.answer(request)
+            result = worker.answer(connection.recv())
             faulthandler.cancel_dump_traceback_later()
             sys.stdout.flush()
-            connection.send(dataclasses.replace(result, files=watch.files()))
+            connection.send(result)
     except (EOFError, ConnectionError):
         return
 
@@ -109,18 +101,17 @@ def _end_with(parent: int, *, tidily: bool) -> None:
 
 
 class Worker:
-    """Runs episodes. It keeps the latest controller, since a method's come one after another."""
+    """Runs episodes. It keeps the latest controller, since a method's come one after another.
 
-    def __init__(
-        self,
-        problem: Problem,
-        plant: Plant | None,
-        estimator: object,
-        begin: Callable[[str, float], None],
-    ) -> None:
-        self._estimator = estimator
+    Attributes:
+        missing: the modules that the user's process has loaded, and has not sent with that method.
+    """
+
+    def __init__(self, setup: Setup, begin: Callable[[str, float], None]) -> None:
+        self._problem, self._plant, self._estimator = snapshot.restore(setup.data)
+        self._modules, self._begin = setup.modules, begin
+        self.missing: frozenset[str] = frozenset()
         self._observer: Observer | None = None
-        self._problem, self._plant, self._begin = problem, plant, begin
         self._controller: Controller | None = None
         self._key, self._build_seconds, self._warm = "", 0.0, False
 
@@ -157,10 +148,12 @@ class Worker:
         self._begin("building", max(BUILD_TIMEOUT, request.timeout))
         self._controller, self._key, self._build_seconds, self._warm = None, "", 0.0, False
         gc.collect()
+        self.missing = frozenset()  # What a snapshot has left unsent is imported from its file.
+        method = snapshot.restore(request.method.data)
+        self.missing = self._modules.difference(request.method.modules)
         if self._observer is None:  # It serves every method, so none is charged for building it.
             conditions = as_plant(self._plant, self._problem).conditions(self._problem)
             self._observer = observer_for(self._problem, self._estimator, conditions)
-        method = snapshot.restore(request.method.data)
         began = time.perf_counter()
         self._controller = method.build(self._problem)
         self._key, self._build_seconds = request.key, time.perf_counter() - began
@@ -185,6 +178,18 @@ class Worker:
             observer=self._observer,
             **scenario._asdict(),
         )
+
+
+class _ImportGuard:
+    """Asks for a missing module when code imports one. Its file would lack what was set since."""
+
+    def __init__(self, worker: Worker, connection: Connection) -> None:
+        self._worker, self._connection = worker, connection
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name in self._worker.missing:
+            self._connection.send(JobResult(fault="import", reason=name))
+            os._exit(0)  # The user's code could catch an exception, and go on without the module.
 
 
 def _failure(fault: Fault, error: Exception) -> JobResult:

@@ -114,7 +114,7 @@ class Evaluator:
         return max(self.soundest(tried), key=lambda key: total_return(tried[key]))
 
     def _jobs(self, method: Method, scenarios: Sequence[Scenario], most: float) -> list[Job]:
-        candidate = Candidate(method, self.origin.label, self.origin.identity)
+        candidate = Candidate(method, self.origin.label)
         timeout = episode_timeout(self.timeout, self.target, self.steps)
         return [
             Job(candidate, s, min(timeout, most), timeout, negligible(method, self.target, s.steps))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypedDict
 
 from fairhorizon.compare.execution import snapshot
+from fairhorizon.compare.execution.cache import EpisodeCache
 from fairhorizon.compare.execution.jobs import (
     Candidate,
     JobResult,
@@ -12,12 +13,11 @@ from fairhorizon.compare.execution.jobs import (
     T,
     disturbed_share,
 )
-from fairhorizon.compare.execution.origins import digest
+from fairhorizon.compare.execution.reruns import DISTURBED
 from fairhorizon.compare.fitting import tuning
 from fairhorizon.compare.fitting.calibration import Strategy, fitted_settings
 from fairhorizon.compare.fitting.evaluation import TIME_TOLERANCE, Evaluator
 from fairhorizon.compare.fitting.settings import changed
-from fairhorizon.compare.storage.journal import Journal
 from fairhorizon.compare.storage.manifest import Role
 from fairhorizon.controller import Method
 
@@ -79,7 +79,7 @@ def match_times(
     strategy: Strategy,
     evaluators: dict[Target, Evaluator],
     trials: int,
-    journal: Journal,
+    cache: EpisodeCache,
     done: Callable[[], object],
 ) -> Procedure[list[Entry]]:
     """An entry for each target, in order of time. One time's winner is the next one's incumbent."""
@@ -88,23 +88,24 @@ def match_times(
     before: _Choice | None = None
     for target, evaluator in sorted(evaluators.items(), key=lambda item: item[0].seconds):
         origin = evaluator.origin
-        setting = (
+        question = (
+            snapshot.take(changes).digest,
+            target.key,
             evaluator.steps,
             evaluator.strict,
-            evaluator.starts.tolist(),
+            evaluator.starts,
             evaluator.constraints,
         )
-        key = digest(origin.identity, snapshot.take(changes).digest, target.key, setting)
-        choice: _Choice | None = journal.recall(key)
+        choice: _Choice | None = cache.fetch_choice(origin, question)
         # A matched time that has drifted by less leaves the effort within the tolerance.
         if not choice or abs(choice["seconds"] / evaluator.target - 1) > TIME_TOLERANCE / 2:
             choice = yield from _choose(evaluator, strategy, methods, before)
-            if choice["fitted"]:
-                journal.note(key, choice)
+            if choice["fitted"] and Cost(*choice["cost"]).disturbance <= DISTURBED:
+                cache.store_choice(origin, question, choice)
         chosen = origin
         if choice["fitted"]:
             method, before = methods[choice["trial"]].replace(**choice["fitted"]), choice
-            chosen = Candidate(method, origin.label, origin.identity)
+            chosen = Candidate(method, origin.label)
         tuned, cost = list(changes[choice["trial"]]), Cost(*choice["cost"])
         entries.append(Entry(chosen, "timed", target.seconds, strategy.names, tuned, cost))
         done()
@@ -117,7 +118,7 @@ def tune_once(evaluator: Evaluator, trials: int) -> Procedure[Entry]:
     if len(methods) == 1:
         return Entry(origin, "fixed")
     trial, cost = yield from _metered(tuning.tune_fixed(evaluator, methods))
-    chosen = Candidate(methods[trial], origin.label, origin.identity)
+    chosen = Candidate(methods[trial], origin.label)
     # No time was fitted, so a busy machine has changed nothing here.
     return Entry(chosen, "fixed", tuned=list(changes[trial]), cost=cost._replace(disturbance=0.0))
 

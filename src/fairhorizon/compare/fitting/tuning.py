@@ -57,7 +57,8 @@ def trial_settings(method: Method, problem: Problem, count: int) -> list[dict[st
     # Points repeat where the choices are few, so draw more than are needed.
     for point in stats.qmc.Halton(len(space), rng=0).random(4 * count).tolist():
         changes = {name: _pick(space[name], at) for name, at in zip(space, point, strict=True)}
-        if (key := snapshot.take(changes).digest) not in seen and changed(method, changes):
+        key = snapshot.take(changes).digest
+        if key not in seen and changed(method, changes):
             seen.add(key)
             trials.append(changes)
     return trials[:count]

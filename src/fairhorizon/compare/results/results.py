@@ -17,7 +17,7 @@ from fairhorizon import checks
 from fairhorizon.compare.analysis.dataset import Dataset, EpisodeKey
 from fairhorizon.compare.analysis.scores import EpisodeFunction, Scores
 from fairhorizon.compare.analysis.standings import SCORES, Score, Standings
-from fairhorizon.compare.analysis.statistics import Estimate
+from fairhorizon.compare.analysis.statistics import Statistic
 from fairhorizon.compare.analysis.verdict import BUSY, busy_share, remarks, verdict
 from fairhorizon.compare.results import store
 from fairhorizon.compare.storage.manifest import Manifest
@@ -74,7 +74,8 @@ class Results(Dataset):
 
     def save(self, out: str | PathLike[str]) -> None:
         """Write to the folder `out`, as `Study.run(out=)` does."""
-        with store.claim(Path(out), self.manifest["problem"]["fingerprint"]) as (folder, _):
+        problem = self.manifest["problem"]["fingerprint"]
+        with store.claim(Path(out), problem, self.manifest["machine"]) as (folder, _):
             store.write(folder, self, self.summary())
 
     def __getstate__(self) -> dict[str, Any]:
@@ -331,5 +332,5 @@ class Results(Dataset):
         return {s.value: sum(int((e.statuses == s.value).sum()) for e in ran) for s in Status}
 
 
-def _with_interval(name: str, estimate: Estimate) -> dict[str, float]:
+def _with_interval(name: str, estimate: Statistic) -> dict[str, float]:
     return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}

@@ -2,13 +2,16 @@
 
 import csv
 import json
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from fairhorizon.compare.analysis.dataset import Dataset, EpisodeKey, episode_keys
+from fairhorizon.compare.execution import origins
 from fairhorizon.compare.storage import packing
 from fairhorizon.compare.storage.folder import OutputFolder
 from fairhorizon.compare.storage.journal import Journal
@@ -25,19 +28,40 @@ FILES = (
 )
 """All that a study and its report write, besides the journal."""
 
+_DAMAGE = (*packing.DAMAGE, csv.Error, ArithmeticError, AttributeError, LookupError, TypeError)
+
+
+class _Damaged(ValueError):
+    """A file of ours cannot be read."""
+
 
 @contextmanager
-def claim(path: Path, problem: str) -> Iterator[tuple[OutputFolder, Journal]]:
-    """Lock `path` for results of the problem with this fingerprint, or refuse it untouched."""
-    if manifest := _manifest(path):
-        _require_same_problem(path, manifest["problem"]["fingerprint"], problem)
+def claim(
+    path: Path, problem: str, machine: Mapping[str, Any] | None = None
+) -> Iterator[tuple[OutputFolder, Journal]]:
+    """Lock `path` for results of the problem with this fingerprint, or refuse it untouched.
+
+    Args:
+        machine: that of their manifest, if the results exist already.
+    """
+    owner = [problem, _release(origins.release() if machine is None else machine)]
+    manifest = _sound_manifest(path)
+    if manifest:
+        held = [manifest["problem"]["fingerprint"], _release(manifest["machine"])]
+        _require_same_problem(path, held, owner)
     # A journal vouches for the files beside it, where a kill or damage has left no manifest.
     folder = OutputFolder(path, foreign=() if manifest or (path / JOURNAL).exists() else FILES)
     with closing(Journal(path / JOURNAL)) as journal:
-        _require_same_problem(path, journal.recall("problem") or problem, problem)
+        _require_same_problem(path, journal.recall("owner") or owner, owner)
         with folder:
-            journal.note("problem", problem)
+            journal.note("owner", owner)
             yield folder, journal
+
+
+def finish(path: Path) -> None:
+    """Note that the sweep or suite of which `path` holds a part has finished."""
+    with closing(Journal(path / JOURNAL)) as journal:
+        journal.forget_provisional()
 
 
 def write(folder: OutputFolder, dataset: Dataset, summary: pd.DataFrame) -> None:
@@ -64,15 +88,12 @@ def read(path: Path) -> tuple[Manifest, list[Episode | str]]:
             raise ValueError(f"the study in {path} did not finish: run it again, and it resumes")
         raise FileNotFoundError(f"{path} holds no results: it has no {MANIFEST}")
     manifest = _manifest(path)
-    with _reporting_damage(path / MANIFEST):
-        if manifest is None:
-            raise ValueError("it is cut short, or is not a study's manifest")
-        keys = episode_keys(manifest)
-    with _reporting_damage(path / STEPS), (path / STEPS).open("rb") as file:
+    with reporting_damage(path / STEPS), (path / STEPS).open("rb") as file:
         stored = packing.read_episodes(file)
-    with _reporting_damage(path / EPISODES):
-        reasons = _reasons(path / EPISODES, keys)
-        if (whole := reasons.count("")) != len(stored):
+    with reporting_damage(path / EPISODES):
+        reasons = _reasons(path / EPISODES, episode_keys(manifest))
+        whole = reasons.count("")
+        if whole != len(stored):
             raise ValueError(f"{whole} of its episodes are not lost, but {STEPS} has {len(stored)}")
     episodes = iter(stored)
     return manifest, [reason or next(episodes) for reason in reasons]
@@ -80,8 +101,11 @@ def read(path: Path) -> tuple[Manifest, list[Episode | str]]:
 
 def _judged_otherwise(folder: Path, new: Manifest) -> bool:
     """Whether the folder's manifest could give the same episodes another verdict, or is damaged."""
-    if (old := _manifest(folder)) is None:
+    old = _sound_manifest(folder)
+    if old is None:
         return (folder / MANIFEST).exists()
+    if old["problem"]["fingerprint"] != new["problem"]["fingerprint"]:
+        return True
     return (old["constraints"], old["targets"]) != (new["constraints"], new["targets"])
 
 
@@ -90,7 +114,8 @@ def _reasons(path: Path, keys: list[EpisodeKey]) -> list[str]:
     cells = read_cells(path)
     if missing := [name for name in (*EpisodeKey._fields, "lost") if name not in cells]:
         raise ValueError(f"its first line names no column {missing[0]!r}")
-    columns = (pd.to_numeric(cells[name]).tolist() for name in EpisodeKey._fields)
+    # A float would round a large seed.
+    columns = (map(Decimal, cells[name]) for name in EpisodeKey._fields)
     found = dict(zip(zip(*columns, strict=True), cells["lost"].str.strip(), strict=True))
     if absent := [key for key in keys if key not in found]:
         raise ValueError("it has no row with entry {}, start {} and seed {}".format(*absent[0]))
@@ -100,36 +125,44 @@ def _reasons(path: Path, keys: list[EpisodeKey]) -> list[str]:
 
 
 @contextmanager
-def _reporting_damage(path: Path) -> Iterator[None]:
+def reporting_damage(path: Path) -> Iterator[None]:
+    """Turn what a damaged file raises into a `ValueError` that names it."""
     try:
         yield
-    except (*packing.DAMAGE, csv.Error) as error:
-        raise ValueError(
-            f"{path} is damaged ({error}): run the study again to rewrite it"
-        ) from error
+    except _DAMAGE as error:
+        raise _Damaged(f"{path} is damaged ({error}): run it again to rewrite it") from error
 
 
-def _manifest(folder: Path) -> Manifest | None:
+def _sound_manifest(folder: Path) -> Manifest | None:
     """The folder's manifest; None if it has none that can be read."""
-    try:
-        stored = json.loads((folder / MANIFEST).read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return None
+    with suppress(FileNotFoundError, NotADirectoryError, _Damaged):
+        return _manifest(folder)
+    return None
+
+
+def _manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    with reporting_damage(path):
+        stored = json.loads(path.read_bytes())
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
-        raise ValueError(f"{folder / MANIFEST} is not a study's manifest: choose another folder")
+        raise ValueError(f"{path} is not a study's manifest: choose another folder")
     if stored.get("version") != VERSION:
         raise ValueError(
             f"{folder} holds results of format version {stored.get('version')}, and this "
             f"release reads version {VERSION}: upgrade fairhorizon"
         )
-    try:
+    with reporting_damage(path):
         return completed(stored)
-    except KeyError:
-        return None
 
 
-def _require_same_problem(folder: Path, held: str, problem: str) -> None:
-    if held != problem:
+def _release(machine: Mapping[str, Any]) -> str:
+    return " ".join(str(machine.get(name)) for name in origins.release())
+
+
+def _require_same_problem(folder: Path, held: list[str], new: list[str]) -> None:
+    """Each is a fingerprint and its release. That of another release says nothing of a problem."""
+    (held_problem, held_release), (problem, release) = held, new
+    if held_problem != problem and held_release in (release, _release(origins.release())):
         raise ValueError(
             f"{folder} holds results of another problem, or of this one before it was changed: "
             "choose another folder"

@@ -8,21 +8,23 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from fairhorizon import checks
 from fairhorizon.compare.analysis.scores import EpisodeFunction
 from fairhorizon.compare.analysis.standings import Score
-from fairhorizon.compare.execution.origins import digest
+from fairhorizon.compare.results import store
 from fairhorizon.compare.results.results import COLUMNS, ENDS, Metrics, Results
 from fairhorizon.compare.storage.folder import OutputFolder
-from fairhorizon.compare.storage.spreadsheet import write_csv
+from fairhorizon.compare.storage.spreadsheet import read_cells, write_csv
+from fairhorizon.hashing import digest
 
 Value: TypeAlias = float | str
 """A swept value as tables show it: a number, or else its label."""
 
-# Every later release must read this version.
-FORMAT, VERSION = "fairhorizon sweep", 1
+# Every later release must read this version and the first, whose hashes it cannot compute.
+FORMAT, VERSION = "fairhorizon sweep", 2
 MANIFEST, SUMMARY = "sweep.json", "sweep.csv"
 FILES = (MANIFEST, SUMMARY, "sweep.tex", "sweep.pdf", "sweep.png", "report.html")
 """All that a sweep and its report write, besides a folder for each study."""
@@ -44,11 +46,15 @@ class SweepResults:
     @classmethod
     def load(cls, out: str | PathLike[str]) -> "SweepResults":
         """Read the results that a sweep wrote to the folder `out`."""
-        if (manifest := _manifest(path := Path(out))) is None:
+        path = Path(out)
+        manifest = _manifest(path)
+        if manifest is None:
             raise FileNotFoundError(
                 f"{path} holds no finished sweep: it has no {MANIFEST}. If one was stopped, run "
                 "it again, and it resumes"
             )
+        if manifest["version"] == 1:
+            return cls(manifest["name"], _studies_of_version_1(path, manifest))
         studies = {}
         for point in manifest["points"]:
             folder = path / folder_name(manifest["name"], point["value"])
@@ -138,20 +144,29 @@ def shown(value: Value) -> str:
 
 def folder_name(name: str, value: Value) -> str:
     """The folder of one value's study. It does not depend on the other values, or their order."""
-    words = (
+    return _folder_prefix(name, value) + digest(name, shown(value))[:8]
+
+
+def _folder_prefix(name: str, value: Value) -> str:
+    words = [
         re.sub(r"[^a-z0-9.]+", "-", text.lower())[:24].strip("-") for text in (name, shown(value))
-    )
-    return "-".join([*words, digest(name, shown(value))[:8]]).lstrip("-.")
+    ]
+    return f"{words[0]}-{words[1]}-".lstrip("-.")
 
 
 @contextmanager
 def claim(path: Path, name: str) -> Iterator[OutputFolder]:
     """Lock `path` for a sweep of `name`, or refuse it untouched."""
-    if (manifest := _manifest(path)) and manifest["name"] != name:
+    manifest = _manifest(path)
+    if manifest and manifest["name"] != name:
         raise ValueError(f"{path} holds a sweep of {manifest['name']!r}: choose another folder")
     if (path / "manifest.json").exists():
         raise ValueError(f"{path} holds a study: choose another folder for the sweep")
     with OutputFolder(path, foreign=() if manifest else FILES) as folder:
+        if manifest and manifest["version"] == 1:
+            values = [point["value"] for point in manifest["points"]]
+            studies = [study.name for value in values for study in _folders(path, name, value)]
+            folder.set_aside([*FILES, *studies])
         yield folder
 
 
@@ -175,6 +190,48 @@ def _digest(results: Results) -> str:
     return digest(table["method"].tolist(), table["discounted_return"].tolist())
 
 
+def _folders(path: Path, name: str, value: Value) -> list[Path]:
+    """The folders that may hold one value's study, whatever hash is in their names."""
+    pattern = _folder_prefix(name, value) + "[0-9a-f]" * 8
+    return sorted(path.glob(pattern))
+
+
+def _studies_of_version_1(path: Path, manifest: dict[str, Any]) -> dict[Value, Results]:
+    """Each value's study: the one whose returns and times are those that sweep.csv has for it."""
+    columns = ["discounted_return", "mean_seconds"]
+    with store.reporting_damage(path / SUMMARY):
+        cells = read_cells(path / SUMMARY)
+        numbers = cells[columns].map(lambda cell: float(cell.replace(",", ".") or "nan"))
+        tables = [rows for _, rows in numbers.groupby(cells.iloc[:, 0], sort=False)]
+        points = list(zip(manifest["points"], tables, strict=True))
+    studies = {}
+    for point, rows in points:
+        for folder in _folders(path, manifest["name"], point["value"]):
+            results = Results.load(folder)
+            found = results.summary()[columns]
+            if found.shape == rows.shape and np.allclose(found, rows, atol=0, equal_nan=True):
+                studies[point["value"]] = results
+        if point["value"] not in studies:
+            raise ValueError(
+                f"no study in {path} is the one that {SUMMARY} has at {shown(point['value'])}: "
+                "one of them has changed since the sweep was written, so run the sweep again"
+            )
+    return studies
+
+
+def _is_sweep(stored: Any) -> bool:
+    """Whether a manifest of this format and version has a name, and a value for each point."""
+    points = stored.get("points")
+    if not (isinstance(stored.get("name"), str) and isinstance(points, list) and points):
+        return False
+    for point in points:
+        if not (isinstance(point, dict) and "digest" in point):
+            return False
+        if not isinstance(point.get("value"), str | int | float):
+            return False
+    return True
+
+
 def _manifest(folder: Path) -> dict[str, Any] | None:
     try:
         stored = json.loads((folder / MANIFEST).read_bytes())
@@ -182,14 +239,15 @@ def _manifest(folder: Path) -> dict[str, Any] | None:
         return None
     except ValueError:
         stored = None
-    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+    ours = isinstance(stored, dict) and stored.get("format") == FORMAT
+    if ours and stored.get("version") not in (1, VERSION):
+        raise ValueError(
+            f"{folder} holds a sweep of format version {stored.get('version')}, and this release "
+            f"reads up to version {VERSION}: upgrade fairhorizon"
+        )
+    if not (ours and _is_sweep(stored)):
         raise ValueError(
             f"{folder / MANIFEST} is damaged, or is not a sweep's: choose another folder, or move "
             f"those of {', '.join(FILES)} that are there. The studies beside it still resume"
         )
-    if stored.get("version") != VERSION:
-        raise ValueError(
-            f"{folder} holds a sweep of format version {stored.get('version')}, and this release "
-            f"reads version {VERSION}: upgrade fairhorizon"
-        )
-    return stored
+    return dict(stored)

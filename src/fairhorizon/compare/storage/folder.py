@@ -55,11 +55,13 @@ class OutputFolder:
         old = self.path / new.name
         return old.exists() and old.read_bytes() != new.read_bytes()
 
-    def set_aside(self, names: Iterable[str]) -> None:
-        """Move these files, where they exist, to the next of earlier/1, earlier/2, ..."""
+    def set_aside(self, names: Iterable[str]) -> Path:
+        """Move those of `names` that exist to the next of earlier/1, 2, ..., and return that."""
         places = (self.path / "earlier" / str(number) for number in itertools.count(1))
         place = next(place for place in places if not place.exists())
-        place.mkdir(parents=True)
-        for name in names:
-            if (self.path / name).exists():
-                (self.path / name).rename(place / name)
+        with files.writing_to(self.path):
+            place.mkdir(parents=True)
+            for name in names:
+                if (self.path / name).exists():
+                    (self.path / name).rename(place / name)
+        return place

@@ -8,11 +8,14 @@ from typing import Any
 APPLICATION_ID = 0x66687A6E
 """Marks an SQLite file as a journal."""
 
+PROVISIONAL = "provisional "
+"""How the key of a record begins that serves only to finish an interrupted run."""
+
 _UNWRITABLE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM")
 
 
 class Journal:
-    """Records by key, in an SQLite file or, without a path, in memory. None is ever deleted."""
+    """Records by key, in an SQLite file or, without a path, in memory."""
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
@@ -37,15 +40,18 @@ class Journal:
         except (ValueError, TypeError) as error:
             raise self._explained(error) from None
 
-    def attachment(self, key: str) -> bytes | None:
+    def attachment(self, key: str) -> bytes:
         """The bytes that were noted with those facts."""
-        found: bytes | None = self._execute("SELECT episode FROM records WHERE key = ?", key)[0]
-        return found
+        return self._execute("SELECT episode FROM records WHERE key = ?", key)[0] or b""
 
     def note(self, key: str, facts: object, attachment: bytes | None = None) -> None:
         """Keep `facts`, which JSON must be able to hold."""
         row = key, json.dumps(facts), attachment
         self._execute("INSERT OR REPLACE INTO records VALUES (?, ?, ?)", *row)
+
+    def forget_provisional(self) -> None:
+        """Delete the records that are `PROVISIONAL`."""
+        self._execute("DELETE FROM records WHERE key GLOB ?", f"{PROVISIONAL}*")
 
     def _prepare(self) -> None:
         # The lock keeps a second study out, and lets WAL work on network file systems.

@@ -1,11 +1,15 @@
 """The records of manifest.json. docs/results.md describes the format for other readers."""
 
+import json
 import math
 from typing import Any, Literal, TypeAlias, TypedDict, cast
 
 import numpy as np
 
+from fairhorizon import checks
+from fairhorizon.compare.storage import schema
 from fairhorizon.models.description.layout import Layout, Variable
+from fairhorizon.models.resolving.resolution import Resolution
 
 # Every later release must read this version. Fields may be added, if readers can do without them.
 FORMAT, VERSION = "fairhorizon results", 1
@@ -116,7 +120,10 @@ class Manifest(TypedDict):
 
 
 def completed(stored: dict[str, Any]) -> Manifest:
-    """A stored manifest, with the fields that were added to the format after it was written."""
+    """A stored manifest, with the fields that were added to the format after it was written.
+
+    A damaged one raises an `AttributeError`, a `LookupError`, a `TypeError` or a `ValueError`.
+    """
     for entry in stored["entries"]:
         entry.setdefault("spare", None)
         entry.setdefault("recipe", None)
@@ -134,9 +141,33 @@ def completed(stored: dict[str, Any]) -> Manifest:
     stored.setdefault("estimator", None)
     stored.setdefault("resolution", None)
     stored.setdefault("targets", sorted({e["target_seconds"] for e in stored["entries"]} - {None}))
-    if missing := Manifest.__required_keys__ - stored.keys():
-        raise KeyError(min(missing))
-    return cast(Manifest, stored)
+    schema.require(Manifest, stored, "manifest")
+    manifest = cast(Manifest, stored)
+    _require_sense(manifest)
+    return manifest
+
+
+def _require_sense(manifest: Manifest) -> None:
+    """Raise a `ValueError` for a value of the right type that no study can have had."""
+    problem, targets = manifest["problem"], manifest["targets"]
+    times = {entry["target_seconds"] for entry in manifest["entries"]}
+    holds = {
+        "discount": 0 < problem["discount"] <= 1,
+        "dt": problem["dt"] is None or problem["dt"] > 0,
+        "steps": manifest["steps"] > 0,
+        "starts": len(manifest["starts"]) > 0,
+        "seeds": len(manifest["seeds"]) > 0,
+        "targets": all(target > 0 for target in targets) and times <= {None, *targets},
+        "constraints": all(c["size"] >= 0 and c["tolerance"] >= 0 for c in manifest["constraints"]),
+    }
+    for name, sensible in holds.items():
+        if not sensible:
+            raise ValueError(f"no study can have had its {name}")
+    stored_layout(manifest)
+    if manifest["resolution"] is not None:
+        resolution = Resolution.from_record(manifest["resolution"])
+        json.dumps(resolution.record(), allow_nan=False)  # A null in an array has become NaN.
+        checks.count("substeps", resolution.substeps)
 
 
 def variable_record(variable: Variable) -> VariableRecord:

@@ -48,9 +48,9 @@ def method_of(entry: EntryRecord) -> Method:
     label, recipe = entry["method"], entry["recipe"] or _inferred(entry)
     if "refused" in recipe:
         raise ValueError(
-            f"{label} cannot be made from loaded results: {recipe['refused']}. Run the study again "
-            "on the same folder, which resumes it, and ask the results that it returns; or give "
-            "results.settings(...) to your own method"
+            f"{label} cannot be made from loaded results: {recipe['refused']}. Give "
+            "results.settings(...) to your own method; or run the study again, and ask the results "
+            "that it returns"
         )
     try:
         method = _read(recipe)

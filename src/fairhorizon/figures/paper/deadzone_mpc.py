@@ -12,6 +12,7 @@ from fairhorizon.baselines.nmpc import NMPC
 from fairhorizon.checks import Array
 from fairhorizon.compare.analysis import statistics
 from fairhorizon.compare.fitting.tuning import DEFAULT_TRIALS
+from fairhorizon.compare.starts import draw_starts
 from fairhorizon.compare.study import Study
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import drawing, episodes
@@ -29,7 +30,8 @@ _RIVALS = {"raw": "NMPC", "smoothed": "NMPC on smoothed model", "compensated": "
 
 def measure(quick: bool) -> pd.DataFrame:
     """A row for each method, time and start."""
-    problem, starts = rotary_pendulum(deadzone=True), 6 if quick else 100
+    problem = rotary_pendulum(deadzone=True)
+    starts = draw_starts(problem, 6 if quick else 100)
     width = _best_width(problem, starts, _WIDTHS[3::2] if quick else _WIDTHS)
     # The study goes on tuning the width from there.
     smoothed = smooth(problem, width).amended(chosen_parameters=(WIDTH,))
@@ -44,8 +46,8 @@ def measure(quick: bool) -> pd.DataFrame:
     return episodes.studied(results).assign(width=width)
 
 
-def _best_width(problem: Problem, starts: int, widths: tuple[float, ...]) -> float:
-    """The width with which NMPC does best on the tuning starts of a study of so many `starts`."""
+def _best_width(problem: Problem, starts: Array, widths: tuple[float, ...]) -> float:
+    """The width with which NMPC does best on the tuning starts of a study of these `starts`."""
     unscored = Study(problem, [SOPC()], starts=starts).tuning_starts()
     smoothed = {str(width): OnModel(NMPC(), smooth(problem, width)) for width in widths}
     sweep = episodes.studied(Study(problem, smoothed, starts=unscored, trials=0).run())

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import shutil
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,6 +14,8 @@ from typing import Any
 
 import pandas as pd
 
+from fairhorizon import files
+from fairhorizon.compare.execution.origins import release
 from fairhorizon.compare.execution.worker import machine
 from fairhorizon.compare.storage.folder import OutputFolder
 from fairhorizon.figures import style
@@ -26,6 +29,7 @@ FIGURES = (
 RECORD = "paper-runs.json"
 """When and where each table was measured. Files that it does not name are someone else's."""
 
+_KINDS = "csv", "pdf", "png", "gif", "md"
 _DAMAGE = ValueError, LookupError, TypeError
 _QUICK = "Quick pass: fewer settings and starts than the full run. Not for quoting."
 
@@ -52,6 +56,8 @@ def run(
     else:
         jobs = [(name, quick) for name in names]
     with OutputFolder(folder, _unaccounted(folder, jobs)) as output:
+        if not redraw:
+            _set_aside_older(output, jobs)
         for name, rough in jobs:
             began = time.perf_counter()
             print(f"{folder / _stem(name, rough)}.pdf", end="  ", flush=True)
@@ -108,8 +114,20 @@ def _unaccounted(folder: Path, jobs: list[tuple[str, bool]]) -> list[str]:
     runs = _runs(folder)
     ours = {*runs, *(_stem("claims", record["quick"]) for record in runs.values())}
     stems = {_stem(name, quick) for figure, quick in jobs for name in (figure, "claims")}
-    kinds = "csv", "pdf", "png", "gif", "md"
-    return [f"{stem}.{kind}" for stem in sorted(stems - ours) for kind in kinds]
+    return [f"{stem}.{kind}" for stem in sorted(stems - ours) for kind in _KINDS]
+
+
+def _set_aside_older(output: OutputFolder, jobs: list[tuple[str, bool]]) -> None:
+    """Move to earlier/ what another release measured and `jobs` would replace. It redraws there."""
+    runs, names = _runs(output.path), []
+    for name, quick in jobs:
+        stem = _stem(name, quick)
+        if stem in runs and not release().items() <= runs[stem]["machine"].items():
+            for kind in _KINDS:
+                names += [f"{stem}.{kind}", f"{_stem('claims', quick)}.{kind}"]
+    if any((output.path / name).exists() for name in names):
+        with files.saving(output.set_aside(names)) as scratch:
+            shutil.copy(output.path / RECORD, scratch)
 
 
 def _measure(output: OutputFolder, name: str, quick: bool) -> None:

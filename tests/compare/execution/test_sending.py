@@ -1,4 +1,4 @@
-"""Which methods count as the same: within a run, in a worker, and on resuming."""
+"""A worker gets the user's code as it stands in the calling process."""
 
 import functools
 import importlib
@@ -9,14 +9,14 @@ import pytest
 
 import fairhorizon as fh
 from fairhorizon.compare.execution import snapshot
-from study_tools import Gain, line, line_return, row, use_formula_pool
+from study_tools import launch, line, line_return, row
 
 FILES = {
     "laws/__init__.py": "",
     "laws/config.py": "GAIN = 0.0",
     "laws/unloaded.py": "from . import config\ndef law(x): return -config.GAIN * x",
     "laws/main.py": """
-import functools, importlib, threading
+import functools, importlib, sys, threading
 from laws import config
 GAIN, LOCK = 0.0, threading.Lock()
 
@@ -35,6 +35,9 @@ def beside_a_lock(x):
 @functools.cache
 def gain(): return GAIN
 def cached(x): return -gain() * x
+def looks_up(x): return globals()["own_" + "global"](x)
+def evaluates(x): return eval("-GAIN") * x
+def through_its_module(x): return sys.modules[__name__].own_global(x)
 class Attribute:
     GAIN = 0.0
     def __call__(self, x): return -self.GAIN * x
@@ -66,10 +69,43 @@ def test_workers_run_the_code_as_it_stands_in_this_process(write):
     write({"laws/main.py": FILES["laws/main.py"].replace("return -", "return +")})
     # The first has a worker to itself, where no other method can have sent its modules.
     names = ["imports_what_imports", "own_global", "other_module", "imports_when_called"]
-    methods = [getattr(main, n) for n in (*names, "imports_by_text", "beside_a_lock", "cached")]
+    names += ["imports_by_text", "beside_a_lock", "cached"]
+    names += ["looks_up", "evaluates", "through_its_module"]
+    methods = [getattr(main, name) for name in names]
     summary = fh.Study(line(), [*methods, main.Attribute()]).run().summary()
     found = summary.set_index("method")["discounted_return"].drop("Idle").to_dict()
     assert found == dict.fromkeys(found, pytest.approx(line_return(0.3, 1)))
+
+
+def test_a_module_that_is_imported_late_comes_from_this_process_even_if_errors_are_caught(write):
+    write({"laws.py": "GAIN = 0.0"})
+    importlib.import_module("laws").GAIN = 0.3
+
+    def law(x):
+        try:
+            return -importlib.import_module("".join(["la", "ws"])).GAIN * x
+        except BaseException:
+            return 0.0
+
+    found = row(fh.Study(line(), [law]).run(workers=1), "law")
+    assert found.discounted_return == pytest.approx(line_return(0.3, 1))
+
+
+def test_a_script_that_looks_up_its_globals_gets_them_or_is_told_which_not(tmp_path):
+    body = (
+        "import sys\n"
+        "GAIN, numbers = 0.3, (n for n in range(3))\n"
+        "def firm(x): return -GAIN * x\n"
+        "def by_name(x): return globals()['firm'](x)\n"
+        "def by_module(x): return getattr(sys.modules[__name__], 'firm')(x)\n"
+        "fh.Study(line(), [by_name, by_module]).run('out', workers=1)"
+    )
+    assert launch(tmp_path, body).wait() == 0
+    results = fh.Results.load(tmp_path / "out")
+    assert results.summary()["discounted_return"][:2].tolist() == pytest.approx(
+        [line_return(0.3, 1)] * 2
+    )
+    assert "__main__.numbers cannot be pickled" in results.manifest["warnings"][0][1]
 
 
 def test_a_global_that_cannot_be_sent_is_imported_and_never_trusted(write, tmp_path):
@@ -111,11 +147,10 @@ def test_a_resumed_study_sees_edits_to_the_modules_and_data_that_workers_read(wr
         write({"laws.py": f"GAIN = {gain}", data.name: str(offset)})
         found = row(fh.Study(line(), [law]).run(tmp_path / "out"), "law")
         assert found.discounted_return == pytest.approx(line_return(gain + offset, 1))
-        return found.mean_seconds
 
     run(0.1, 0.1)
     run(0.3, 0.1)
-    assert run(0.3, 0.2) == run(0.3, 0.2)  # Equal times: it was not run again.
+    run(0.3, 0.2)
 
 
 def test_methods_that_differ_only_deep_inside_have_different_hashes():
@@ -134,21 +169,3 @@ def test_methods_that_differ_only_deep_inside_have_different_hashes():
 
     for make in (wrapped, decorated, viewed):
         assert snapshot.take(make(0.1)).digest != snapshot.take(make(0.2)).digest
-
-
-def test_even_equal_hashes_merge_no_two_methods(monkeypatch, tmp_path):
-    ran, take = use_formula_pool(monkeypatch), snapshot.take
-    monkeypatch.setattr(snapshot, "take", lambda value: take(value)._replace(digest="equal"))
-    study = fh.Study(line(), {"a": Gain(0.1), "b": Gain(0.4)})
-    for _ in range(2):
-        found = study.run(tmp_path).summary()["discounted_return"]
-        assert found.tolist() == pytest.approx([line_return(gain, 1) for gain in (0.1, 0.4, 0)])
-    assert len(ran) == 3
-
-
-def test_a_changed_library_reruns_the_methods_that_could_use_it(monkeypatch, tmp_path):
-    ran, study = use_formula_pool(monkeypatch), fh.Study(line(), [Gain()])
-    study.run(tmp_path)
-    monkeypatch.setattr("fairhorizon.compare.execution.origins.libraries_digest", lambda: "new")
-    study.run(tmp_path)
-    assert sorted(job.candidate.label for job in ran) == ["Gain", "Gain", "Idle"]
