@@ -1,16 +1,14 @@
 """The SQP against IPOPT and CasADi's derivatives, and the truth of its statuses."""
 
-from itertools import pairwise
-
 import casadi as ca
 import numpy as np
 import pytest
 from random_programs import HORIZON, RandomProgram
 
 import fairhorizon as fh
-from fairhorizon.baselines.nmpc.oracle import Oracle
-from fairhorizon.baselines.nmpc.transcription import Transcription
+from fairhorizon.codegen.structs import pointer
 from fairhorizon.models.integrators import RungeKutta
+from fairhorizon.solvers.sqp.source import source
 from small_problems import integrator, linear, slide
 
 pytestmark = pytest.mark.timeout(120, method="thread")
@@ -45,26 +43,40 @@ def test_the_flow_has_casadis_derivatives(method):
     assert_derivatives(problem)
 
 
+# Each step's Jacobian, and the lower triangle of the Hessian of its adjoint . step.
+PROBE = """
+FH_EXPORT void probe(fh_solver *s, double (*points)[POINT], double (*adjoints)[FH_STATES],
+                     double (*jacobians)[FH_STATES][POINT], double (*hessians)[TRIANGLE]) {
+    WITH_STRIDE;
+    fh_use_steps(s, s->io.horizon);
+    FH_EACH(k, s->n) FH_EACH(i, POINT) ONE(s->now.path, i, k) = points[k][i];
+    FH_EACH(k, s->n) FH_EACH(i, FH_STATES) s->steps[k].costate.at[i] = adjoints[k][i];
+    fh_linearise(s, JACOBIAN | CURVATURE);
+    FH_EACH(k, s->n) {
+        FH_EACH(i, FH_STATES) FH_EACH(j, POINT) jacobians[k][i][j] = s->steps[k].dynamics[i].at[j];
+        FH_EACH(n, TRIANGLE) hessians[k][n] = ONE(s->flow_curvature, n, k);
+    }
+}
+"""
+
+
 def assert_derivatives(problem, horizon=5):
-    """For a problem whose states and inputs all have the size 1."""
-    controller = fh.NMPC(horizon).build(problem)
-    controller.plan(problem.start)
-    oracle = Oracle(Transcription(controller.solver, soft=False))
-    n, m = len(problem.states), len(problem.inputs)
-    z, weights = ca.MX.sym("z", horizon * (n + m) + n), ca.MX.sym("weights", (horizon + 1) * n)
-    stages = [z[k * (n + m) :] for k in range(horizon + 1)]
-    step = problem.function
-    gaps = ca.vertcat(*(b[:n] - step(a[:n], a[n : n + m])[0] for a, b in pairwise(stages)))
-    gaps = ca.vertcat(gaps[:n], z[:n], gaps[n:])  # The first node is pinned by rows too.
-    wanted = [gaps, ca.jacobian(gaps, z), ca.hessian(ca.dot(weights, gaps), z)[0]]
+    solver = fh.NMPC(horizon).build(problem).solver
+    made, n, m = solver.compiled, len(problem.states), len(problem.inputs)
     random = np.random.default_rng(0)
-    at, by = random.uniform(-0.9, 0.9, z.numel()), random.normal(size=weights.numel())
-    found = [
-        *oracle.function("nlp_jac_g", ("g", "jac_g_x"))(at, []),
-        oracle.function("nlp_hess_l", ("hess_gamma_x_x",))(at, [], 0, by),
-    ]
-    for ours, theirs in zip(found, ca.Function("f", [z, weights], wanted)(at, by), strict=True):
-        np.testing.assert_allclose(ours.full(), theirs.full(), rtol=1e-6, atol=1e-8)
+    points, adjoints = random.uniform(-0.9, 0.9, (horizon, n + m)), random.normal(size=(horizon, n))
+    lower = np.tril_indices(n + m)
+    jacobians, hessians = np.zeros((horizon, n, n + m)), np.zeros((horizon, len(lower[0])))
+    library = made.unit.load(source(made.program, made.unit) + PROBE)
+    library.probe(solver._pointer, *map(pointer, (points, adjoints, jacobians, hessians)))
+
+    z, adjoint = ca.MX.sym("z", n + m), ca.MX.sym("adjoint", n)
+    step = problem.function(z[:n], z[n:])[0]
+    derivatives = [ca.jacobian(step, z), ca.hessian(ca.dot(adjoint, step), z)[0]]
+    for k in range(horizon):
+        jacobian, hessian = ca.Function("f", [z, adjoint], derivatives)(points[k], adjoints[k])
+        np.testing.assert_allclose(jacobians[k], jacobian.full(), rtol=1e-6, atol=1e-8)
+        np.testing.assert_allclose(hessians[k], hessian.full()[lower], rtol=1e-6, atol=1e-8)
 
 
 def test_conflicting_constraints_give_the_least_largest_excess():

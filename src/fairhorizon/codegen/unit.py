@@ -39,14 +39,15 @@ class Unit:
 
     Args:
         batched: whether its functions will mostly get many vectors at once, or else only one.
+        most_straight: the most lines of a function that becomes straight-line code.
 
     Attributes:
         foreign: the callees that run outside the unit, one column at a time.
         most_slots: the most values that one of its tapes holds at once.
     """
 
-    def __init__(self, *, batched: bool) -> None:
-        self._batched = batched
+    def __init__(self, *, batched: bool, most_straight: int = _MOST_STRAIGHT) -> None:
+        self._batched, self._most_straight = batched, most_straight
         self.foreign: list[ca.Function] = []
         self.most_slots = 0
         self._parts: list[str] = []
@@ -155,14 +156,14 @@ class Unit:
 
     def _straight(self, function: ca.Function) -> list[str] | None:
         """The function's lines, if it is to be straight-line code."""
-        if function.n_instructions() > _MOST_STRAIGHT:
+        if function.n_instructions() > self._most_straight:
             return None
         plain = emit.OPERATIONS | {ca.OP_INPUT, ca.OP_OUTPUT, ca.OP_CONST}
         for each in instructions(function):
             if each.code not in plain and not (each.callee and each.callee.name() == FETCH):
                 return None
         lines = list(emit.statements(function, self._table))
-        return lines if emit.size(lines) <= _MOST_STRAIGHT else None
+        return lines if emit.size(lines) <= self._most_straight else None
 
     def _in_lanes(self, name: str, function: ca.Function, lines: list[str]) -> str:
         size, tables = emit.size(lines), function.n_in() + function.n_out()

@@ -1,8 +1,7 @@
-"""NMPC, built for one problem. The work of a plan is all in `solvers/sqp/plan.h`."""
+"""NMPC on our own SQP. The work of a plan is all in `solvers/sqp/c/plan.h`."""
 
 import numpy as np
 
-from fairhorizon.baselines.nmpc.back_end import BackEnd, Link
 from fairhorizon.controller import Plan, Situation, Status
 from fairhorizon.memory import CompiledController
 from fairhorizon.models.problem import Problem
@@ -10,18 +9,17 @@ from fairhorizon.solvers.sqp.solver import Settings, Solver
 
 
 class NMPCController(CompiledController):
-    """Plans with our SQP, or with a `back_end` in its place.
+    """Makes one call of compiled code for each plan.
 
     Attributes:
         solver: its `io` counts the last plan's `iterations` and `factorisations`.
     """
 
-    def __init__(self, problem: Problem, settings: Settings, back_end: BackEnd | None) -> None:
+    def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem)
         self.solver = Solver(problem, settings)
-        self._link = back_end and Link(self.solver, back_end)
         self._step = np.zeros((), dtype=np.int64)
-        self.memory = (self._step, self.solver, self._link.memory if self._link else None)
+        self.memory = (self._step, self.solver)
         self.reset()
 
     def solve(self, now: Situation) -> Plan:
@@ -30,7 +28,7 @@ class NMPCController(CompiledController):
         # A caller who gives no step is taken to have moved one on.
         shift = min(max(now.step - self._step.item(), 1), len(solver.inputs))
         self._step[()] = now.step
-        status = self._link.plan(shift, self.deadline) if self._link else solver.plan(shift)
+        status = solver.plan(shift)
         if status is Status.FAILED:
             resting = self.problem.admissible(self.problem.rest, now.previous_input)
             return Plan(resting[None], status=status)

@@ -9,6 +9,7 @@ from fairhorizon.baselines.nmpc.bonmin import Bonmin
 from fairhorizon.baselines.nmpc.controller import NMPCController
 from fairhorizon.baselines.nmpc.fatrop import Fatrop
 from fairhorizon.baselines.nmpc.ipopt import IPOPT
+from fairhorizon.baselines.nmpc.multistart import Multistart
 from fairhorizon.controller import Controller, Method, Range, Tunable, Unsupported
 from fairhorizon.models.problem import Problem
 from fairhorizon.solvers.rounding.controller import Guide, Rounding
@@ -102,10 +103,11 @@ class NMPC(Method):
         problem = self.model_for(problem)
         settings = self.solver_settings(problem)
         guide: Controller
-        if self.solver != "bonmin":
-            kind = BACK_ENDS.get(self.solver)
-            back_end = kind(self.max_iterations, self.tolerance, self.barrier) if kind else None
-            guide = NMPCController(problem.relaxed, settings, back_end)
+        if self.solver == "sqp":
+            guide = NMPCController(problem.relaxed, settings)
+        elif self.solver in BACK_ENDS:
+            back_end = BACK_ENDS[self.solver](self.max_iterations, self.tolerance, self.barrier)
+            guide = Multistart(problem.relaxed, settings, back_end)
         elif problem.discrete:
             guide = Bonmin(problem, settings)
         else:

@@ -1,247 +1,267 @@
-"""The program of `solvers/sqp/program.py`, as one vector of variables and one of rows.
+"""Multiple shooting, written out in CasADi. Fatrop, IPOPT and Bonmin all solve this program.
 
-Both are in the order of the stages, as Fatrop needs them. Stage k has
+With the node x_k and input u_k of each step k < N, it is
 
-    variables:  node, [carried slack], input, the slacks of single rows, [shared slack]
-    rows:       gap to the next node = 0, [next carried slack - shared slack = 0], g - slack <= 0
+    minimise    sum_k  discount^k cost(x_k, u_k) + discount^N terminal_cost(x_N)
+    subject to  x_0 = the present node,
+                x_{k+1} - step(x_k, u_k) = 0,       the gaps
+                the inputs' bounds and `max_change`,
+                margins(x_k, u_k, x_{k+1}) <= 0,    the `Stage`'s constraints and guards
+                terminal_margins(x_N) <= 0.
 
-The first stage also has rows that pin its node to the present one. A row on the following state
-belongs to the next stage, which is why the slack that it shares with its step is carried there. The
-parts in brackets are only in the `soft` program, which also has the slacks of the terminal
-constraints. Variables and gaps are divided by their sizes.
+A hinge max(r, 0) of a cost becomes a slack s >= 0 with r <= s. In the *soft* program a step's
+margins share a slack too, which is its violation, and each terminal margin has its own. Their
+penalty is far above any cost. An input with the values v_0 < v_1 < ... is
 
-Every value and derivative is a sum of numbers that the compiled code leaves in its memory. So each
-is described here by `Terms`, and evaluated by one sparse product.
+    u = v_0 + sum_j b_j (v_j - v_{j-1}),    b_j in {0, 1},    b_1 >= b_2 >= ...
+
+Variables, rows and the cost are divided by their sizes.
 """
 
+from itertools import pairwise
+from math import inf
 from typing import Any, NamedTuple
 
+import casadi as ca
 import numpy as np
-from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
-from fairhorizon.solvers.sqp.program import PRICE
-from fairhorizon.solvers.sqp.solver import Solver
+from fairhorizon.models.constraints import Row
+from fairhorizon.models.equations import short_way
+from fairhorizon.models.graphs.kinks import split_hinges
+from fairhorizon.models.problem import Problem
+from fairhorizon.models.resolving.scaling import spread
+from fairhorizon.models.stage import TERMINAL_SHARE
+from fairhorizon.models.tracing import Expression
+from fairhorizon.solvers.sqp.program import PENALTY
 
-Indices = NDArray[np.int64]
-NONE = -1
-"""The number of a variable or row that a program does not have."""
 
-# The size of the cost: above the first barrier, yet not so far that Fatrop runs out of digits.
-_COST_SIZE = 10.0
+class Entry(NamedTuple):
+    """One variable or row, with its bounds. Its `name` is the same in every stage."""
 
-
-class Terms(NamedTuple):
-    """Entry (row, column) of a matrix gets factor x memory[source]; or just factor, for `NONE`."""
-
-    rows: Indices
-    columns: Indices
-    sources: Indices
-    factors: Array
+    stage: int
+    name: str
+    value: Expression
+    low: float
+    high: float
+    guess: Expression = 0
 
 
 class Transcription:
-    """Where each variable and row is, in the vectors and in the solver's memory.
+    """The program for one horizon.
+
+    Fatrop needs it in stages. Stage k has the variables of node k and then its others, and the gaps
+    to node k + 1 and then its other rows. Those may use no later variable. So a margin on the
+    following state belongs to the next stage, and its slack is carried there as a state.
+
+    Where the dynamics lead is left as the symbols `moved`, for the caller to supply: they are most
+    of the work, and so worth compiling.
 
     Attributes:
-        bounds: `lbx`, `ubx`, `lbg` and `ubg`.
-        structure: the size of each stage, for Fatrop.
-        later_columns, later_rows: each one's counterpart a stage later, for a warm start.
+        variables, rows: in the order of the stages. `x` and `g` are their values, as columns.
+        p: the present state, the previous input, and then each step's parameters and the end's.
+        points: a column (x_k, u_k, p_k) for each step, from which the dynamics lead to `moved`.
+        nodes, inputs: a column for each step, in the user's units. `guess` gives `x` for them.
+        hinges, violations: the costs' hinges; and the slacks of the margins, if it is soft.
     """
 
-    def __init__(self, solver: Solver, soft: bool) -> None:
-        self.solver, self._program, self._at = solver, solver.compiled.program, solver.layout()
-        problem, horizon = self._program.problem, len(solver.inputs)
-        self._node, self._sizes = problem.stage.node_size, solver.compiled.sizes
-        self._own = self._node + len(problem.inputs)
-        self._steps = np.arange(horizon)[:, None]
-        self._number(soft)
-        self._periods = [(n, *s.periodic) for n, s in enumerate(problem.states) if s.periodic]
-        self._path = self._table(self._at.path, self._own, horizon + 1)
-        self._costates = self._in_step(self._at.costate, self._node)
-        self._multipliers = self._table(self._at.multipliers, self._lines.shape[1])
-        self._own_sizes, self._applies = self._sizes[: self._own], self._lines != NONE
+    def __init__(self, problem: Problem, horizon: int, discount: float, *, soft: bool) -> None:
+        self.problem, self.horizon, self._soft = problem, horizon, soft
+        stage, states, inputs = problem.stage, len(problem.states), len(problem.inputs)
+        state_sizes, self._input_sizes = half_ranges(problem)
+        self.node_sizes = np.concatenate([state_sizes, self._input_sizes[stage.remembered]])
+        self.variables: list[Entry] = []
+        self.rows: list[Entry] = []
+        self.hinges: list[Expression] = []
+        self.violations: list[Expression] = []
+        self.cost: Expression = ca.SX(0)
 
-    def _number(self, soft: bool) -> None:
-        """Choose the variables and rows of each stage, from tables with a line for each stage."""
-        program, node, own, horizon = self._program, self._node, self._own, len(self._steps)
-        problem, counts, stage = program.problem, program.counts, program.problem.stage
-        ends = np.cumsum(counts)
-        rows, first_single, carry = int(ends[-1]), int(ends[1]), int(soft and counts.shared > 0)
-        nonzeros = np.array(program.places["rows"], int).reshape(-1, 2)
-        ahead = np.isin(np.arange(rows), nonzeros[nonzeros[:, 1] >= own, 0])
-        applies = np.ones((horizon, rows), bool)
-        applies[:-1, ends[2] :] = False
-        # An input's bounds are bounds of its variable, and an equality is one row.
-        applies[:, : counts.bounds] = (
-            np.bincount(nonzeros[:, 0], minlength=rows)[: counts.bounds] > 1
-        )
-        pairs = [n for n, row in enumerate(stage.rows, counts.bounds) if row.kind == "equality"]
-        applies[:, pairs[1::2]] &= soft
-        has_slack = applies[:, first_single:].copy()
-        has_slack[:, ends[3] - first_single :] &= soft
-
-        def staged(by_step: NDArray[np.bool_], later: NDArray[np.bool_]) -> NDArray[np.bool_]:
-            table = np.zeros((horizon + 1, by_step.shape[1]), bool)
-            table[self._steps + later, np.arange(by_step.shape[1])] = by_step
-            return table
-
-        every, running = np.ones((horizon + 1, 1), bool), np.arange(horizon + 1)[:, None] < horizon
-        states = np.tile(every, node + carry)
-        controls = np.tile(running, own - node), staged(has_slack, ahead[first_single:])
-        present = np.hstack([states, *controls, np.tile(running, carry)])
-        used = np.hstack([np.tile(running, node + carry), staged(applies, ahead), states])
-        used[1:, -states.shape[1] :] = False
-        column, line = (np.where(t, t.cumsum().reshape(t.shape) - 1, NONE) for t in (present, used))
-        self.later_columns, self.later_rows = _later(column), _later(line)
-        self.structure: dict[str, Any] = {
-            "N": horizon,
-            "nx": [node + carry] * (horizon + 1),
-            "nu": present[:, node + carry :].sum(axis=1).tolist(),
-            "ng": used[:, node + carry :].sum(axis=1).tolist(),
+        start, previous = ca.SX.sym("start", states), ca.SX.sym("previous", inputs)
+        forecast = ca.SX.sym("forecast", problem.parameters.size, horizon + 1)
+        self.p = ca.veccat(start, previous, forecast)
+        self.moved = ca.SX.sym("moved", states, horizon)
+        self._guessed_nodes = ca.SX.sym("nodes", stage.node_size, horizon + 1)
+        self._guessed_inputs = ca.SX.sym("inputs", inputs, horizon)
+        self._terms = _step_terms(problem)
+        self._hinge_sizes = _hinge_sizes(problem, self._terms)
+        # The solvers are quicker with a limit as a variable's bound than as a row.
+        limited = [] if soft else [row.name for row in stage.rows if row.kind == "limit"]
+        self._bounded = {
+            index: state
+            for index, state in enumerate(problem.states)
+            if state.name in limited and not state.periodic
         }
 
-        # From here on, tables have a line for each step, as the compiled code's do.
-        self._variables = np.hstack([column[:, :node], column[:, node + carry : own + carry]])
-        self._columns = np.hstack([self._variables[:-1], column[1:, : len(problem.states)]])
-        self._gaps, self._carrying = line[:-1, :node], line[:-1, node : node + carry]
-        self._lines = line[self._steps + ahead, node + carry + np.arange(rows)]
-        singles = np.arange(first_single, rows)
-        self._slacks = np.full((horizon, rows), NONE)
-        self._slacks[:, singles] = column[
-            self._steps + ahead[singles], own + carry + singles - first_single
-        ]
-        self._shared, self._carried = (
-            column[:-1, present.shape[1] - carry :],
-            column[1:, node : node + carry],
-        )
-        if carry:
-            shared = slice(counts.bounds, first_single)
-            self._slacks[:, shared] = np.where(ahead[shared], self._carried, self._shared)
-        terminal = self._slacks[:, ends[3] :]
-        self.shared_slacks = np.r_[self._shared.ravel(), terminal[terminal != NONE]]
+        self.scaled_nodes = [self._node(k) for k in range(horizon + 1)]
+        nodes = [scaled * self.node_sizes for scaled in self.scaled_nodes]
+        present = stage.node(start, previous) / self.node_sizes
+        self._constrain(0, "start", self.scaled_nodes[0] - present, low=0)
+        # Only the caller's previous input can be so far out that no bound is in reach.
+        reachable = ca.fmax(previous, problem.low - problem.max_change)
+        reachable = ca.fmin(reachable, problem.high + problem.max_change)
+        points = []
+        for k in range(horizon):
+            x, previous = stage.split(nodes[k])
+            x, following = self._wrap(x), self._wrap(nodes[k + 1][:states])
+            u = self._input(k, reachable if k == 0 else previous)
+            points.append(ca.vertcat(x, u, forecast[:, k]))
+            settled = problem.equations.saturate(self._wrap(self.moved[:, k]))
+            self._close_gap(k, stage.node(settled, u))
 
-        low, high = np.full(present.sum(), -np.inf), np.full(present.sum(), np.inf)
-        inputs, sizes = self._variables[:-1, node:], self._sizes[node:own]
-        low[inputs], high[inputs] = problem.low / sizes, problem.high / sizes
-        own_slacks = self._slacks[:, first_single:]
-        low[np.r_[self._shared.ravel(), own_slacks[own_slacks != NONE]]] = 0
-        self._first, self._pins = column[0, : node + carry], line[0, node + carry + rows :]
-        lower = np.zeros(used.sum())
-        lower[self._lines[applies]] = -np.inf
-        lower[self._lines[:, [] if soft else pairs[::2]]] = 0
-        self.bounds = {"lbx": low, "ubx": high, "lbg": lower, "ubg": np.zeros(used.sum())}
+            given = x, u, previous, forecast[:, k], following, forecast[:, k + 1]
+            terms = dict(zip(self._terms.name_out(), self._terms(*given), strict=True))
+            self._pay(k, "", terms, discount**k)
+            self._keep_margins(k, terms["margins"])
+        self._pay(horizon, "terminal_", terms, discount**horizon)
+        self._keep_terminal_margins(terms["terminal_margins"])
 
-    def _table(self, first: int, rows: int, steps: int | None = None) -> Indices:
-        """Where a table's elements are in memory: an array (steps, rows)."""
-        places: Indices = np.arange(steps or len(self._steps))[:, None] + first
-        return places + self._at.stride * np.arange(rows)
+        self.variables.sort(key=lambda entry: (entry.stage, not entry.name.startswith("state")))
+        self.rows.sort(key=lambda entry: (entry.stage, not entry.name.startswith("gap")))
+        self.x = ca.vertcat(*(entry.value for entry in self.variables))
+        self.g = ca.vertcat(*(entry.value for entry in self.rows))
+        self.points, self.nodes = ca.horzcat(*points), ca.horzcat(*nodes)
+        self.inputs = self.points[states : states + inputs, :]
+        guessed = {"nodes": self._guessed_nodes, "inputs": self._guessed_inputs}
+        guess = ca.densify(ca.vertcat(*(entry.guess for entry in self.variables)))
+        self.guess = ca.Function("guess", list(guessed.values()), [guess], list(guessed), ["x"])
 
-    def _in_step(self, first: int, count: int) -> Indices:
-        """The same for a row of each `fh_step`."""
-        places: Indices = first + self._at.step_size * self._steps + np.arange(count)
-        return places
+    def bounds(self) -> dict[str, Array]:
+        """Of the variables and rows, by the names that `casadi.nlpsol` gives them."""
+        return {
+            "lbx": np.array([entry.low for entry in self.variables], float),
+            "ubx": np.array([entry.high for entry in self.variables], float),
+            "lbg": np.array([entry.low for entry in self.rows], float),
+            "ubg": np.array([entry.high for entry in self.rows], float),
+        }
 
-    def read_path(self) -> Array:
-        """The solver's path: a line for each stage, of its node and input."""
-        return self.solver.memory[self._path]
+    def _variable(
+        self, k: int, name: str, low: float = -inf, high: float = inf, guess: Expression = 0
+    ) -> Expression:
+        symbol = ca.SX.sym(f"{name}_{k}")
+        self.variables.append(Entry(k, name, symbol, low, high, guess))
+        return symbol
 
-    def begin_at(self, path: Array) -> Array:
-        """The variables for `path`, whose first node they must keep."""
-        x, has = np.zeros(len(self.bounds["lbx"])), self._variables != NONE
-        x[self._variables[has]] = (path / self._own_sizes)[has]
-        self.bounds["lbg"][self._pins] = self.bounds["ubg"][self._pins] = x[self._first]
-        return x
+    def _constrain(
+        self, k: int, name: str, rows: Expression, low: float = -inf, high: float = 0
+    ) -> None:
+        for index, row in enumerate(ca.vertsplit(rows)):
+            self.rows.append(Entry(k, f"{name} {index}", row, low, high))
 
-    def write_path(self, x: Array) -> None:
-        """Make the variables `x` the solver's path. Angles are wrapped there, and not here."""
-        path = x[self._variables] * self._own_sizes
-        for index, low, high in self._periods:
-            angles = path[:, index]
-            angles -= (angles - low) // (high - low) * (high - low)
-        self.solver.memory[self._path] = path
+    def _node(self, k: int) -> Expression:
+        symbols = []
+        for index, size in enumerate(self.node_sizes):
+            low, high = -inf, inf
+            if k > 0 and index in self._bounded:  # Nothing can change the present state.
+                low, high = self._bounded[index].limits or (low, high)
+            guess = self._guessed_nodes[index, k] / size
+            symbols.append(self._variable(k, f"state {index}", low / size, high / size, guess))
+        return ca.vertcat(*symbols)
 
-    def write_multipliers(self, on_rows: Array) -> None:
-        """Give the compiled code the weights of the second derivatives."""
-        self.solver.memory[self._costates] = on_rows[self._gaps] / -self._sizes[: self._node]
-        self.solver.memory[self._multipliers] = on_rows[self._lines] * self._applies
+    def _input(self, k: int, previous: Expression) -> Expression:
+        inputs = []
+        for index, channel in enumerate(self.problem.inputs):
+            size = self._input_sizes[index]
+            if channel.values:
+                numbers = range(1, len(channel.values))
+                bits = [self._variable(k, f"bit {index} {j}", 0, 1) for j in numbers]
+                for j, (below, above) in enumerate(pairwise(bits)):
+                    self._constrain(k, f"order {index} {j}", above - below)
+                u = channel.low + ca.dot(ca.vertcat(*bits), np.diff(channel.values))
+            else:
+                low, high = channel.low / size, channel.high / size
+                guess = self._guessed_inputs[index, k] / size
+                u = size * self._variable(k, f"input {index}", low, high, guess)
+            if channel.max_change:
+                change, most = (u - previous[index]) / size, channel.max_change / size
+                self._constrain(k, f"change {index}", change, -most, most)
+            inputs.append(u)
+        return ca.vertcat(*inputs)
 
-    def cost(self) -> Terms:
-        """The cost, apart from that of the slacks."""
-        return joined((0, 0, self._table(self._at.cost, 1), _COST_SIZE))
+    def _wrap(self, x: Expression) -> Expression:
+        """As `Equations.wrap`, in a form whose derivative CasADi can see to be 1."""
+        middle = np.array([np.mean(state.periodic or 0) for state in self.problem.states])
+        return middle + short_way(self.problem.states, x - middle)
 
-    def prices(self) -> Array:
-        """The cost's slope by the slacks."""
-        counts, prices = self._program.counts, np.zeros(len(self.bounds["lbx"]))
-        slacks = self._slacks[:, counts.bounds + counts.shared :]
-        known = self.solver.memory[self._table(self._at.prices, slacks.shape[1])]
-        prices[slacks[slacks != NONE]], prices[self._shared] = known[slacks != NONE], PRICE
-        return _COST_SIZE * prices
+    def _close_gap(self, k: int, reached: Expression) -> None:
+        scaled = self.scaled_nodes[k + 1]
+        difference = scaled * self.node_sizes - reached
+        whole_turns = difference - short_way(self.problem.states, difference)
+        # In this form the derivative by the next node is exactly 1, as Fatrop demands.
+        self._constrain(k, "gap", scaled - (reached + whole_turns) / self.node_sizes, low=0)
 
-    def gradient(self) -> Terms:
-        """Of `cost`."""
-        sources = self._table(self._at.gradient, len(self._sizes))
-        return joined((self._columns, 0, sources, _COST_SIZE * self._sizes))
+    def _pay(self, k: int, prefix: str, terms: dict[str, Expression], weight: float) -> None:
+        weight /= self.problem.scales.reward
+        self.cost += weight * terms[f"{prefix}cost"]
+        for index, size in enumerate(self._hinge_sizes[f"{prefix}hinges"]):
+            name, hinge = f"{prefix}hinge {index}", terms[f"{prefix}hinges"][index]
+            slack = self._variable(k, name, low=0)
+            self._constrain(k, name, hinge / size - slack)
+            self.cost += weight * size * slack
+            self.hinges.append(hinge)
 
-    def rows(self) -> Terms:
-        """The rows, apart from `linear_jacobian`. A gap is the next node less the step's end."""
-        gaps = self._in_step(self._at.gap, self._node)
-        return joined(
-            (self._gaps, 0, gaps, -1 / self._sizes[: self._node]),
-            (self._lines, 0, self._table(self._at.rows, self._lines.shape[1]), 1),
-        )
+    def _keep_margins(self, k: int, margins: Expression) -> None:
+        rows: tuple[Row, ...] = self.problem.stage.rows + self.problem.stage.guard_rows
+        slack = carried = 0
+        if self._soft and rows:
+            slack = self._variable(k, "violation", low=0)
+            carried = self._variable(k + 1, "state of violation")
+            self._constrain(k, "gap of violation", carried - slack, low=0)
+            self.cost += PENALTY * slack
+            self.violations.append(slack)
+        # An equality comes as h <= 0 and then -h <= 0. With no slack, it is the one row h = 0.
+        equalities = [index for index, row in enumerate(rows) if row.kind == "equality"]
+        if self._soft:
+            equalities = []
+        bounded = [state.name for state in self._bounded.values()]
+        for index, row in enumerate(rows):
+            if index in equalities[1::2] or (row.kind == "limit" and row.name in bounded):
+                continue
+            low = 0 if index in equalities else -inf
+            if row.on_input:
+                self._constrain(k, f"margin {index}", margins[index] - slack, low)
+            else:
+                self._constrain(k + 1, f"margin {index}", margins[index] - carried, low)
 
-    def linear_jacobian(self) -> Terms:
-        """The rest of the rows, which is linear: their slacks, and the first node."""
-        return joined(
-            (self._pins, self._first, NONE, 1),
-            (self._lines, self._slacks, NONE, -1),
-            (self._carrying, self._carried, NONE, 1),
-            (self._carrying, self._shared, NONE, -1),
-        )
-
-    def jacobian(self) -> Terms:
-        """Of `rows`."""
-        node, own, sizes = self._node, self._own, self._sizes
-        row, variable = np.array(self._program.places["rows"], int).reshape(-1, 2).T
-        i, j = np.indices((node, own)).reshape(2, -1)
-        dynamics = self._in_step(self._at.dynamics, 1) + self._at.row_size * i + j
-        normals = self._table(self._at.normals, len(row))
-        return joined(
-            (self._gaps, self._variables[1:, :node], NONE, 1),
-            (self._gaps[:, i], self._columns[:, j], dynamics, -sizes[j] / sizes[i]),
-            (self._lines[:, row], self._columns[:, variable], normals, sizes[variable]),
-        )
-
-    def hessians(self) -> tuple[Terms, Terms]:
-        """Of the cost, and of multipliers . rows."""
-        states, sizes = len(self._program.problem.states), self._sizes
-
-        def symmetric(first: int, i: Indices, j: Indices, factor: float) -> list[tuple[Any, ...]]:
-            sources, columns = self._table(first, len(i)), self._columns
-            factors = factor * sizes[i] * sizes[j] / np.where(i == j, 2, 1)
-            return [(columns[:, a], columns[:, b], sources, factors) for a, b in ((i, j), (j, i))]
-
-        entries = np.transpose(self._program.places["hessian"])
-        point = np.r_[:states, self._node : self._own]
-        below = (point[index] for index in np.tril_indices(len(point)))
-        curvature = symmetric(self._at.row_curvature, entries[0], entries[1], 1)
-        if self._program.places["bends"]:
-            curvature += symmetric(self._at.flow_curvature, next(below), next(below), 1)
-        cost = symmetric(self._at.hessian, entries[0], entries[1], _COST_SIZE)
-        return joined(*cost), joined(*curvature)
-
-
-def joined(*parts: tuple[Any, ...]) -> Terms:
-    """Terms from arrays that broadcast together, less those of a row or column that is `NONE`."""
-    flat = [[array.ravel() for array in np.broadcast_arrays(*part)] for part in parts]
-    rows, columns, sources, factors = map(np.concatenate, zip(*flat, strict=True))
-    kept = (rows != NONE) & (columns != NONE)
-    return Terms(rows[kept], columns[kept], sources[kept], factors[kept].astype(float))
+    def _keep_terminal_margins(self, margins: Expression) -> None:
+        for index in range(margins.numel()):
+            name, slack = f"terminal margin {index}", 0
+            if self._soft:
+                slack = self._variable(self.horizon, name, low=0)
+                self.cost += TERMINAL_SHARE * PENALTY * slack
+                self.violations.append(slack)
+            self._constrain(self.horizon, name, margins[index] - slack)
 
 
-def _later(numbers: Indices) -> Indices:
-    later = numbers.copy()
-    later[:-1] = np.where(numbers[1:] != NONE, numbers[1:], numbers[:-1])
-    kept: Indices = later[numbers != NONE]
-    return kept
+def half_ranges(problem: Problem) -> tuple[Array, Array]:
+    """The size of each state, and of each input."""
+    return np.ptp(problem.scales.states, axis=0) / 2, np.ptp(problem.scales.inputs, axis=0) / 2
+
+
+def _step_terms(problem: Problem) -> ca.Function:
+    """`Stage.judge`, with each cost split into its smooth part and its hinges."""
+    x, u, previous, p = problem.equations.reward.sx_in()
+    following, next_p = ca.SX.sym("following", x.numel()), ca.SX.sym("next_p", p.numel())
+    given = {"x": x, "u": u, "previous": previous, "p": p, "following": following, "next_p": next_p}
+    step = problem.stage.judge(x, u, previous, p, following, next_p, problem.weights)
+    variables = ca.vertcat(x, u, previous, following)
+    cost, hinges = split_hinges(-step.reward, variables)
+    terminal_cost, terminal_hinges = split_hinges(-step.terminal_reward, variables)
+    terms: dict[str, Any] = {
+        "cost": cost,
+        "hinges": ca.vertcat(*hinges),
+        "margins": ca.vertcat(step.margins, step.guards),
+        "terminal_cost": terminal_cost,
+        "terminal_hinges": ca.vertcat(*terminal_hinges),
+        "terminal_margins": step.terminal_margins,
+    }
+    return ca.Function("terms", given | terms, list(given), list(terms))
+
+
+def _hinge_sizes(problem: Problem, terms: ca.Function) -> dict[str, list[float]]:
+    x, u = problem.scales.samples()
+    p = ca.DM(problem.parameters.at(0))
+    sampled = terms(x=x, u=u, previous=np.roll(u, 1, axis=1), p=p, following=x, next_p=p)
+    return {
+        name: [spread(values) or 1.0 for values in sampled[name].full()]
+        for name in ("hinges", "terminal_hinges")
+    }

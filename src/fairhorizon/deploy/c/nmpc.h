@@ -1,7 +1,7 @@
 /* NMPC as an engine of interface.h. It does for the solver what solver.py does in Python. */
 
-static const double fh_given_sizes[] = NMPC_SIZES, fh_given_weights[] = NMPC_WEIGHTS;
-static const double fh_given_region[] = NMPC_REGION;
+static double fh_given_sizes[] = NMPC_SIZES, fh_given_weights[] = NMPC_WEIGHTS;
+static double fh_given_region[] = NMPC_REGION;
 
 typedef struct {
     double origin[FH_STATES + FH_INPUTS], inputs[NMPC_HORIZON * FH_INPUTS];

@@ -4,11 +4,10 @@
 |---|---|
 | `program.py` | the nonlinear program, as CasADi functions of one step |
 | `source.py`, `solver.py` | writing the C, and calling it |
-| `workspace.h` | sizes, and the layout of memory |
-| `flow.h`, `linearise.h` | derivatives, with the steps of the horizon in SIMD lanes |
-| `riccati.h`, `qp.h` | the quadratic program: an active-set guess, then an interior point |
-| `rollout.h`, `sqp.h` | the line search, by rollouts with feedback, and the iteration |
-| `plan.h` | warm start, first guesses, restarts and the status |
-| `warm_start.h` | saving and restoring what a plan leaves for the next |
-| `oracle.h` | the same derivatives, for another solver |
+| `c/workspace.h` | sizes, and the layout of memory |
+| `c/flow.h`, `c/linearise.h` | derivatives, with the steps of the horizon in SIMD lanes |
+| `c/riccati.h`, `c/qp.h` | the quadratic program: an active-set guess, then an interior point |
+| `c/rollout.h`, `c/sqp.h` | the line search, by rollouts with feedback, and the iteration |
+| `c/plan.h` | warm start, first guesses, restarts and the status |
+| `c/warm_start.h` | saving and restoring what a plan leaves for the next |
 """

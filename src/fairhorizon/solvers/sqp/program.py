@@ -4,15 +4,15 @@ With the node x_k and input u_k of each step k < N, and the weight w_k = discoun
 the reward), it is
 
     minimise    sum_k  w_k smooth_cost(x_k, u_k) + w_N smooth_terminal_cost(x_N)
-                       + PRICE s_k + sum_j price_jk s_jk
+                       + PENALTY s_k + sum_j penalty_jk s_jk
     subject to  x_{k+1} = step(x_k, u_k),
                 bound_i(x_k, u_k)            <= 0,      the inputs' bounds and `max_change`
                 shared_i(x_k, u_k, x_{k+1})  <= s_k,    the `Stage`'s margins and guards
                 own_j(x_k, u_k, x_{k+1})     <= s_jk,   hinges of the costs; terminal constraints
                 s >= 0.
 
-The slack s_k is the step's violation. Its price is far above any cost, so it is 0 wherever that is
-possible, and otherwise the plan has the least violation. There is always a solution.
+The slack s_k is the step's violation. Its penalty is far above any cost, so it is 0 wherever that
+is possible, and otherwise the plan has the least violation. There is always a solution.
 
 Variables stay in the user's units, since Newton's method does not depend on them. Each row is
 divided by its size.
@@ -32,12 +32,12 @@ from fairhorizon.models.problem import Problem
 from fairhorizon.models.resolving.scaling import spread
 from fairhorizon.models.tracing import Expression, finite_nonzeros
 
-PRICE = 1e4
+PENALTY = 1e4
 """What a slack costs, in sizes of the reward for one size of a constraint. It must be above every
 multiplier. With PROXIMITY in qp.h, it decides how small a conflict is still told from none."""
 
 # Where the flow's Jacobian takes more operations than this, its Hessian is left out (Gauss-Newton).
-_MOST_SLOPE_OPERATIONS = 60_000
+_MOST_JACOBIAN_OPERATIONS = 60_000
 
 Places = list[tuple[int, int]]
 """The row and column of each nonzero of a matrix."""
@@ -77,12 +77,11 @@ class Program:
 
     Attributes:
         functions: what the C calls. The functions that make them say what each computes.
-        places: of the nonzeros of the flow's Jacobian ("slopes") and Hessian ("bends"), of the
-            rows' Jacobian ("rows"), and of the Hessian of the step's Lagrangian ("hessian").
+        places: of the nonzeros of "f_jacobian" and "f_hessian", for the flow's f; of
+            "row_jacobian"; and of the "hessian" of the step's Lagrangian.
             Only the lower triangle of a Hessian is kept.
-        unit_slopes: for each nonzero of the flow's Jacobian, whether it is always 1.
+        always_one: for each nonzero of the flow's Jacobian, whether it is always 1.
         curved_rows: whether any row is not linear.
-        may_be_blind: whether a plan is void if no input reaches the cost through the state.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -97,40 +96,46 @@ class Program:
         self.functions = [*self._flow_functions(), *self._rollout_functions(), *self._expansion()]
 
     def _flow_functions(self) -> list[ca.Function]:
-        """fh_rate gives f; fh_slopes its Jacobian too; fh_bends the Hessian of seed . f."""
+        """fh_rate gives f; fh_f_jacobian its Jacobian too; fh_f_hessian the Hessian of seed . f."""
         point, seed = ca.vertcat(self._x, self._u), ca.SX.sym("seed", self._x.numel())
         rate = self.flow.function(self._x, self._u, self._p)
-        slopes, bends = ca.jacobian(rate, point), ca.SX(point.numel(), point.numel())
-        if ca.n_nodes(slopes) <= _MOST_SLOPE_OPERATIONS and not is_interpreted(self.flow.function):
-            bends = ca.tril(ca.hessian(ca.dot(seed, rate), point)[0])
-        self.places |= {"slopes": _places(slopes), "bends": _places(bends)}
-        self.unit_slopes = [value.is_one() for value in slopes.nonzeros()]
+        jacobian = ca.jacobian(rate, point)
+        hessian = ca.SX(point.numel(), point.numel())
+        if ca.n_nodes(jacobian) <= _MOST_JACOBIAN_OPERATIONS and not is_interpreted(
+            self.flow.function
+        ):
+            hessian = ca.tril(ca.hessian(ca.dot(seed, rate), point)[0])
+        self.places |= {"f_jacobian": _places(jacobian), "f_hessian": _places(hessian)}
+        self.always_one = [value.is_one() for value in jacobian.nonzeros()]
         moved = self._following
         settled = self.problem.stage.settle(moved)
         return [
             _function("fh_rate", [point, self._p], rate),
-            _function("fh_slopes", [point, self._p], rate, finite_nonzeros(slopes)),
-            _function("fh_bends", [point, self._p, seed], finite_nonzeros(bends)),
-            # A state's slope is 0 where it has met its stop, and otherwise 1.
+            _function("fh_f_jacobian", [point, self._p], rate, finite_nonzeros(jacobian)),
+            _function("fh_f_hessian", [point, self._p, seed], finite_nonzeros(hessian)),
+            # A state's derivative is 0 where it has met its stop, and otherwise 1.
             _function("fh_settle", [moved], settled, ca.diag(ca.jacobian(settled, moved))),
-            *self._implicit_functions(slopes.sparsity()),
+            *self._implicit_functions(jacobian.sparsity()),
         ]
 
     def _implicit_functions(self, pattern: ca.Sparsity) -> list[ca.Function]:
         """fh_solve_point solves for an evaluation's point, and fh_factor factorises Newton's matrix
         W there. fh_divide and fh_divide_transposed solve with W and W'."""
-        self.factor_count, size, sym = 0, self._x.numel(), ca.SX.sym
-        if (ode := self.flow.ode) is None:
+        self.factor_count = 0
+        ode = self.flow.ode
+        if ode is None:
             return []
-        h, guess, slopes = sym("h"), sym("guess", size), sym("slopes", pattern.nnz())
+        size, sym = self._x.numel(), ca.SX.sym
+        h, guess, jacobian = sym("h"), sym("guess", size), sym("jacobian", pattern.nnz())
         solved = ode.solve(self._x, guess, self._u, self._p, h)
-        matrix = ode.newton_matrix(ca.SX(pattern, slopes)[:, :size], h)
-        values, self.factor_count = ca.vertcat(*matrix.entries.values()), len(matrix.entries)
+        matrix = ode.newton_matrix(ca.SX(pattern, jacobian)[:, :size], h)
+        values = ca.vertcat(*matrix.entries.values())
+        self.factor_count = values.numel()
         factors, right = sym("factors", self.factor_count), sym("right", size)
         matrix.entries = dict(zip(matrix.entries, ca.vertsplit(factors), strict=True))
         return [
             _function("fh_solve_point", [ca.vertcat(self._x, self._u), guess, self._p, h], solved),
-            _function("fh_factor", [slopes, h], values),
+            _function("fh_factor", [jacobian, h], values),
             _function("fh_divide", [factors, right], matrix.solve(right)),
             _function(
                 "fh_divide_transposed", [factors, right], matrix.solve(right, transposed=True)
@@ -156,8 +161,8 @@ class Program:
     def _expansion(self) -> list[ca.Function]:
         """fh_expand gives the smooth cost to second order, and the rows to first.
 
-        fh_curve gives the Hessian of multipliers . rows. Both take the step's *marks*: w_k, then
-        w_N if the step is the last and else 0, and whether it is in the horizon, first, and last.
+        fh_row_hessian gives the Hessian of multipliers . rows. Both take the step's *marks*: w_k;
+        w_N, in case the step is the last; and whether it is in the horizon, first, and last.
         """
         problem, z = self.problem, ca.vertcat(self._node, self._u)
         variables, marks = ca.vertcat(z, self._following), ca.SX.sym("marks", 5)
@@ -177,50 +182,42 @@ class Program:
         scaled = ca.vertsplit(unscaled * more_weights)
         shared = ca.vertsplit(ca.vertcat(step.margins, step.guards))
         terminal = ca.vertsplit(step.terminal_margins)
-        self.counts = Counts(*map(len, (bounds, shared, hinges, last_hinges, terminal)))
+        self.counts = Counts(len(bounds), len(shared), len(hinges), len(last_hinges), len(terminal))
         rows = [*scaled[: len(bounds)], *shared, *scaled[len(bounds) :], *terminal]
         # A row that does not apply to a step is a constant that holds, so no loop needs a mask.
-        applies = [live] * sum(self.counts[:3]) + [last] * sum(self.counts[3:])
-        g = ca.vertcat(
-            ca.SX(0, 1), *(ca.if_else(on, row, -1) for on, row in zip(applies, rows, strict=True))
-        )
+        at_every_step = len(bounds) + len(shared) + len(hinges)
+        g = ca.SX(len(rows), 1)
+        for index, row in enumerate(rows):
+            g[index] = ca.if_else(live if index < at_every_step else last, row, -1)
 
         multipliers = ca.SX.sym("multipliers", g.numel())
-        normals, (hessian, gradient) = ca.jacobian(g, variables), ca.hessian(cost, variables)
+        jacobian = ca.jacobian(g, variables)
+        hessian, gradient = ca.hessian(cost, variables)
         curvature = ca.hessian(ca.dot(multipliers, g), variables)[0]
         self.curved_rows = curvature.nnz() > 0
-        # The quadratic program adds normal x normal for each row, and damping to the diagonal.
-        pattern = hessian.sparsity() + curvature.sparsity() + (normals.T @ normals).sparsity()
+        # The quadratic program adds gradient x gradient for each row, and damping to the diagonal.
+        pattern = hessian.sparsity() + curvature.sparsity() + (jacobian.T @ jacobian).sparsity()
         pattern = ca.tril(pattern + ca.Sparsity.diag(variables.numel()))
-        self.places |= {"rows": _places(normals), "hessian": _places(ca.SX(pattern))}
-        hessian, curvature = (finite_nonzeros(ca.project(h, pattern)) for h in (hessian, curvature))
-        costs = ca.vertcat(step.reward, step.terminal_reward)
-        self.may_be_blind = bool(
-            ca.depends_on(costs, ca.vertcat(self._x, self._following))
-            or problem.terminated
-            or not (shared or terminal or ca.depends_on(costs, self._u))
-        )
+        self.places |= {"row_jacobian": _places(jacobian), "hessian": _places(ca.SX(pattern))}
+        hessian = finite_nonzeros(ca.project(hessian, pattern))
+        curvature = finite_nonzeros(ca.project(curvature, pattern))
         weights = ca.vertcat(self._weights, more_weights)
         arguments = [z, self._following, self._p, self._next_p, weights, marks]
-        values = cost, finite_nonzeros(ca.densify(gradient)), hessian, g, finite_nonzeros(normals)
+        values = cost, finite_nonzeros(ca.densify(gradient)), hessian, g, finite_nonzeros(jacobian)
         return [
             _function("fh_expand", arguments, *values),
-            _function("fh_curve", [*arguments, multipliers], curvature),
+            _function("fh_row_hessian", [*arguments, multipliers], curvature),
         ]
 
     def _bounds(self, first: Expression) -> tuple[list[Expression], list[int]]:
         """`Stage.allowed` as linear rows, and the number of each row's input."""
         rows = []
         for index, channel in enumerate(self.problem.inputs):
-            u, previous, low, high = (
-                self._u[index],
-                self._previous[index],
-                channel.low,
-                channel.high,
-            )
+            u, previous = self._u[index], self._previous[index]
+            low, high, change = channel.low, channel.high, channel.max_change
             ends = [(-1, low), (1, high)]
             rows += [(sign * (u - end), index) for sign, end in ends if np.isfinite(end)]
-            if change := channel.max_change:
+            if change:
                 # Only the caller's previous input can be so far out that no bound is in reach.
                 near = ca.fmin(ca.fmax(previous, low - change), high + change)
                 previous = previous + ca.if_else(first, near - previous, 0)
@@ -235,15 +232,24 @@ class Program:
 
     def weights(self) -> Array:
         """What the rows are multiplied by: the `Stage`'s weights, the bounds' and the hinges'."""
-        problem, (x, u) = self.problem, self.problem.scales.samples()
-        previous, p = (
-            np.roll(u, 1, axis=1)[problem.stage.remembered],
-            ca.DM(problem.parameters.at(0)),
-        )
+        problem = self.problem
+        x, u = problem.scales.samples()
+        previous = np.roll(u, 1, axis=1)[problem.stage.remembered]
+        p = ca.DM(problem.parameters.at(0))
         hinges = self._hinges(np.vstack([x, previous, u]), x, p, p).full()
         inputs = self.sizes()[problem.stage.node_size :]
         sizes = np.r_[inputs[self._bounded], [spread(hinge) or 1.0 for hinge in hinges]]
         return np.concatenate([problem.weights, 1 / sizes])
+
+
+def may_be_blind(problem: Problem) -> bool:
+    """Whether a plan is void if no input reaches the cost through the state."""
+    reward, terminal_reward = problem.equations.reward, problem.equations.terminal_reward
+    on_state = reward.jac_sparsity(0, 0).nnz() or terminal_reward.jac_sparsity(0, 0).nnz()
+    on_input = reward.jac_sparsity(0, 1).nnz()
+    stage = problem.stage
+    constrained = stage.rows or stage.guard_rows or stage.terminal_rows
+    return bool(on_state or problem.terminated or not (constrained or on_input))
 
 
 def _flow(problem: Problem) -> Flow:
@@ -251,7 +257,9 @@ def _flow(problem: Problem) -> Flow:
     if equations.rate is None or problem.dt is None or not isinstance(integrator, RungeKutta):
         return Flow(equations.advance, np.zeros((1, 1)), np.ones(1), carry=0, substeps=1)
     h, b = problem.dt / problem.substeps, np.array(integrator.b)
-    a = np.array([[*row, *[0] * (len(b) - len(row))] for row in integrator.a])
+    a = np.zeros((len(b), len(b)))
+    for index, row in enumerate(integrator.a):
+        a[index, : len(row)] = row
     ode = equations.ode if integrator.implicit else None
     return Flow(equations.rate, h * a, h * b / b.sum(), 1, problem.substeps, ode)
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
+from fairhorizon.codegen import structs
 from fairhorizon.codegen.progress import reporting
 from fairhorizon.codegen.unit import Unit
 from fairhorizon.controller import Situation, Status
 from fairhorizon.models.problem import Problem, per_problem
 from fairhorizon.solvers.size import require_moderate_size
 from fairhorizon.solvers.sqp.program import Program
-from fairhorizon.solvers.sqp.source import source
+from fairhorizon.solvers.sqp.source import Exchange, source
 
 STATUSES = (Status.OK, Status.UNCONVERGED, Status.INFEASIBLE, Status.FAILED)
 """By the number that `fh_plan` returns."""
@@ -32,47 +33,6 @@ class Settings(NamedTuple):
     first_iterations: int = 100
 
 
-class Exchange(ctypes.Structure):
-    """`fh_io` of workspace.h, which says what each field is."""
-
-    _fields_ = (
-        *((n, ctypes.c_int64) for n in ("horizon", "most_iterations", "first_iterations")),
-        *((n, ctypes.c_int64) for n in ("guesses", "restarts")),
-        *((n, ctypes.c_double) for n in ("discount", "tolerance", "reward_size", "deadline")),
-        *((n, ctypes.c_void_p) for n in ("sizes", "weights", "region", "forecast")),
-        ("new_forecast", ctypes.c_int64),
-        *((n, ctypes.c_void_p) for n in ("origin", "inputs")),
-        *((n, ctypes.c_double) for n in ("value", "violation")),
-        *((n, ctypes.c_int64) for n in ("iterations", "factorisations")),
-        ("back_end", ctypes.c_void_p),
-    )
-
-
-class Layout(NamedTuple):
-    """Where things are in a solver's `memory`, as `fh_offsets` of oracle.h gives them.
-
-    A table's row r, column k is `stride * r + k` past its first element. What is in an `fh_step`
-    is `step_size` further on for each step, and a matrix's rows are `row_size` apart.
-    """
-
-    path: int
-    multipliers: int
-    prices: int
-    cost: int
-    gradient: int
-    hessian: int
-    rows: int
-    normals: int
-    row_curvature: int
-    flow_curvature: int
-    dynamics: int
-    gap: int
-    costate: int
-    stride: int
-    step_size: int
-    row_size: int
-
-
 class Compiled:
     """A problem's program and its library, which serve every horizon and setting."""
 
@@ -86,7 +46,6 @@ class Compiled:
         self.sizes, self.weights = self.program.sizes(), self.program.weights()
         self.library.fh_bytes.restype = ctypes.c_size_t
         self.library.fh_warm_start_bytes.restype = ctypes.c_size_t
-        self.library.fh_growth.restype = ctypes.c_double
 
 
 compiled = per_problem(Compiled)
@@ -104,7 +63,6 @@ class Solver:
         io: the settings, and the last plan's `value`, `violation` and counts of work.
         origin: the state to plan from, and then the previous input.
         inputs: the last plan, an array (horizon, inputs); and the guess that `finish` improves.
-        address: of the memory.
     """
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
@@ -112,9 +70,8 @@ class Solver:
         self._library = self.compiled.library
         size = self._library.fh_bytes(ctypes.c_int64(min(horizon, 2**30)))
         checks.fits_memory(f"a horizon of {horizon:,}", size, "choose a shorter one")
-        self.memory = np.zeros(size // 8 + 1)
-        self.address = self.memory.ctypes.data
-        self._pointer = ctypes.c_void_p(self.address)
+        self._workspace = np.zeros(size // 8 + 1)
+        self._pointer = structs.pointer(self._workspace)
 
         self.origin = np.concatenate([problem.start, problem.rest])
         self._state, self._previous = np.split(self.origin, [len(problem.states)])
@@ -122,14 +79,18 @@ class Solver:
         self._parameters = problem.parameters
         self._forecast = problem.parameters.forecast(0, horizon + 1)
         self._region = np.ascontiguousarray(problem.scales.inputs)
-        self.io: Any = Exchange.from_buffer(self.memory.data)
-        arrays: dict[str, Array] = {"origin": self.origin, "inputs": self.inputs}
-        arrays |= {"forecast": self._forecast, "region": self._region}
-        arrays |= {name: getattr(self.compiled, name) for name in ("sizes", "weights")}
-        fields = settings._asdict() | {name: array.ctypes.data for name, array in arrays.items()}
-        fields |= {"reward_size": problem.scales.reward, "new_forecast": 1, "deadline": math.inf}
-        for name, value in fields.items():
+        self.io: Any = Exchange.from_buffer(self._workspace.data)
+        for name, value in settings._asdict().items():
             setattr(self.io, name, value)
+        self.io.reward_size = problem.scales.reward
+        self.io.deadline = math.inf
+        self.io.sizes = structs.pointer(self.compiled.sizes)
+        self.io.weights = structs.pointer(self.compiled.weights)
+        self.io.region = structs.pointer(self._region)
+        self.io.forecast = structs.pointer(self._forecast)
+        self.io.new_forecast = 1
+        self.io.origin = structs.pointer(self.origin)
+        self.io.inputs = structs.pointer(self.inputs)
         self._library.fh_create(self._pointer)
 
     def reset(self, seed: int | None) -> None:
@@ -139,24 +100,25 @@ class Solver:
     def pack(self) -> Array:
         """All that one plan leaves for the next. It suits this problem and horizon on any CPU."""
         words = np.zeros(self._library.fh_warm_start_bytes(self._pointer) // 8)
-        self._library.fh_save(self._pointer, ctypes.c_void_p(words.ctypes.data))
+        self._library.fh_save(self._pointer, structs.pointer(words))
         return words
 
     def unpack(self, packed: Array) -> None:
         """Take up what `pack` gave."""
-        self._library.fh_restore(self._pointer, ctypes.c_void_p(packed.ctypes.data))
+        self._library.fh_restore(self._pointer, structs.pointer(packed))
 
     def place(self, now: Situation, deadline: float | None) -> None:
         """Say where the next plan starts, and the seconds that it may take."""
         self._state[...], self._previous[...] = now.state, now.previous_input
         self.io.deadline = math.inf if deadline is None else deadline
         if now.parameters.signals or now.parameters is not self._parameters:
-            self._parameters, self.io.new_forecast = now.parameters, 1
-            self._forecast[:] = now.parameters.forecast(now.step, len(self._forecast))
+            self._parameters = now.parameters
+            self.foresee(now.parameters.forecast(now.step, len(self._forecast)))
 
     def foresee(self, forecast: Array) -> None:
         """For a caller that fills `origin` itself: the parameters at each step and at the end."""
-        self._forecast[:], self.io.new_forecast = forecast, 1
+        self._forecast[:] = forecast
+        self.io.new_forecast = 1
 
     def plan(self, shift: int) -> Status:
         """Fill `inputs`, starting from the last plan, which was made `shift` steps ago."""
@@ -181,17 +143,3 @@ class Solver:
         """
         status: Status = STATUSES[self._library.fh_finish(self._pointer, against_last)]
         return status
-
-    def layout(self) -> Layout:
-        """For a back end: where it finds what `expand` gives."""
-        offsets = (ctypes.c_int64 * len(Layout._fields))()
-        self._library.fh_offsets(self._pointer, offsets)
-        return Layout(*offsets)
-
-    def expand(self, order: int) -> None:
-        """For a back end: `fh_expand_path` of oracle.h."""
-        self._library.fh_expand_path(self._pointer, order)
-
-    def growth(self) -> float:
-        """For a back end: `fh_growth` of oracle.h."""
-        return float(self._library.fh_growth(self._pointer))

@@ -1,14 +1,43 @@
 """The C of the solver for one program: its sizes and patterns, its functions, and the headers."""
 
+import ctypes
+import itertools
 from importlib.resources import files
 from typing import Any
 
-from fairhorizon.codegen import emit
+from fairhorizon.codegen import emit, structs
 from fairhorizon.codegen.unit import Unit
 from fairhorizon.models.stage import FAILURE, FEASIBLE, TERMINAL_SHARE
-from fairhorizon.solvers.sqp.program import PRICE, Program
+from fairhorizon.solvers.sqp.program import PENALTY, Program, may_be_blind
 
-_HEADERS = ("workspace", "flow", "linearise", "riccati", "qp", "rollout", "sqp", "plan", "oracle")
+_HEADERS = ("workspace", "flow", "linearise", "riccati", "qp", "rollout", "sqp", "plan")
+
+
+class Exchange(ctypes.Structure):
+    """`fh_io`: what the caller sets and reads. It begins with the solver's `Settings`."""
+
+    _fields_ = (
+        ("horizon", ctypes.c_int64),
+        ("most_iterations", ctypes.c_int64),
+        ("first_iterations", ctypes.c_int64),
+        ("guesses", ctypes.c_int64),
+        ("restarts", ctypes.c_int64),
+        ("discount", ctypes.c_double),
+        ("tolerance", ctypes.c_double),
+        ("reward_size", ctypes.c_double),
+        ("deadline", ctypes.c_double),  # seconds for a call; infinite if there is none
+        ("sizes", structs.Doubles),  # `Program.sizes`
+        ("weights", structs.Doubles),  # `Program.weights`
+        ("region", structs.Doubles),  # each input's low, then each one's high: where guesses lie
+        ("forecast", structs.Doubles),  # the parameters, for each step and one more
+        ("new_forecast", ctypes.c_int64),  # set it when they change
+        ("origin", structs.Doubles),  # the present state, then the previous input
+        ("inputs", structs.Doubles),  # the plan: for each step, its inputs
+        ("value", ctypes.c_double),  # the plan's, as the Stage scores it
+        ("violation", ctypes.c_double),
+        ("iterations", ctypes.c_int64),
+        ("factorisations", ctypes.c_int64),
+    )
 
 
 def source(program: Program, functions: Unit) -> str:
@@ -27,34 +56,41 @@ def layout_source(program: Program) -> str:
 
 
 def _header(name: str) -> str:
-    return files(__package__).joinpath(f"{name}.h").read_text("utf-8")
+    return files(__package__).joinpath("c", f"{name}.h").read_text("utf-8")
 
 
 def _defined(program: Program) -> list[str]:
-    return [emit.macro(f"FH_{name}", value) for name, value in _macros(program).items()]
+    macros = [emit.macro(f"FH_{name}", value) for name, value in _macros(program).items()]
+    return [*macros, structs.declaration("fh_io", Exchange)]
+
+
+def _products(program: Program) -> list[tuple[int, int, int, int]]:
+    """The terms of J' sigma J, for the rows' Jacobian J: an entry, a row, and two nonzeros."""
+    entry = {place: number for number, place in enumerate(program.places["hessian"])}
+    by_row: dict[int, list[tuple[int, int]]] = {}
+    for number, (row, column) in enumerate(program.places["row_jacobian"]):
+        by_row.setdefault(row, []).append((number, column))
+    products = []
+    for row, nonzeros in by_row.items():
+        for (first, i), (second, j) in itertools.product(nonzeros, nonzeros):
+            if i >= j:
+                products.append((entry[i, j], row, first, second))
+    return products
 
 
 def _macros(program: Program) -> dict[str, object]:
     problem, flow, places = program.problem, program.flow, program.places
-    entry = {place: number for number, place in enumerate(places["hessian"])}
-    normals: dict[int, list[tuple[int, int]]] = {}
-    for number, (row, column) in enumerate(places["rows"]):
-        normals.setdefault(row, []).append((number, column))
-    products = [
-        (entry[i, j], row, first, second)
-        for row, nonzeros in normals.items()
-        for first, i in nonzeros
-        for second, j in nonzeros
-        if i >= j
-    ]
-    curved = sorted({variable for place in places["bends"] for variable in place})
+    curved = sorted({variable for place in places["f_hessian"] for variable in place})
+    f_jacobian = []
+    for number, (row, column) in enumerate(places["f_jacobian"]):
+        f_jacobian.append((row, column, number, program.always_one[number]))
     tables: dict[str, list[Any]] = {
-        "SLOPES": sorted((*at, n, program.unit_slopes[n]) for n, at in enumerate(places["slopes"])),
-        "BENDS": [(curved.index(i), curved.index(j)) for i, j in places["bends"]],
+        "F_JACOBIAN": sorted(f_jacobian),
+        "F_HESSIAN": [(curved.index(i), curved.index(j)) for i, j in places["f_hessian"]],
         "CURVED": curved,
-        "NORMALS": places["rows"],
+        "ROW_JACOBIAN": places["row_jacobian"],
         "ENTRIES": places["hessian"],
-        "PRODUCTS": products,
+        "PRODUCTS": _products(program),
         "REMEMBERED": problem.stage.remembered,
     }
     return {
@@ -66,14 +102,17 @@ def _macros(program: Program) -> dict[str, object]:
         **{name.upper(): count for name, count in program.counts._asdict().items()},
         **{name: len(table) for name, table in tables.items()},
         **{f"{name}_AT": table for name, table in tables.items()},
-        "DIAGONAL_AT": [number for (i, j), number in entry.items() if i == j],
+        "DIAGONAL_AT": [number for number, (i, j) in enumerate(places["hessian"]) if i == j],
         "EVALUATIONS": len(flow.b),
-        **{name.upper(): getattr(flow, name) for name in ("a", "b", "carry", "substeps")},
+        "A": flow.a,
+        "B": flow.b,
+        "CARRY": flow.carry,
+        "SUBSTEPS": flow.substeps,
         "FACTORS": program.factor_count,
         "MASS": [not state.algebraic for state in problem.states],
         "CURVED_ROWS": program.curved_rows,
-        "MAY_BE_BLIND": program.may_be_blind,
-        "PRICE": PRICE,
+        "MAY_BE_BLIND": may_be_blind(problem),
+        "PENALTY": PENALTY,
         "FEASIBLE": FEASIBLE,
         "FAILURE": FAILURE,
         "TERMINAL_SHARE": TERMINAL_SHARE,

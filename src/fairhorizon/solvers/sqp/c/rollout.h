@@ -11,13 +11,13 @@ static double fh_origin(const fh_solver *s, int i) {
 
 /* Each lane's input at step k: the path's, with a share `size` of the quadratic program's
  * feed-forward term, and its gains times the departure from the path. */
-FH_INLINE void fh_steer(const fh_solver *s, int k, fh_vec size, fh_vec *z) {
+FH_INLINE void fh_feedback(const fh_solver *s, int k, fh_vec size, fh_vec *z) {
     WITH_STRIDE;
     const fh_step *step = &s->steps[k];
     fh_vec off[OWN];
     FH_UNROLLED(i, NODE) off[i] = fh_short_way(i, z[i] - ONE(s->now.path, i, k));
     FH_EACH(c, FH_INPUTS) {
-        fh_vec sums[2] = {size * step->ahead[c], ZERO};
+        fh_vec sums[2] = {size * step->feedforward[c], ZERO};
         FH_UNROLLED(i, NODE) sums[i % 2] += step->gains[c].at[i] * off[i];
         FH_EACH(i, c) sums[0] += step->gains[c].at[NODE + i] * off[NODE + i];
         off[NODE + c] = fh_keep((fh_mask)(size != 0), -sums[0] - sums[1]);
@@ -40,7 +40,7 @@ static void fh_roll_out(fh_solver *s, const fh_vec *size, fh_score *scores) {
         fh_vec *z = s->trials[k];
         const fh_table now = FH_VECTORS(p[k % 2]), next = FH_VECTORS(p[1 - k % 2]);
         FH_EACH(i, FH_PARAMETERS) p[1 - k % 2][i] = fh_all(ONE(s->parameters, i, k + 1));
-        if (size) fh_steer(s, k, *size, z);
+        if (size) fh_feedback(s, k, *size, z);
         fh_admit(FH_VECTORS(z), FH_VECTORS(point + FH_STATES));
         FH_UNROLLED(i, FH_STATES) point[i] = z[i];
         FH_UNROLLED(c, FH_INPUTS) z[NODE + c] = point[FH_STATES + c];
@@ -53,22 +53,29 @@ static void fh_roll_out(fh_solver *s, const fh_vec *size, fh_score *scores) {
 
         const fh_vec earned = ONE(s->marks, WEIGHT, k) * step[REWARD];
         const fh_vec broken = fh_keep(going, step[VIOLATION]);
-        cost -= earned, slack += step[SLACK], value += fh_keep(going, earned);
-        violation += broken + lost, worst = fh_max(worst, broken);
+        cost -= earned;
+        slack += step[SLACK];
+        value += fh_keep(going, earned);
+        violation += broken + lost;
+        worst = fh_max(worst, broken);
         lost += fh_keep(going, FH_FAILURE * step[FAILED]);
         going &= (fh_mask)(step[ENDED] == 0);
     }
     const fh_vec earned = ONE(s->marks, LAST_WEIGHT, s->n - 1) * ending[TERMINAL_REWARD];
     const fh_vec excess = fh_keep(going, ending[TERMINAL_EXCESS]);
-    cost -= earned, value += fh_keep(going, earned);
-    violation += FH_TERMINAL_SHARE * excess, worst = fh_max(worst, excess);
+    cost -= earned;
+    value += fh_keep(going, earned);
+    violation += FH_TERMINAL_SHARE * excess;
+    worst = fh_max(worst, excess);
     FH_EACH(lane, FH_LANES) {
         fh_score *score = &scores[lane];
         *score = (fh_score){cost[lane], slack[lane], ending[TERMINAL_EXCESS][lane],
                             value[lane], violation[lane], worst[lane]};
         if (!isfinite(score->cost + score->slack + score->terminal)) score->cost = INFINITY;
-        if (!isfinite(score->value + score->violation))
-            score->value = -INFINITY, score->violation = score->worst = INFINITY;
+        if (!isfinite(score->value + score->violation)) {
+            score->value = -INFINITY;
+            score->violation = score->worst = INFINITY;
+        }
     }
 }
 
@@ -86,7 +93,8 @@ static void fh_adopt(fh_solver *s, int lane, const fh_score *score) {
     WITH_STRIDE;
     FH_EACH(k, s->n + 1) FH_EACH(i, OWN) ONE(s->now.path, i, k) = s->trials[k][i][lane];
     fh_pad(s);
-    s->now.score = *score, s->now.joined = 1;
+    s->now.score = *score;
+    s->now.gapless = 1;
 }
 
 /* Whether `a` is the better plan by more than `margin`, in the Stage's order: less violation, then

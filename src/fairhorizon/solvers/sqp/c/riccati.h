@@ -64,7 +64,8 @@ static void fh_couple(fh_solver *s, int k) {
     fh_add_back(&own, step, following.at);
     const double inverse = ONE(s->coupling, VARIABLES, k);
     FH_EACH(a, OWN) fh_add(&s->block[a], -inverse * own.at[a], &own, a);
-    if (!s->now.joined) fh_add(&step->pull, -inverse * fh_dot(&following, &step->gap), &own, OWN);
+    if (!s->now.gapless)
+        fh_add(&step->gap_gradient, -inverse * fh_dot(&following, &step->gap), &own, OWN);
 }
 
 /* The symmetric P whose lower triangle is that of M's first NODE rows. */
@@ -72,11 +73,16 @@ FH_INLINE void fh_mirror(fh_row *restrict P, const fh_row *restrict M) {
     enum { WHOLE = NODE < 2 * FH_LANES ? 0 : NODE / FH_LANES };
     FH_EACH(down, WHOLE) FH_EACH(across, down + 1) {
         fh_vec below[FH_LANES], above[FH_LANES], lanes;
-        FH_UNROLLED(r, FH_LANES) above[r] = below[r] = M[down * FH_LANES + r].v[across], lanes[r] = r;
+        FH_UNROLLED(r, FH_LANES) {
+            above[r] = below[r] = M[down * FH_LANES + r].v[across];
+            lanes[r] = r;
+        }
         fh_transpose(above);
         FH_UNROLLED(r, FH_LANES) {
-            if (across == down) above[r] = below[r] = fh_select(lanes > (double)r, above[r], below[r]);
-            P[down * FH_LANES + r].v[across] = below[r], P[across * FH_LANES + r].v[down] = above[r];
+            if (across == down)
+                above[r] = below[r] = fh_select(lanes > (double)r, above[r], below[r]);
+            P[down * FH_LANES + r].v[across] = below[r];
+            P[across * FH_LANES + r].v[down] = above[r];
         }
     }
     FH_SMALL(rest, NODE - WHOLE * FH_LANES) FH_SMALL(j, NODE) {
@@ -89,7 +95,7 @@ FH_INLINE void fh_mirror(fh_row *restrict P, const fh_row *restrict M) {
 static int fh_factorise(fh_solver *s) {
     WITH_STRIDE;
     enum { WIDTH = VECTORS * FH_LANES };
-    fh_row *restrict P = s->future, *restrict PF = s->product, *restrict M = s->block;
+    fh_row *restrict P = s->cost_to_go, *restrict PF = s->product, *restrict M = s->block;
     s->io.factorisations++;
     memset(M, 0, NODE * sizeof *M);
     for (int k = s->n - 1; k >= 0; k--) {
@@ -105,14 +111,14 @@ static int fh_factorise(fh_solver *s) {
             vectors = vectors < VECTORS ? vectors : VECTORS;
             fh_multiply(M + r, step->dynamics->at + r, 1, WIDTH, PF, vectors);
         }
-        if (!s->now.joined) {
-            fh_row pull = {0};
-            FH_EACH(i, NODE) fh_add(&pull, step->gap.at[i], &PF[i], OWN - 1);
-            step->pull = pull;
+        if (!s->now.gapless) {
+            fh_row gap_gradient = {0};
+            FH_EACH(i, NODE) fh_add(&gap_gradient, step->gap.at[i], &PF[i], OWN - 1);
+            step->gap_gradient = gap_gradient;
         }
         FH_SPARSE(n, FH_ENTRIES) if (fh_entries[n][0] < OWN)
             M[fh_entries[n][0]].at[fh_entries[n][1]] += ONE(s->full_hessian, n, k);
-        if (FH_BENDS && s->flow_curved && s->curvature) FH_EACH(i, POINT) FH_EACH(j, i + 1)
+        if (FH_F_HESSIAN && s->flow_curved && s->curvature) FH_EACH(i, POINT) FH_EACH(j, i + 1)
             M[fh_own(i)].at[fh_own(j)] +=
                 s->curvature * ONE(s->flow_curvature, i * (i + 1) / 2 + j, k);
         if (FH_SHARED && ONE(s->coupling, VARIABLES, k)) fh_couple(s, k);
@@ -121,7 +127,8 @@ static int fh_factorise(fh_solver *s) {
             /* The damping alone makes a pivot twice this. */
             const double size = s->io.sizes[c], pivot = M[c].at[c];
             if (!(pivot * size * size > 0.5 * LEAST_DAMPING && pivot < INFINITY)) return 0;
-            const double inverse = step->inverse[c - NODE] = 1 / pivot;
+            const double inverse = 1 / pivot;
+            step->inverse[c - NODE] = inverse;
             fh_row gain = {0};
             fh_add(&gain, inverse, &M[c], c);
             step->gains[c - NODE] = gain;
@@ -141,17 +148,18 @@ static double fh_sweep_back(fh_solver *s) {
         fh_step *step = &s->steps[k];
         double w[NODE];
         step->costate = p;
-        FH_UNROLLED(i, NODE) w[i] = p.at[i] + (i < FH_STATES ? ONE(s->full_gradient, OWN + i, k) : 0);
+        FH_UNROLLED(i, NODE)
+            w[i] = p.at[i] + (i < FH_STATES ? ONE(s->full_gradient, OWN + i, k) : 0);
         FH_UNROLLED(i, FH_STATES) step->costate.at[i] = w[i];
         FH_UNROLLED(i, OWN) p.at[i] = ONE(s->full_gradient, i, k);
-        if (!s->now.joined) fh_add(&p, 1, &step->pull, OWN - 1);
+        if (!s->now.gapless) fh_add(&p, 1, &step->gap_gradient, OWN - 1);
         fh_add_back(&p, step, w);
         FH_UNROLLED(back, FH_INPUTS) {
             const int c = FH_INPUTS - 1 - back;
-            const double slope = p.at[NODE + c];
-            step->ahead[c] = slope * step->inverse[c];
-            decrement += slope * step->ahead[c];
-            fh_add(&p, -slope, &step->gains[c], NODE + c);
+            const double gradient = p.at[NODE + c];
+            step->feedforward[c] = gradient * step->inverse[c];
+            decrement += gradient * step->feedforward[c];
+            fh_add(&p, -gradient, &step->gains[c], NODE + c);
         }
     }
     return decrement;
@@ -164,9 +172,10 @@ static void fh_sweep_forward(fh_solver *s) {
     FH_EACH(k, s->n) {
         const fh_step *step = &s->steps[k];
         fh_row z = x;
-        FH_UNROLLED(c, FH_INPUTS) z.at[NODE + c] = -step->ahead[c] - fh_dot(&step->gains[c], &z);
+        FH_UNROLLED(c, FH_INPUTS)
+            z.at[NODE + c] = -step->feedforward[c] - fh_dot(&step->gains[c], &z);
         FH_UNROLLED(i, NODE)
-            x.at[i] = fh_dot(&step->dynamics[i], &z) + (s->now.joined ? 0 : step->gap.at[i]);
+            x.at[i] = fh_dot(&step->dynamics[i], &z) + (s->now.gapless ? 0 : step->gap.at[i]);
         FH_UNROLLED(i, OWN) ONE(s->move, i, k) = z.at[i];
         FH_UNROLLED(i, FH_STATES) ONE(s->move, OWN + i, k) = x.at[i];
     }

@@ -1,4 +1,5 @@
-/* The solver's sizes and memory. program.py states the program, and source.py writes the macros.
+/* The solver's sizes and memory. program.py states the program, and source.py writes the macros
+ * and `fh_io`, which the caller sets and reads.
  *
  * Nothing is allocated and nothing is global: the caller gives one block of `fh_bytes` bytes.
  *
@@ -32,7 +33,8 @@ FH_INLINE double fh_plus(double total, fh_vec x) {
 /* The largest lane, or NaN if one is. */
 FH_INLINE double fh_largest(fh_vec x) {
     double largest = x[0];
-    FH_UNROLLED(lane, FH_LANES) largest = x[lane] > largest || x[lane] != x[lane] ? x[lane] : largest;
+    FH_UNROLLED(lane, FH_LANES)
+        largest = x[lane] > largest || x[lane] != x[lane] ? x[lane] : largest;
     return largest;
 }
 
@@ -55,7 +57,8 @@ FH_INLINE void fh_transpose(fh_vec *square) {
         fh_mask low;
         FH_UNROLLED(l, FH_LANES) low[l] = l & block ? FH_LANES + l - block : l;
         const fh_vec a = square[row], b = square[row + block];
-        square[row] = fh_shuffle(a, b, low), square[row + block] = fh_shuffle(a, b, low + block);
+        square[row] = fh_shuffle(a, b, low);
+        square[row + block] = fh_shuffle(a, b, low + block);
     }
 }
 
@@ -93,32 +96,17 @@ enum { WEIGHT, LAST_WEIGHT, LIVE, FIRST, LAST, MARKS };
 
 static const double fh_periods[] = FH_PERIODS;        /* of each state; 0 if it has none */
 static const int fh_remembered[] = FH_REMEMBERED_AT;  /* the numbers of those inputs */
-static const int fh_normals[][2] = FH_NORMALS_AT;     /* row and variable of each nonzero slope */
+/* row and variable of each nonzero */
+static const int fh_row_jacobian_at[][2] = FH_ROW_JACOBIAN_AT;
 static const int fh_entries[][2] = FH_ENTRIES_AT;     /* the Hessian's lower triangle, likewise */
 static const int fh_diagonal[] = FH_DIAGONAL_AT;      /* each variable's own entry there */
 
 typedef union { fh_vec v[VECTORS]; double at[VECTORS * FH_LANES]; } fh_row;
 
-/* What the caller sets and reads. solver.py mirrors it. */
-typedef struct {
-    int64_t horizon, most_iterations, first_iterations, guesses, restarts;
-    double discount, tolerance, reward_size;
-    double deadline;           /* seconds for a call; infinite if there is none */
-    const double *sizes;       /* of each of the VARIABLES */
-    const double *weights;     /* WEIGHTS of them */
-    const double *region;      /* each input's low, then each one's high: where guesses lie */
-    const double *forecast;    /* the parameters, for each step and one more */
-    int64_t new_forecast;      /* set it when they change */
-    const double *origin;      /* the present state, then the previous input */
-    double *inputs;            /* the plan: for each step, its inputs */
-    double value, violation;   /* the plan's, as the Stage scores them */
-    int64_t iterations, factorisations;
-    int (*back_end)(void);     /* another solver to use in place of fh_solve; see oracle.h */
-} fh_io;
-
 /* How a rollout went. The program does not foresee the end of an episode, but the score does. */
 typedef struct {
-    double cost, slack, terminal; /* the program's: scaled cost, and the sums of two kinds of slack */
+    /* the program's: scaled cost, and the sums of two kinds of slack */
+    double cost, slack, terminal;
     double value, violation;      /* the Stage's, up to the end */
     double worst;                 /* the largest violation of a step or terminal constraint */
 } fh_score;
@@ -128,7 +116,7 @@ typedef struct {
     double *path;                    /* a table of the OWN variables, and of the last node */
     double *multipliers, *distances; /* of the PAIRS, from the last quadratic program */
     fh_score score;
-    int joined;                      /* whether the path is a rollout, with no gaps between steps */
+    int gapless;                     /* whether the path is a rollout, with no gap between steps */
     int converged, blind;
 } fh_iterate;
 
@@ -137,14 +125,15 @@ typedef struct {
     fh_row dynamics[NODE];   /* d(next node) / d(own variables) */
     fh_row gains[FH_INPUTS]; /* each input's feedback on the variables before it */
     fh_row gap;              /* where the step leads, less the path's next node */
-    fh_row pull;             /* what that gap adds to the gradient */
-    fh_row costate;          /* the slope of the cost to go, at the next node */
-    double inverse[FH_INPUTS], ahead[FH_INPUTS]; /* 1 / pivot, and the feed-forward term */
+    fh_row gap_gradient;             /* what that gap adds to the gradient */
+    fh_row costate;          /* the gradient of the cost to go, at the next node */
+    double inverse[FH_INPUTS], feedforward[FH_INPUTS]; /* 1 / pivot, and the feed-forward term */
 } fh_step;
 
 /* One evaluation of the flow's function, for a vector of steps. */
 typedef struct {
-    fh_vec point[POINT], slopes[FH_SLOPES + 1], bends[FH_BENDS + 1], factors[FH_FACTORS + 1];
+    fh_vec point[POINT], jacobian[FH_F_JACOBIAN + 1], hessian[FH_F_HESSIAN + 1],
+        factors[FH_FACTORS + 1];
 } fh_evaluation;
 
 typedef struct {
@@ -156,21 +145,21 @@ typedef struct {
     double due; /* by fh_now */
     fh_iterate now, kept, best; /* where a solve is; its best point; the best of all solves */
 
-    double *parameters, *weights, *marks, *prices;
-    double *cost, *gradient, *hessian, *rows, *normals; /* the expansion at `now` */
+    double *parameters, *weights, *marks, *penalties;
+    double *cost, *gradient, *hessian, *rows, *row_jacobian; /* the expansion at `now` */
     double *row_curvature, *flow_curvature;
     double curvature; /* the share of those two that the quadratic program uses */
     int flow_curved;  /* whether it uses the second at all */
     double damping, least_damping; /* the second is what the line search asks for */
 
     /* The quadratic program's tables; qp.h says what they are. */
-    double *stiffness, *offsets, *forces, *full_hessian, *full_gradient, *coupling, *move;
+    double *sigma, *offsets, *full_hessian, *full_gradient, *coupling, *move;
     double *new_multipliers, *new_distances;
 
     fh_step *steps;
-    fh_row *future, *product, *block; /* the recursion's P, P F and F' P F */
+    fh_row *cost_to_go, *product, *block; /* the recursion's P, P F and F' P F */
     fh_evaluation *evaluations;
-    fh_vec *tangents, *bent; /* flow.h's scratch space */
+    fh_vec *tangents, *hessian_tangents; /* flow.h's scratch space */
     fh_vec (*trials)[OWN];   /* for each step, a rollout in each lane */
 } fh_solver;
 
@@ -184,7 +173,7 @@ typedef struct {
 static const fh_vec ZERO = {0};
 static const fh_score FH_UNDEFINED = {INFINITY, 0, 0, -INFINITY, INFINITY, INFINITY};
 
-#define PRICE FH_PRICE
+#define PENALTY FH_PENALTY
 
 /* Damping is added to the Hessian of each input, in sizes of the reward for a size of the input
  * squared (Levenberg and Marquardt). The least is above the rounding error of the recursion. */
@@ -211,18 +200,18 @@ static size_t fh_lay_out(fh_solver *s, char *memory, int horizon) {
         TAKE(iterates[i]->distances, (size_t)PAIRS * s->stride);
     }
     TABLE(parameters, FH_PARAMETERS); TABLE(weights, WEIGHTS); TABLE(marks, MARKS);
-    TABLE(prices, SINGLES); TABLE(cost, 1); TABLE(gradient, VARIABLES);
-    TABLE(hessian, FH_ENTRIES); TABLE(rows, ROWS); TABLE(normals, FH_NORMALS);
+    TABLE(penalties, SINGLES); TABLE(cost, 1); TABLE(gradient, VARIABLES);
+    TABLE(hessian, FH_ENTRIES); TABLE(rows, ROWS); TABLE(row_jacobian, FH_ROW_JACOBIAN);
     TABLE(row_curvature, FH_ENTRIES); TABLE(flow_curvature, TRIANGLE);
-    TABLE(stiffness, PAIRS); TABLE(offsets, PAIRS); TABLE(forces, ROWS);
+    TABLE(sigma, PAIRS); TABLE(offsets, PAIRS);
     TABLE(full_hessian, FH_ENTRIES); TABLE(full_gradient, VARIABLES);
     TABLE(coupling, VARIABLES + 1); TABLE(move, VARIABLES);
     TABLE(new_multipliers, PAIRS); TABLE(new_distances, PAIRS);
     TAKE(s->steps, (size_t)s->stride);
-    TAKE(s->future, OWN + TILE); TAKE(s->product, OWN + TILE); TAKE(s->block, OWN + TILE);
+    TAKE(s->cost_to_go, OWN + TILE); TAKE(s->product, OWN + TILE); TAKE(s->block, OWN + TILE);
     TAKE(s->evaluations, (size_t)EVALUATIONS);
     TAKE(s->tangents, (size_t)POINT * EVALUATIONS * FH_CURVED);
-    TAKE(s->bent, (size_t)EVALUATIONS * FH_CURVED);
+    TAKE(s->hessian_tangents, (size_t)EVALUATIONS * FH_CURVED);
     TAKE(s->trials, (size_t)horizon + 1);
     return used;
 #undef TABLE
@@ -251,7 +240,9 @@ static void fh_copy(const fh_solver *s, fh_iterate *to, const fh_iterate *from) 
     /* The three tables lie in succession. */
     memcpy(to->path, from->path, (from->distances + PAIRS * s->stride - from->path) * 8);
     *to = *from;
-    to->path = tables.path, to->multipliers = tables.multipliers, to->distances = tables.distances;
+    to->path = tables.path;
+    to->multipliers = tables.multipliers;
+    to->distances = tables.distances;
 }
 
 /* The difference of two values of state i, the short way round if it is periodic. */

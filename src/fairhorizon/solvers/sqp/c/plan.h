@@ -6,11 +6,10 @@ enum { PLAN_OK, PLAN_UNCONVERGED, PLAN_INFEASIBLE, PLAN_FAILED };
 #define FIRST_HORIZON 10  /* a first plan grows from this many steps */
 #define USUAL_HORIZON 20  /* up to here it doubles, and then it grows by a quarter */
 
-static void fh_run_back_end(fh_solver *s);
-
 /* A number in [0, 1), by SplitMix64. */
 static double fh_uniform(fh_solver *s) {
-    uint64_t bits = s->random += 0x9E3779B97F4A7C15u;
+    s->random += 0x9E3779B97F4A7C15u;
+    uint64_t bits = s->random;
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9u;
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EBu;
     return ((bits ^ bits >> 31) >> 11) * 0x1p-53;
@@ -19,19 +18,21 @@ static double fh_uniform(fh_solver *s) {
 /* Solve from `now`, and keep the result if it is the best so far. */
 static void fh_attempt(fh_solver *s, int most) {
     const int first = s->best.score.value == -INFINITY;
-    if (s->io.back_end && s->n == s->io.horizon) fh_run_back_end(s);
-    else fh_solve(s, most, first || !s->best.converged ? NULL : &s->best.score);
+    fh_solve(s, most, first || !s->best.converged ? NULL : &s->best.score);
     /* A gain too small to matter would only swap an optimum for its twin, or for a point near it
      * that makes use of the constraints' tolerance. */
-    const double margin = 1e-7 + PRICE * fmin(fmax(s->now.score.worst, s->best.score.worst), FH_FEASIBLE);
-    if (first || fh_better(&s->now.score, &s->best.score, s->now.converged > s->best.converged ? -margin : margin)) fh_copy(s, &s->best, &s->now);
+    const double worst = fmax(s->now.score.worst, s->best.score.worst);
+    const double margin = 1e-7 + PENALTY * fmin(worst, FH_FEASIBLE);
+    const int newly_converged = s->now.converged && !s->best.converged;
+    if (first || fh_better(&s->now.score, &s->best.score, newly_converged ? -margin : margin))
+        fh_copy(s, &s->best, &s->now);
 }
 
 /* Put every node of `now` at the present one: the guess for a plant that would run away. */
 static void fh_stay_put(fh_solver *s) {
     WITH_STRIDE;
     FH_EACH(i, NODE) FH_EACH(k, stride) ONE(s->now.path, i, k) = fh_origin(s, i);
-    s->now.joined = 0;
+    s->now.gapless = 0;
 }
 
 /* Guess that the state and the input stay as they are. An exact equilibrium is a stationary point,
@@ -66,7 +67,8 @@ static void fh_draw_group(fh_solver *s, int first) {
         const double low = s->io.region[c], width = s->io.region[FH_INPUTS + c] - low;
         double knots[GROUP] = {0};
         for (int k = -spacing; k < s->n; k += spacing) FH_EACH(m, GROUP) {
-            const double from = knots[m], to = knots[m] = low + width * (1.4 * fh_uniform(s) - 0.2);
+            const double from = knots[m], to = low + width * (1.4 * fh_uniform(s) - 0.2);
+            knots[m] = to;
             if (k < 0 || first + m < 0 || first + m >= FH_LANES) continue;
             for (int j = 0; j < spacing && k + j < s->n; j++)
                 s->trials[k + j][NODE + c][first + m] = from + (to - from) * ((double)j / spacing);
@@ -82,11 +84,14 @@ static void fh_guess_random(fh_solver *s) {
         /* A group that is wider than a vector is drawn again, for its later members. */
         if (screened % GROUP) s->random = before;
         before = s->random;
-        for (int first = -(screened % GROUP); first < FH_LANES; first += GROUP) fh_draw_group(s, first);
+        for (int first = -(screened % GROUP); first < FH_LANES; first += GROUP)
+            fh_draw_group(s, first);
         fh_roll_out(s, NULL, scores);
         int chosen = screened ? -1 : 0;
-        FH_EACH(lane, FH_LANES) if (fh_better(&scores[lane], &best, 0))
-            chosen = lane, best = scores[lane];
+        FH_EACH(lane, FH_LANES) if (fh_better(&scores[lane], &best, 0)) {
+            chosen = lane;
+            best = scores[lane];
+        }
         if (chosen >= 0) fh_guess_rollout(s, chosen, &scores[chosen]);
     }
 }
@@ -121,7 +126,7 @@ static void fh_guess_shifted(fh_solver *s, int shift, int n) {
     }
     FH_EACH(i, NODE) ONE(s->now.path, i, 0) = fh_origin(s, i);
     fh_pad(s);
-    s->now.joined = 0;
+    s->now.gapless = 0;
     s->best.score = FH_UNDEFINED;
 }
 
@@ -131,12 +136,21 @@ static void fh_first_plan(fh_solver *s) {
     const int horizon = s->io.horizon, most = s->io.first_iterations;
     for (int n = horizon < FIRST_HORIZON ? horizon : FIRST_HORIZON, had = 0; had < horizon;) {
         const int any = had && s->best.score.value > -INFINITY;
-        if (any) fh_guess_shifted(s, 0, n), fh_attempt(s, most);
-        if (!any) fh_use_steps(s, n), s->best.score = FH_UNDEFINED;
-        if (!any || (n == horizon && !fh_overdue(s))) fh_guess_still(s), fh_attempt(s, most);
+        if (any) {
+            fh_guess_shifted(s, 0, n);
+            fh_attempt(s, most);
+        } else {
+            fh_use_steps(s, n);
+            s->best.score = FH_UNDEFINED;
+        }
+        if (!any || (n == horizon && !fh_overdue(s))) {
+            fh_guess_still(s);
+            fh_attempt(s, most);
+        }
         if (n <= USUAL_HORIZON || n == horizon) fh_restart(s, s->io.guesses - 1, most);
-        had = n, n = fh_overdue(s) ? horizon : n < USUAL_HORIZON ? 2 * n : n + n / 4;
-        n = n < horizon ? n : horizon;
+        had = n;
+        n += n < USUAL_HORIZON ? n : n / 4;
+        if (n > horizon || fh_overdue(s)) n = horizon;
     }
 }
 
@@ -148,7 +162,8 @@ static void fh_begin(fh_solver *s) {
     s->due = io->deadline < INFINITY ? fh_now() + 0.8 * io->deadline - 15e-6 : INFINITY;
     io->iterations = io->factorisations = 0;
     if (io->new_forecast) FH_EACH(i, FH_PARAMETERS) FH_EACH(k, stride)
-        ONE(s->parameters, i, k) = io->forecast[(k < io->horizon ? k : io->horizon) * FH_PARAMETERS + i];
+        ONE(s->parameters, i, k) =
+            io->forecast[(k < io->horizon ? k : io->horizon) * FH_PARAMETERS + i];
     io->new_forecast = 0;
 }
 
@@ -157,7 +172,8 @@ static int fh_answer(fh_solver *s) {
     WITH_STRIDE;
     const fh_iterate *best = &s->best;
     s->warm = best->score.value > -INFINITY;
-    s->io.value = best->score.value * s->io.reward_size, s->io.violation = best->score.violation;
+    s->io.value = best->score.value * s->io.reward_size;
+    s->io.violation = best->score.violation;
     if (!s->warm) return PLAN_FAILED;
     FH_EACH(k, s->n) FH_EACH(c, FH_INPUTS)
         s->io.inputs[k * FH_INPUTS + c] = ONE(best->path, NODE + c, k);
@@ -166,7 +182,8 @@ static int fh_answer(fh_solver *s) {
 }
 
 FH_EXPORT void fh_reset(fh_solver *s, uint64_t seed) {
-    s->warm = 0, s->random = seed;
+    s->warm = 0;
+    s->random = seed;
     s->now.score = (fh_score){0}; /* The first search from a guess with gaps reads its slack. */
 }
 
@@ -179,14 +196,15 @@ FH_EXPORT int fh_plan(fh_solver *s, int shift) {
         fh_attempt(s, s->io.most_iterations);
         /* Before the limits are given up, see if it is only this optimum that cannot keep them. */
         const int lost_limits = kept_limits && s->best.score.worst > FH_FEASIBLE;
-        if (lost_limits && s->io.most_iterations > 1) fh_restart(s, s->io.guesses - 1, s->io.most_iterations);
+        if (lost_limits && s->io.most_iterations > 1)
+            fh_restart(s, s->io.guesses - 1, s->io.most_iterations);
     }
     if (!s->warm || s->best.score.value == -INFINITY) fh_first_plan(s);
     fh_restart(s, s->io.restarts, s->io.most_iterations);
     return fh_answer(s);
 }
 
-/* The rest is for other methods to call. None does more work than `most_iterations` of one solve. */
+/* The rest is for other methods to call. None works more than `most_iterations` of one solve. */
 
 /* A first plan within that bound. It grows too, which also makes its first iterations cheap. Each
  * shorter length may take half of the work that is left, counted in iterations times steps. */
@@ -196,8 +214,12 @@ static void fh_bounded_first_plan(fh_solver *s) {
     s->best.score = FH_UNDEFINED;
     for (int had = 0, n = FIRST_HORIZON; had < horizon; had = n, n *= 2) {
         if (3 * n > 2 * horizon || allowed - work < 2 * horizon || fh_overdue(s)) n = horizon;
-        if (s->best.score.value > -INFINITY) fh_guess_shifted(s, 0, n);
-        else fh_use_steps(s, n), fh_guess_still(s);
+        if (s->best.score.value > -INFINITY) {
+            fh_guess_shifted(s, 0, n);
+        } else {
+            fh_use_steps(s, n);
+            fh_guess_still(s);
+        }
         const int most = (allowed - work) / (n < horizon ? 2 * n : n);
         s->io.iterations = 0;
         fh_attempt(s, most);
@@ -209,8 +231,12 @@ static void fh_bounded_first_plan(fh_solver *s) {
 /* Plan from the last plan alone, a step on; or if there is none, from standing still. */
 FH_EXPORT int fh_follow(fh_solver *s) {
     fh_begin(s);
-    if (s->warm) fh_guess_shifted(s, 1, s->io.horizon), fh_attempt(s, s->io.most_iterations);
-    else fh_bounded_first_plan(s);
+    if (s->warm) {
+        fh_guess_shifted(s, 1, s->io.horizon);
+        fh_attempt(s, s->io.most_iterations);
+    } else {
+        fh_bounded_first_plan(s);
+    }
     return fh_answer(s);
 }
 

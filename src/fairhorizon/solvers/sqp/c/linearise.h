@@ -1,6 +1,6 @@
 /* Expand the program about the path of `now`, with a vector of steps at a time. */
 
-/* Use the first `n` steps: weigh them, and price their slacks. */
+/* Use the first `n` steps: weigh them, and their slacks. */
 static void fh_use_steps(fh_solver *s, int n) {
     WITH_STRIDE;
     if (s->n == n) return;
@@ -9,21 +9,22 @@ static void fh_use_steps(fh_solver *s, int n) {
     FH_EACH(k, stride) {
         ONE(s->marks, WEIGHT, k) = weight;
         ONE(s->marks, LAST_WEIGHT, k) = weight * s->io.discount;
-        ONE(s->marks, LIVE, k) = k < n, ONE(s->marks, FIRST, k) = k == 0;
+        ONE(s->marks, LIVE, k) = k < n;
+        ONE(s->marks, FIRST, k) = k == 0;
         ONE(s->marks, LAST, k) = k == n - 1;
         FH_EACH(j, FH_HINGES + FH_TERMINAL_HINGES) {
-            /* The hinge was divided by its size, so its price is multiplied by it. */
-            double price = ONE(s->marks, j < FH_HINGES ? WEIGHT : LAST_WEIGHT, k)
+            /* The hinge was divided by its size, so its penalty is multiplied by it. */
+            double penalty = ONE(s->marks, j < FH_HINGES ? WEIGHT : LAST_WEIGHT, k)
                            / s->io.weights[FH_STAGE_WEIGHTS + FH_BOUNDS + j];
-            ONE(s->prices, j, k) = fmin(fmax(price, 1e-9), 10 * PRICE);
+            ONE(s->penalties, j, k) = fmin(fmax(penalty, 1e-9), 10 * PENALTY);
         }
         FH_EACH(j, FH_TERMINAL)
-            ONE(s->prices, FIRST_TERMINAL - FIRST_SINGLE + j, k) = FH_TERMINAL_SHARE * PRICE;
+            ONE(s->penalties, FIRST_TERMINAL - FIRST_SINGLE + j, k) = FH_TERMINAL_SHARE * PENALTY;
         weight *= s->io.discount;
     }
 }
 
-enum { GAPS = 1, SLOPES = 2, CURVATURE = 4 };
+enum { GAPS = 1, JACOBIAN = 2, CURVATURE = 4 };
 
 /* Of the dynamics at the vector of steps from k, find what is `wanted`.
  * Their curvature is weighed by the costates. */
@@ -46,9 +47,9 @@ static void fh_linearise_flow(fh_solver *s, int k, int wanted) {
             FH_UNROLLED(lane, FH_LANES) d[i][lane] = steps[lane].costate.at[i];
             d[i] *= unstopped[i];
         }
-        fh_bend(s, d, FROM(s->parameters, k));
+        fh_adjoint_sweep(s, d, FROM(s->parameters, k));
     }
-    if (wanted & (SLOPES | CURVATURE)) FH_EACH(v, VECTORS) {
+    if (wanted & (JACOBIAN | CURVATURE)) FH_EACH(v, VECTORS) {
         /* The columns of the Jacobian that make one vector of its rows. */
         fh_vec columns[FH_LANES][FH_STATES];
         FH_EACH(lane, FH_LANES) {
@@ -57,11 +58,12 @@ static void fh_linearise_flow(fh_solver *s, int k, int wanted) {
                 FH_UNROLLED(i, FH_STATES) columns[lane][i] = ZERO;
                 continue;
             }
-            fh_vec *tangents = wanted & CURVATURE ? s->tangents + j * EVALUATIONS * FH_CURVED : NULL;
+            fh_vec *tangents =
+                wanted & CURVATURE ? s->tangents + j * EVALUATIONS * FH_CURVED : NULL;
             fh_differentiate(s, j, columns[lane], tangents);
             if (wanted & CURVATURE) fh_curvature_row(s, j, FROM(s->flow_curvature, k));
         }
-        if (wanted & SLOPES) FH_EACH(i, FH_STATES) {
+        if (wanted & JACOBIAN) FH_EACH(i, FH_STATES) {
             fh_vec square[FH_LANES];
             FH_UNROLLED(lane, FH_LANES) square[lane] = columns[lane][i] * unstopped[i];
             fh_transpose(square);
@@ -70,7 +72,7 @@ static void fh_linearise_flow(fh_solver *s, int k, int wanted) {
     }
 }
 
-/* The arguments that fh_expand and fh_curve share, for the vector of steps from k. */
+/* The arguments that fh_expand and fh_row_hessian share, for the vector of steps from k. */
 #define STEPS_FROM(k)                                                                              \
     FROM(s->now.path, k), FROM(s->now.path, (k) + 1), FROM(s->parameters, k),         \
         FROM(s->parameters, (k) + 1), FROM(s->weights, k), FROM(s->marks, k)
@@ -81,7 +83,7 @@ static void fh_linearise(fh_solver *s, int wanted) {
     EACH_VECTOR(k) {
         fh_linearise_flow(s, k, wanted);
         fh_expand(STEPS_FROM(k), FROM(s->cost, k), FROM(s->gradient, k), FROM(s->hessian, k),
-                  FROM(s->rows, k), FROM(s->normals, k));
+                  FROM(s->rows, k), FROM(s->row_jacobian, k));
     }
 }
 
@@ -89,8 +91,9 @@ static void fh_linearise(fh_solver *s, int wanted) {
 static void fh_add_curvature(fh_solver *s) {
     WITH_STRIDE;
     EACH_VECTOR(k) {
-        if (FH_BENDS && s->flow_curved) fh_linearise_flow(s, k, CURVATURE);
-        if (FH_CURVED_ROWS) fh_curve(STEPS_FROM(k), FROM(s->now.multipliers, k), FROM(s->row_curvature, k));
+        if (FH_F_HESSIAN && s->flow_curved) fh_linearise_flow(s, k, CURVATURE);
+        if (FH_CURVED_ROWS)
+            fh_row_hessian(STEPS_FROM(k), FROM(s->now.multipliers, k), FROM(s->row_curvature, k));
     }
 }
 
@@ -106,14 +109,15 @@ static int fh_blind(const fh_solver *s) {
         FH_EACH(i, VARIABLES) matters[i] |= ONE(s->gradient, i, k) != 0;
         FH_EACH(n, FH_ENTRIES) if (ONE(s->hessian, n, k) != 0)
             matters[fh_entries[n][0]] = matters[fh_entries[n][1]] = 1;
-        FH_EACH(n, FH_NORMALS) {
-            int hinge = fh_normals[n][0] >= FIRST_SINGLE && fh_normals[n][0] < FIRST_TERMINAL;
-            matters[fh_normals[n][1]] |= hinge && ONE(s->normals, n, k) != 0;
+        FH_EACH(n, FH_ROW_JACOBIAN) {
+            const int r = fh_row_jacobian_at[n][0], i = fh_row_jacobian_at[n][1];
+            const int hinge = r >= FIRST_SINGLE && r < FIRST_TERMINAL;
+            matters[i] |= hinge && ONE(s->row_jacobian, n, k) != 0;
         }
         FH_EACH(i, FH_STATES) if (matters[OWN + i]) {
-            const double *slopes = s->steps[k].dynamics[i].at;
-            FH_EACH(c, FH_INPUTS) if (slopes[NODE + c] != 0) return 0;
-            FH_EACH(j, FH_STATES) matters[j] |= slopes[j] != 0;
+            const double *jacobian = s->steps[k].dynamics[i].at;
+            FH_EACH(c, FH_INPUTS) if (jacobian[NODE + c] != 0) return 0;
+            FH_EACH(j, FH_STATES) matters[j] |= jacobian[j] != 0;
         }
     }
     return 1;

@@ -15,7 +15,7 @@
 #define SLOW 0.02         /* Gauss-Newton is slow if the decrement falls by less than this factor */
 #define SHORT 0.1         /* a step, as a share of the inputs' sizes */
 #define MOST_UNJUDGED 4   /* steps since the merit was at its lowest */
-#define HOPE 8.0          /* a restart ends once so many times its next gain would not make it best */
+#define RESTART_GAINS 8.0 /* a restart ends once so many of its next gain would not make it best */
 
 /* The merit function is the cost, and each kind of slack at a weight above its multipliers. */
 typedef struct { double slack, terminal; } fh_merit;
@@ -31,46 +31,50 @@ static fh_score fh_expect(const fh_solver *s, fh_merit *merit, int *binding) {
     WITH_STRIDE;
     const double *l = s->now.multipliers, *t = s->now.distances;
     fh_vec on_slack = ZERO, on_terminal = ZERO, binds = ZERO;
-    double paid = 0, slack = 0, terminal = 0;
+    double cost_change = 0, slack = 0, terminal = 0;
     EACH_VECTOR(k) {
         fh_vec change = ZERO, ending = ZERO;
         FH_EACH(i, VARIABLES) change += AT(s->gradient, i, k) * AT(s->move, i, k);
         for (int r = FIRST_SINGLE; r < FIRST_TERMINAL; r++) {
             const fh_vec rise = AT(t, SLACK_OF(r), k) - fh_max(ZERO, AT(s->rows, r, k));
-            change += AT(s->prices, r - FIRST_SINGLE, k) * rise;
+            change += AT(s->penalties, r - FIRST_SINGLE, k) * rise;
         }
-        for (int r = FIRST_TERMINAL; r < ROWS; r++)
-            ending += AT(t, SLACK_OF(r), k), on_terminal = fh_max(on_terminal, AT(l, r, k));
+        for (int r = FIRST_TERMINAL; r < ROWS; r++) {
+            ending += AT(t, SLACK_OF(r), k);
+            on_terminal = fh_max(on_terminal, AT(l, r, k));
+        }
         for (int r = FIRST_SHARED; r < ROWS; r++) binds = fh_max(binds, AT(l, r, k) - AT(t, r, k));
-        paid = fh_plus(paid, fh_keep(LIVE_LANES(k), change)), terminal = fh_plus(terminal, ending);
+        cost_change = fh_plus(cost_change, fh_keep(LIVE_LANES(k), change));
+        terminal = fh_plus(terminal, ending);
         if (!FH_SHARED) continue;
 
-        /* The two rows of an equality may push hard against each other. Only the net force counts. */
-        fh_vec sum = ZERO, net = fh_all(1e-300), gross = net, force[VARIABLES];
-        FH_EACH(i, VARIABLES) force[i] = ZERO;
+        /* The two rows of an equality may have multipliers that cancel. Only the net counts. */
+        fh_vec sum = ZERO, net = fh_all(1e-300), gross = net, gradient[VARIABLES];
+        FH_EACH(i, VARIABLES) gradient[i] = ZERO;
         for (int r = FIRST_SHARED; r < FIRST_SINGLE; r++) sum += AT(l, r, k);
-        FH_EACH(n, FH_NORMALS) {
-            const int r = fh_normals[n][0], i = fh_normals[n][1];
+        FH_EACH(n, FH_ROW_JACOBIAN) {
+            const int r = fh_row_jacobian_at[n][0], i = fh_row_jacobian_at[n][1];
             if (r < FIRST_SHARED || r >= FIRST_SINGLE) continue;
-            const fh_vec part = AT(l, r, k) * AT(s->normals, n, k) * s->io.sizes[i];
-            force[i] += part, gross += fh_fabs(part);
+            const fh_vec part = AT(l, r, k) * AT(s->row_jacobian, n, k) * s->io.sizes[i];
+            gradient[i] += part;
+            gross += fh_fabs(part);
         }
-        FH_EACH(i, VARIABLES) net += fh_fabs(force[i]);
+        FH_EACH(i, VARIABLES) net += fh_fabs(gradient[i]);
         const fh_vec used = AT(t, SHARED_SLACK, k);
         on_slack = fh_max(on_slack, fh_select(used > FH_FEASIBLE, sum, sum * net / gross));
         slack = fh_plus(slack, used);
     }
     *binding = fh_largest(binds) > 0;
     /* Even with no multiplier, breaking a row by a few percent of its size undoes the gain. */
-    const double least = fmin(30 * fabs(paid), 1);
-    merit->slack = fmin(fmax(2 * fh_largest(on_slack), fmax(merit->slack / 2, least)), PRICE);
+    const double least = fmin(30 * fabs(cost_change), 1);
+    merit->slack = fmin(fmax(2 * fh_largest(on_slack), fmax(merit->slack / 2, least)), PENALTY);
     merit->terminal = fmin(fmax(2 * fh_largest(on_terminal), fmax(merit->terminal / 2, least)),
-                           FH_TERMINAL_SHARE * PRICE);
-    fh_score expected = {s->now.score.cost + paid, slack, terminal, 0, 0, 0};
+                           FH_TERMINAL_SHARE * PENALTY);
+    fh_score expected = {s->now.score.cost + cost_change, slack, terminal, 0, 0, 0};
     /* If the step buys less slack with more cost, the merit function must agree that it pays. */
     const double saved = s->now.score.slack - expected.slack;
-    if (s->now.joined && saved > FH_FEASIBLE && paid > 0)
-        merit->slack = fmin(fmax(merit->slack, 2 * paid / saved), PRICE);
+    if (s->now.gapless && saved > FH_FEASIBLE && cost_change > 0)
+        merit->slack = fmin(fmax(merit->slack, 2 * cost_change / saved), PENALTY);
     return expected;
 }
 
@@ -86,14 +90,15 @@ static double fh_decrement(fh_solver *s, int *settled) {
         FH_EACH(r, ROWS) {
             const fh_vec over = AT(s->rows, r, k) - fh_slack(r, t);
             l[r] = AT(s->now.multipliers, r, k);
-            gap += l[r] * fh_fabs(over), excess = fh_max(excess, over);
+            gap += l[r] * fh_fabs(over);
+            excess = fh_max(excess, over);
             if (r < FIRST_SINGLE || r >= FIRST_TERMINAL) slack = fh_max(slack, fh_slack(r, t));
         }
         gaps = fh_plus(gaps, gap);
-        fh_push(s, k, l);
+        fh_condense_gradient(s, k, l);
     }
-    /* Where a slack is in use, the objective is as many times larger as its price. */
-    const double size = fh_largest(slack) > FH_FEASIBLE ? PRICE : 1;
+    /* Where a slack is in use, the objective is as many times larger as its penalty. */
+    const double size = fh_largest(slack) > FH_FEASIBLE ? PENALTY : 1;
     *settled = gaps <= 0.1 * s->io.tolerance * size && fh_largest(excess) <= 0.1 * FH_FEASIBLE;
     /* Damping shortens the step, but brings the optimum no nearer. */
     return fh_sweep_back(s) * fmax(1, s->damping) / size;
@@ -113,7 +118,7 @@ static double fh_step_length(const fh_solver *s) {
 
 /* The size of the search's step with this number. 0 stands for the inputs of a guess with gaps. */
 static double fh_step_size(const fh_solver *s, int number) {
-    return !s->now.joined && number == GROUP - 1 ? 0 : 1.0 / (1 << number);
+    return !s->now.gapless && number == GROUP - 1 ? 0 : 1.0 / (1 << number);
 }
 
 /* Roll out the steps whose numbers fill this vector. */
@@ -125,11 +130,11 @@ static void fh_try_steps(fh_solver *s, int vector, fh_score *scores) {
 
 /* Move `now` to the best rollout of the first group that lowers the merit enough, or with `whole`,
  * by the whole step wherever that leads. Returns the step's size, or -1 if there is none. */
-static double fh_search(fh_solver *s, fh_merit merit, double gain, int whole) {
-    const double before = s->now.joined ? fh_merit_of(merit, &s->now.score) : INFINITY;
+static double fh_line_search(fh_solver *s, fh_merit merit, double gain, int whole) {
+    const double before = s->now.gapless ? fh_merit_of(merit, &s->now.score) : INFINITY;
     fh_score scores[MOST_HALVINGS + FH_LANES];
     for (int first = 0; first < MOST_HALVINGS; first += GROUP) {
-        /* The longest steps go last, and so stay in `trials`: they are the likeliest to be chosen. */
+        /* The longest steps go last, and so stay in `trials`: they are the likeliest choice. */
         const int held = first / FH_LANES;
         if (first % FH_LANES == 0)
             for (int v = (first + GROUP - 1) / FH_LANES; v >= held; v--) fh_try_steps(s, v, scores);
@@ -138,8 +143,12 @@ static double fh_search(fh_solver *s, fh_merit merit, double gain, int whole) {
         double lowest = INFINITY;
         for (int n = first; n < first + GROUP; n++) {
             const double after = fh_merit_of(merit, &scores[n]), rounding = 1e-14 * fabs(after);
-            const int enough = after <= before - 1e-4 * fh_step_size(s, n) * fmax(gain, 0) + rounding;
-            if (enough && after < lowest - rounding) chosen = n, lowest = after;
+            const int enough =
+                after <= before - 1e-4 * fh_step_size(s, n) * fmax(gain, 0) + rounding;
+            if (enough && after < lowest - rounding) {
+                chosen = n;
+                lowest = after;
+            }
         }
         if (whole && !first && scores->cost < INFINITY
             && scores->slack <= s->now.score.slack + SHORT * SHORT) chosen = 0;
@@ -153,7 +162,7 @@ static double fh_search(fh_solver *s, fh_merit merit, double gain, int whole) {
 }
 
 /* Simulate the inputs of `now`. Returns whether the model is defined along them. */
-static int fh_join(fh_solver *s) {
+static int fh_close_gaps(fh_solver *s) {
     fh_score scores[FH_LANES];
     fh_roll_out(s, &ZERO, scores);
     fh_adopt(s, 0, scores);
@@ -161,7 +170,7 @@ static int fh_join(fh_solver *s) {
 }
 
 /* Improve `now`, by at most `most` iterations. If it does not converge it ends as the best plan on
- * the way. With a `rival`, it gives up once it has no hope of beating that. */
+ * the way. With a `rival`, it gives up once it cannot beat that. */
 static void fh_solve(fh_solver *s, int most, const fh_score *rival) {
     fh_iterate *now = &s->now;
     const double tolerance = s->io.tolerance;
@@ -169,49 +178,63 @@ static void fh_solve(fh_solver *s, int most, const fh_score *rival) {
     fh_score record = FH_UNDEFINED; /* the iterate with the lowest merit */
     double last_decrement = INFINITY;
     int stalls = 0, since_record = 0;
-    s->damping = s->least_damping = s->flow_curved = now->converged = 0, s->kept.score = FH_UNDEFINED;
+    s->damping = s->least_damping = 0;
+    s->flow_curved = now->converged = 0;
+    s->kept.score = FH_UNDEFINED;
     for (int iteration = 0; iteration < most && stalls < MOST_STALLS; iteration++) {
-        if (!stalls) fh_linearise(s, now->joined ? SLOPES : SLOPES | GAPS);
+        if (!stalls) fh_linearise(s, now->gapless ? JACOBIAN : JACOBIAN | GAPS);
         if (!stalls && iteration) {
             int settled;
             const double decrement = fh_decrement(s, &settled);
-            if ((now->converged = settled && decrement <= tolerance * tolerance)) break;
-            s->flow_curved |= FH_BENDS && decrement > SLOW * last_decrement;
+            now->converged = settled && decrement <= tolerance * tolerance;
+            if (now->converged) break;
+            s->flow_curved |= FH_F_HESSIAN && decrement > SLOW * last_decrement;
             last_decrement = decrement;
         }
         if (!stalls) fh_add_curvature(s);
-        if (now->joined && fh_better(&now->score, &s->kept.score, 0)) fh_copy(s, &s->kept, now);
+        if (now->gapless && fh_better(&now->score, &s->kept.score, 0)) fh_copy(s, &s->kept, now);
         s->curvature = stalls < 2;
         /* Convexity may need less than it did. */
         s->damping = fmax(s->least_damping, s->damping > FIRST_DAMPING ? s->damping / DECAY : 0);
         s->io.iterations++;
         if (!fh_solve_qp(s)) {
             /* A guess with gaps may lie where the model is undefined, and its rollout not. */
-            if (now->joined || !fh_join(s)) break;
-            s->damping = 0, iteration--;
+            if (now->gapless || !fh_close_gaps(s)) break;
+            s->damping = 0;
+            iteration--;
             continue;
         }
 
         int binding;
         const fh_score expected = fh_expect(s, &merit, &binding);
         const double before = fh_merit_of(merit, &now->score), length = fh_step_length(s);
-        const double gain = now->joined ? before - fh_merit_of(merit, &expected) : 0;
+        const double gain = now->gapless ? before - fh_merit_of(merit, &expected) : 0;
         if (rival && iteration) {
             const double behind = before - fh_merit_of(merit, rival);
-            if (behind > 0 && (behind > HOPE * gain || gain < tolerance)) break;
+            if (behind > 0 && (behind > RESTART_GAINS * gain || gain < tolerance)) break;
         }
-        if (now->joined && before < fh_merit_of(merit, &record)) record = now->score, since_record = 0;
+        if (now->gapless && before < fh_merit_of(merit, &record)) {
+            record = now->score;
+            since_record = 0;
+        }
         /* A good step along a curved constraint leaves it by a second-order amount, for which the
          * merit function would refuse it (the Maratos effect). So a few short ones go unjudged. */
-        const int whole = binding && gain >= 0 && length < SHORT && since_record++ < MOST_UNJUDGED;
-        const int was_joined = now->joined;
-        const double size = fh_search(s, merit, gain, whole);
-        if (size < 0 && !was_joined) { fh_join(s); break; }
+        const int short_step = binding && gain >= 0 && length < SHORT;
+        const int whole = short_step && since_record < MOST_UNJUDGED;
+        if (short_step) since_record++;
+        const int was_gapless = now->gapless;
+        const double size = fh_line_search(s, merit, gain, whole);
+        if (size < 0 && !was_gapless) {
+            fh_close_gaps(s);
+            break;
+        }
 
-        const int nothing_left = size == 1 || (was_joined && gain <= tolerance * tolerance);
-        if ((now->converged = length <= tolerance && s->damping < 1 && nothing_left)) break;
+        const int nothing_left = size == 1 || (was_gapless && gain <= tolerance * tolerance);
+        now->converged = length <= tolerance && s->damping < 1 && nothing_left;
+        if (now->converged) break;
         stalls = size < 0 ? stalls + 1 : 0;
-        if (size < 0.1) s->least_damping = fmax(FIRST_DAMPING, s->damping * (stalls > 1 ? 100 : GROWTH));
+        if (size < 0.1)
+            s->least_damping = fmax(FIRST_DAMPING, s->damping * (stalls > 1 ? 100 : GROWTH));
         else if (size == 1) s->least_damping /= DECAY;
         if (fh_overdue(s)) break;
     }

@@ -1,4 +1,4 @@
-/* All that one plan leaves for the next, as plain numbers that do not depend on the vector width. */
+/* All that one plan leaves for the next, as numbers that do not depend on the vector width. */
 
 typedef struct {
     uint64_t random;
@@ -21,13 +21,18 @@ static void fh_exchange_tables(fh_solver *s, double *flat, int restoring) {
 }
 
 FH_EXPORT void fh_save(fh_solver *s, fh_warm_start *to) {
-    to->random = s->random, to->warm = s->warm, to->last = s->now.score, to->best = s->best.score;
+    to->random = s->random;
+    to->warm = s->warm;
+    to->last = s->now.score;
+    to->best = s->best.score;
     fh_exchange_tables(s, to->tables, 0);
 }
 
 FH_EXPORT void fh_restore(fh_solver *s, fh_warm_start *from) {
-    s->random = from->random, s->warm = from->warm;
-    s->now.score = from->last, s->best.score = from->best;
+    s->random = from->random;
+    s->warm = from->warm;
+    s->now.score = from->last;
+    s->best.score = from->best;
     fh_use_steps(s, s->io.horizon);
     fh_exchange_tables(s, from->tables, 1);
 }

@@ -1,0 +1,160 @@
+"""The dynamics of every step of a horizon, and their derivatives by the step's (x, u).
+
+CasADi differentiates one substep, so the code does not grow with their number. With A_j the
+Jacobian of substep j, and H_j the Hessian of (its adjoint . that substep), `dynamics.h` applies
+
+    T_j = A_j T_{j-1},    Jacobian = the last T,    Hessian = sum_j T_{j-1}' H_j T_{j-1}.
+"""
+
+import ctypes
+from functools import cached_property, partial
+from importlib.resources import files
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from fairhorizon.baselines.nmpc.transcription import half_ranges
+from fairhorizon.checks import Array
+from fairhorizon.codegen import emit, kernel, structs
+from fairhorizon.codegen.foreign import is_interpreted
+from fairhorizon.codegen.progress import reporting
+from fairhorizon.codegen.unit import Unit
+from fairhorizon.models.integrators.accuracy import Integration
+from fairhorizon.models.integrators.ode import Ode
+from fairhorizon.models.integrators.sensitivity import linearised
+from fairhorizon.models.problem import Problem, per_problem
+
+HUGE = 1e12
+"""A solver is shown no value past this, and no NaN, on which Fatrop can loop for ever."""
+
+# A Hessian whose estimated operations are more is left out (Gauss-Newton), as too slow to build.
+_MOST_HESSIAN_OPERATIONS = 600_000
+# Lines of C. A tape takes five times as long to run, and this many take two seconds to compile.
+_MOST_STRAIGHT = 12_000
+
+
+class _Code:
+    """A problem's library, which serves every horizon, and the patterns of its derivatives."""
+
+    def __init__(self, problem: Problem) -> None:
+        advance, ode = problem.equations.advance, problem.equations.ode
+        x, u, p = symbols = advance.sx_in()
+        point, adjoint = ca.vertcat(x, u, p), ca.SX.sym("adjoint", x.numel())
+        substeps, duration = 1, None
+        moved = differentiable = advance(x, u, p)
+        if ode and problem.dt:
+            substeps, duration = problem.substeps, problem.dt / problem.substeps
+            moved = problem.integrator.substep(ode.held(u, p), x, duration)
+            solved = _SolvedOde(ode.function, ode.algebraic, ode.usual)
+            differentiable = problem.integrator.substep(solved.held(u, p), x, duration)
+        substep, size = ca.Function("substep", symbols, [moved]), x.numel() + u.numel()
+        _, a = linearised(substep, ode, Integration(problem.integrator, 1), duration)(x, u, p)
+        h = ca.SX(size, size)
+        operations = 2 * size * ca.n_nodes(differentiable)
+        if operations <= _MOST_HESSIAN_OPERATIONS and not is_interpreted(substep):
+            h = ca.tril(ca.hessian(ca.dot(adjoint, differentiable), ca.vertcat(x, u))[0])
+
+        self._unit = Unit(batched=False, most_straight=_MOST_STRAIGHT)
+        for name, arguments, result in (
+            ("fh_moved", [point], ca.densify(moved)),
+            ("fh_jacobian", [point], a),
+            ("fh_hessian", [point, adjoint], h),
+        ):
+            self._unit.inline(ca.Function(name, arguments, [ca.vec(result.nz[:])], {"cse": True}))
+        self.jacobian, self.hessian = _chained(a.sparsity(), h.sparsity(), substeps)
+        macros: dict[str, Any] = {"STATES": x.numel(), "SIZE": size, "POINT": point.numel()}
+        macros |= {"SUBSTEPS": substeps, "HUGE_VALUE": HUGE}
+        patterns = {"A": a.sparsity(), "H": h.sparsity()}
+        patterns |= {"JACOBIAN": self.jacobian, "HESSIAN": self.hessian}
+        for name, pattern in patterns.items():
+            macros[f"{name}_COUNT"] = pattern.nnz()
+            macros[f"{name}_AT"] = zip(*pattern.get_triplet(), strict=True)
+        source = [self._unit.source, *(emit.macro(name, value) for name, value in macros.items())]
+        source.append(files(__package__).joinpath("dynamics.h").read_text("utf-8"))
+        self.library = self._unit.load("\n".join(source))
+        self.library.fh_work_bytes.restype = ctypes.c_size_t
+        self.library.fh_lqr.restype = ctypes.c_double
+
+
+@per_problem
+def _compiled(problem: Problem) -> _Code:
+    with reporting(f"Compiling the derivatives of {problem.name!r}"):
+        return _Code(problem)
+
+
+def _chained(a: ca.Sparsity, h: ca.Sparsity, substeps: int) -> tuple[ca.Sparsity, ca.Sparsity]:
+    """The patterns of a step's Jacobian and lower Hessian, from those of a substep."""
+    states, size = a.shape
+    substep = ca.vertcat(ca.DM.ones(a), ca.DM.eye(size)[states:, :])
+    tangent, hessian = substep, ca.DM.ones(h + h.T)
+    for _ in range(min(substeps - 1, size)):  # By then the patterns have filled in.
+        hessian = hessian + tangent.T @ ca.DM.ones(h + h.T) @ tangent
+        tangent = tangent + substep @ tangent
+    return tangent[:states, :].sparsity(), ca.tril(hessian).sparsity()
+
+
+class _Remembered:
+    """A function of `dynamics.h`, which does not run again for the arguments of the last call."""
+
+    def __init__(self, function: Any, work: Array, steps: int, widths: list[int]) -> None:
+        *self._arguments, self.result = (np.zeros((steps, width)) for width in widths)
+        pointers = map(structs.pointer, (*self._arguments, self.result))
+        self._run = partial(function, structs.pointer(work), steps, *pointers)
+        self._last: list[bytes] = []
+
+    def __call__(self, *arguments: Array) -> Array:
+        given = [argument.tobytes() for argument in arguments]
+        if given != self._last:
+            for kept, argument in zip(self._arguments, arguments, strict=True):
+                kept[:] = argument
+            self._run()
+            self._last = given
+        return self.result
+
+
+class Dynamics:
+    """Functions of *points* (x, u, p). All arrays have a row for each step.
+
+    Attributes:
+        moved: points -> where they lead, before `Stage.settle`.
+        jacobians: points -> the nonzeros of `jacobian_pattern`.
+        hessians: (points, adjoints) -> those of `hessian_pattern`, which is a lower triangle.
+        gains: (steps, inputs, states), which `riccati` fills.
+    """
+
+    def __init__(self, problem: Problem, steps: int) -> None:
+        code = _compiled(problem)
+        library, (states, size) = code.library, code.jacobian.shape
+        self.jacobian_pattern, self.hessian_pattern = code.jacobian, code.hessian
+        work, point = kernel.table(1, library.fh_work_bytes() // 8), size + problem.parameters.size
+        self.moved = _Remembered(library.fh_all_moved, work, steps, [point, states])
+        widths = [point, code.jacobian.nnz()]
+        self.jacobians = _Remembered(library.fh_all_jacobians, work, steps, widths)
+        widths = [point, states, code.hessian.nnz()]
+        self.hessians = _Remembered(library.fh_all_hessians, work, steps, widths)
+        self.gains = np.zeros((steps, size - states, states))
+        arrays = self.jacobians.result, np.concatenate(half_ranges(problem)), self.gains
+        self._lqr = partial(library.fh_lqr, steps, *map(structs.pointer, arrays))
+
+    def riccati(self) -> float:
+        """`fh_lqr` along the last `jacobians`: fill `gains`, and return the growth."""
+        return float(self._lqr())
+
+
+class _SolvedOde(Ode):
+    """An ode whose implicit solve is differentiated at its solution, not through its iterations.
+
+    From the solution, held constant, each Newton step makes one more order of derivative exact.
+    """
+
+    @cached_property
+    def solve(self) -> ca.Function:
+        base, _, u, p, h = symbols = super().solve.sx_in()
+        constant = {"never_inline": True, "is_diff_in": [False] * len(symbols)}
+        y = ca.Function("solution", symbols, [super().solve(*symbols)], constant)(*symbols)
+        matrix, mass = self.newton_matrix(self.slopes(y, u, p), h), self.differential
+        for _ in range(2):
+            residual = mass * (y - base) - (h * mass + (1 - mass)) * self.function(y, u, p)
+            y = y - matrix.solve(residual)
+        return ca.Function("solve", symbols, [y])
