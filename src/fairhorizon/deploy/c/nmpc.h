@@ -1,7 +1,7 @@
 /* NMPC as an engine of interface.h. It does for the solver what solver.py does in Python. */
 
-static double fh_given_sizes[] = NMPC_SIZES, fh_given_weights[] = NMPC_WEIGHTS;
-static double fh_given_region[] = NMPC_REGION;
+static const double fh_given_sizes[] = NMPC_SIZES, fh_given_weights[] = NMPC_WEIGHTS;
+static const double fh_given_region[] = NMPC_REGION;
 
 typedef struct {
     double origin[FH_STATES + FH_INPUTS], inputs[NMPC_HORIZON * FH_INPUTS];
@@ -17,8 +17,9 @@ static void fh_engine_reset(void *memory) {
         .horizon = NMPC_HORIZON, .most_iterations = NMPC_MOST_ITERATIONS,
         .first_iterations = NMPC_FIRST_ITERATIONS, .guesses = NMPC_GUESSES,
         .restarts = NMPC_RESTARTS, .discount = NMPC_DISCOUNT, .tolerance = NMPC_TOLERANCE,
-        .reward_size = NMPC_REWARD_SIZE, .deadline = INFINITY, .sizes = fh_given_sizes,
-        .weights = fh_given_weights, .region = fh_given_region, .forecast = engine->forecast,
+        .reward_size = NMPC_REWARD_SIZE, .deadline = INFINITY, .forecast = engine->forecast,
+        .sizes = (double *)fh_given_sizes, .weights = (double *)fh_given_weights,
+        .region = (double *)fh_given_region, /* The solver only reads these three. */
         .new_forecast = 1, .origin = engine->origin, .inputs = engine->inputs,
     };
     fh_create(&engine->solver);
