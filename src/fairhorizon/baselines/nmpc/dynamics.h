@@ -8,8 +8,10 @@
 static const int a_at[][2] = A_AT, h_at[][2] = H_AT;
 static const int jacobian_at[][2] = JACOBIAN_AT, hessian_at[][2] = HESSIAN_AT;
 
-/* Where a substep begins, its A, and the T of the substeps before it. */
-typedef struct { fh_vec point[POINT], a[A_COUNT + 1], t[SIZE][SIZE]; } substep;
+/* Where a substep begins, what its implicit equations solve to, its A, and the T before it. */
+typedef struct {
+    fh_vec point[POINT], solutions[SOLUTIONS + 1], a[A_COUNT + 1], t[SIZE][SIZE];
+} substep;
 
 FH_EXPORT size_t fh_work_bytes(void) { return (SUBSTEPS + 1) * sizeof(substep); }
 
@@ -36,7 +38,8 @@ static void integrate(substep *work, const double *points, int k, int steps) {
     FH_EACH(i, POINT) work->point[i] = get(points, POINT, i, k, steps);
     FH_EACH(j, SUBSTEPS) {
         memcpy(work[j + 1].point, work[j].point, sizeof work->point);
-        fh_moved(FH_VECTORS(work[j].point), FH_VECTORS(work[j + 1].point));
+        fh_moved(FH_VECTORS(work[j].point), FH_VECTORS(work[j + 1].point),
+                 FH_VECTORS(work[j].solutions));
     }
 }
 
@@ -46,7 +49,7 @@ static void differentiate(substep *work) {
         for (int i = j ? STATES : 0; i < SIZE; i++) work[j].t[i][i] = fh_all(1);
     }
     FH_EACH(j, SUBSTEPS) {
-        fh_jacobian(FH_VECTORS(work[j].point), FH_VECTORS(work[j].a));
+        fh_jacobian(FH_VECTORS(work[j].point), FH_VECTORS(work[j].solutions), FH_VECTORS(work[j].a));
         FH_EACH(n, A_COUNT) {
             work[j].a[n] = bounded(work[j].a[n]);
             add(work[j + 1].t[a_at[n][0]], work[j].a[n], work[j].t[a_at[n][1]]);
@@ -81,7 +84,8 @@ FH_EXPORT void fh_all_hessians(substep *work, int steps, const double *points,
         FH_EACH(i, STATES) adjoint[i] = get(adjoints, STATES, i, k, steps);
         for (int j = SUBSTEPS - 1; j >= 0; j--) {
             fh_vec (*t)[SIZE] = work[j].t, (*ht)[SIZE] = work[SUBSTEPS].t; /* That one is spare. */
-            fh_hessian(FH_VECTORS(work[j].point), FH_VECTORS(adjoint), FH_VECTORS(h));
+            fh_hessian(FH_VECTORS(work[j].point), FH_VECTORS(work[j].solutions),
+                       FH_VECTORS(adjoint), FH_VECTORS(h));
             memset(ht, 0, sizeof work->t);
             FH_EACH(n, H_COUNT) {
                 const int row = h_at[n][0], column = h_at[n][1];

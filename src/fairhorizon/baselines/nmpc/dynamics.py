@@ -7,7 +7,7 @@ Jacobian of substep j, and H_j the Hessian of (its adjoint . that substep), `dyn
 """
 
 import ctypes
-from functools import cached_property, partial
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -24,6 +24,7 @@ from fairhorizon.models.integrators.accuracy import Integration
 from fairhorizon.models.integrators.ode import Ode
 from fairhorizon.models.integrators.sensitivity import linearised
 from fairhorizon.models.problem import Problem, per_problem
+from fairhorizon.models.tracing import Expression
 
 HUGE = 1e12
 """A solver is shown no value past this, and no NaN, on which Fatrop can loop for ever."""
@@ -41,30 +42,38 @@ class _Code:
         advance, ode = problem.equations.advance, problem.equations.ode
         x, u, p = symbols = advance.sx_in()
         point, adjoint = ca.vertcat(x, u, p), ca.SX.sym("adjoint", x.numel())
+        variables, size = ca.vertcat(x, u), x.numel() + u.numel()
         substeps, duration = 1, None
-        moved = differentiable = advance(x, u, p)
         if ode and problem.dt:
             substeps, duration = problem.substeps, problem.dt / problem.substeps
-            moved = problem.integrator.substep(ode.held(u, p), x, duration)
-            solved = _SolvedOde(ode.function, ode.algebraic, ode.usual)
-            differentiable = problem.integrator.substep(solved.held(u, p), x, duration)
-        substep, size = ca.Function("substep", symbols, [moved]), x.numel() + u.numel()
-        _, a = linearised(substep, ode, Integration(problem.integrator, 1), duration)(x, u, p)
-        h = ca.SX(size, size)
-        operations = 2 * size * ca.n_nodes(differentiable)
-        if operations <= _MOST_HESSIAN_OPERATIONS and not is_interpreted(substep):
-            h = ca.tril(ca.hessian(ca.dot(adjoint, differentiable), ca.vertcat(x, u))[0])
+
+        def substep(order: int) -> tuple[Expression, Expression]:
+            """Where it leads, and the solutions of its implicit equations; see `_RecordedOde`."""
+            if ode is None:
+                return advance(x, u, p), ca.SX(0, 1)
+            recorded = _RecordedOde(ode, order)
+            moved = problem.integrator.substep(recorded.held(u, p), x, duration)
+            return moved, ca.vertcat(ca.SX(0, 1), *recorded.solutions)
+
+        (moved, solutions), (once, at_once), (twice, at_twice) = map(substep, (0, 1, 2))
+        function = ca.Function("substep", symbols, [moved])
+        if 2 * size * ca.n_nodes(twice) > _MOST_HESSIAN_OPERATIONS or is_interpreted(function):
+            _, a = linearised(function, ode, Integration(problem.integrator, 1), duration)(x, u, p)
+            h = ca.SX(size, size)
+        else:
+            a = ca.jacobian(once, variables)
+            h = ca.tril(ca.hessian(ca.dot(adjoint, twice), variables)[0])
 
         self._unit = Unit(batched=False, most_straight=_MOST_STRAIGHT)
-        for name, arguments, result in (
-            ("fh_moved", [point], ca.densify(moved)),
-            ("fh_jacobian", [point], a),
-            ("fh_hessian", [point, adjoint], h),
+        for name, arguments, results in (
+            ("fh_moved", [point], [ca.densify(moved), solutions]),
+            ("fh_jacobian", [point, at_once], [ca.vec(a.nz[:])]),
+            ("fh_hessian", [point, at_twice, adjoint], [ca.vec(h.nz[:])]),
         ):
-            self._unit.inline(ca.Function(name, arguments, [ca.vec(result.nz[:])], {"cse": True}))
+            self._unit.inline(ca.Function(name, arguments, results, {"cse": True}))
         self.jacobian, self.hessian = _chained(a.sparsity(), h.sparsity(), substeps)
         macros: dict[str, Any] = {"STATES": x.numel(), "SIZE": size, "POINT": point.numel()}
-        macros |= {"SUBSTEPS": substeps, "HUGE_VALUE": HUGE}
+        macros |= {"SUBSTEPS": substeps, "SOLUTIONS": solutions.numel(), "HUGE_VALUE": HUGE}
         patterns = {"A": a.sparsity(), "H": h.sparsity()}
         patterns |= {"JACOBIAN": self.jacobian, "HESSIAN": self.hessian}
         for name, pattern in patterns.items():
@@ -142,19 +151,28 @@ class Dynamics:
         return float(self._lqr())
 
 
-class _SolvedOde(Ode):
-    """An ode whose implicit solve is differentiated at its solution, not through its iterations.
+class _RecordedOde(Ode):
+    """An ode that lists the `solutions` of its implicit equations, to differentiate them there.
 
-    From the solution, held constant, each Newton step makes one more order of derivative exact.
+    With an `order`, each is a symbol, followed by so many Newton steps. Those leave its value as it
+    is, and each makes one more order of its derivatives exact.
     """
 
-    @cached_property
-    def solve(self) -> ca.Function:
-        base, _, u, p, h = symbols = super().solve.sx_in()
-        constant = {"never_inline": True, "is_diff_in": [False] * len(symbols)}
-        y = ca.Function("solution", symbols, [super().solve(*symbols)], constant)(*symbols)
-        matrix, mass = self.newton_matrix(self.slopes(y, u, p), h), self.differential
-        for _ in range(2):
+    def __init__(self, ode: Ode, order: int) -> None:
+        super().__init__(ode.function, ode.algebraic, ode.usual)
+        self._plain, self._newton_steps = ode, order
+        self.solutions: list[Expression] = []
+
+    def solve(
+        self, base: Expression, guess: Expression, u: Expression, p: Expression, h: Expression
+    ) -> Expression:
+        if not self._newton_steps:
+            self.solutions.append(self._plain.solve(base, guess, u, p, h))
+            return self.solutions[-1]
+        y, mass = ca.SX.sym("solution", base.numel()), self.differential
+        self.solutions.append(y)
+        matrix = self.newton_matrix(self.slopes(y, u, p), h)
+        for _ in range(self._newton_steps):
             residual = mass * (y - base) - (h * mass + (1 - mass)) * self.function(y, u, p)
             y = y - matrix.solve(residual)
-        return ca.Function("solve", symbols, [y])
+        return y

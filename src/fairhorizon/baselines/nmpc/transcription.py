@@ -84,13 +84,6 @@ class Transcription:
         self._guessed_inputs = ca.SX.sym("inputs", inputs, horizon)
         self._terms = _step_terms(problem)
         self._hinge_sizes = _hinge_sizes(problem, self._terms)
-        # The solvers are quicker with a limit as a variable's bound than as a row.
-        limited = [] if soft else [row.name for row in stage.rows if row.kind == "limit"]
-        self._bounded = {
-            index: state
-            for index, state in enumerate(problem.states)
-            if state.name in limited and not state.periodic
-        }
 
         self.scaled_nodes = [self._node(k) for k in range(horizon + 1)]
         nodes = [scaled * self.node_sizes for scaled in self.scaled_nodes]
@@ -148,13 +141,8 @@ class Transcription:
             self.rows.append(Entry(k, f"{name} {index}", row, low, high))
 
     def _node(self, k: int) -> Expression:
-        symbols = []
-        for index, size in enumerate(self.node_sizes):
-            low, high = -inf, inf
-            if k > 0 and index in self._bounded:  # Nothing can change the present state.
-                low, high = self._bounded[index].limits or (low, high)
-            guess = self._guessed_nodes[index, k] / size
-            symbols.append(self._variable(k, f"state {index}", low / size, high / size, guess))
+        guesses = ca.vertsplit(self._guessed_nodes[:, k] / self.node_sizes)
+        symbols = [self._variable(k, f"state {i}", guess=guess) for i, guess in enumerate(guesses)]
         return ca.vertcat(*symbols)
 
     def _input(self, k: int, previous: Expression) -> Expression:
@@ -212,9 +200,8 @@ class Transcription:
         equalities = [index for index, row in enumerate(rows) if row.kind == "equality"]
         if self._soft:
             equalities = []
-        bounded = [state.name for state in self._bounded.values()]
         for index, row in enumerate(rows):
-            if index in equalities[1::2] or (row.kind == "limit" and row.name in bounded):
+            if index in equalities[1::2]:
                 continue
             low = 0 if index in equalities else -inf
             if row.on_input:
