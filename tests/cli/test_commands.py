@@ -152,7 +152,8 @@ def test_suite_sums_up_several_problems_and_resumes(run, tmp_path, monkeypatch):
     assert (tmp_path / "s" / "suite.png").exists()
     ran.clear()
     monkeypatch.setattr(fh.figures, "write_report", lambda *_: None)
-    assert (run(command)[0], ran) == (0, [])
+    assert run(command)[0] == 0
+    assert {job.candidate.label for job in ran} == {"Own"}  # That is code, and Idle is data.
     assert not (tmp_path / "s" / "earlier").exists()
     run(command.replace("-p own.py:unstable", ""))
     assert len(read_cells(tmp_path / "s" / "earlier" / "1" / "suite.csv")) == 6

@@ -9,7 +9,7 @@ from scipy import stats
 
 import fairhorizon as fh
 from small_problems import linear, slide
-from study_tools import Budgeted, aims_at, ranked, row, wall
+from study_tools import Budgeted, Gain, aims_at, ranked, row, wall
 
 pytestmark = pytest.mark.usefixtures("ran")
 
@@ -70,21 +70,22 @@ def test_estimates_and_draws_are_stored_repeated_by_simulate_and_plotted(tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("argument", "make"),
+    ("argument", "make", "again"),
     [
-        ("estimator", lambda value: fh.EKF(process_noise=value)),
-        ("estimator", Scaled),
-        ("plant", Scaled),
-        ("plant", lambda value: fh.Plant(MODEL, parameters={"a": stats.Uniform(a=0, b=value)})),
+        ("estimator", lambda value: fh.EKF(process_noise=value), 0),
+        ("estimator", Scaled, 3),
+        ("plant", Scaled, 3),
+        ("plant", lambda value: fh.Plant(MODEL, parameters={"a": stats.Uniform(a=0, b=value)}), 0),
     ],
 )
-def test_a_study_resumes_only_with_the_same(argument, make, ran, tmp_path):
+@pytest.mark.usefixtures("gains_as_data")
+def test_a_study_resumes_only_with_the_same_data(argument, make, again, ran, tmp_path):
     counts, first = [], make(0.5)
     for given in (first, first, make(0.5), make(0.6)):
         ran.clear()
-        fh.Study(MODEL, GAINS, **{argument: given}).run(tmp_path)
+        fh.Study(MODEL, [Gain(0.35), Gain(0.8)], **{argument: given}).run(tmp_path)
         counts.append(len(ran))
-    assert counts == [3, 0, 0, 3]
+    assert counts == [3, again, again, 3]
 
 
 def test_with_one_start_intervals_and_regret_are_over_the_draws():
