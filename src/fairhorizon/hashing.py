@@ -11,26 +11,44 @@ from collections.abc import Iterator, Mapping
 import casadi as ca
 import numpy as np
 
+# What CasADi writes as plain C. Any other class's needs libraries or state, or does not exist.
+_PLAIN = ("SXFunction", "MXFunction", "Map", "Switch", "LinearInterpolant", "BSplineInterpolant")
+
 
 class NotData(TypeError):
     """A value holds code from outside this package. The message says what."""
 
 
-def digest(*values: object) -> str:
+def digest(*values: object, any_call: bool = False) -> str:
     """A hash of `values`, as 32 hexadecimal digits.
 
     They may be numbers, text, bytes, arrays, CasADi functions, this package's own dataclasses, and
     lists, tuples and dicts of those. One of our classes whose fields are not just what it says has
     a property `canonical`, which is hashed in their place. Anything else raises `NotData`.
+
+    Args:
+        any_call: take a CasADi function that calls outside code too. The hash then names that
+            code, and does not cover it.
     """
     found = hashlib.sha256()
-    for part in _parts(values):
+    for part in _parts(values, any_call):
         found.update(b"%d:" % len(part))
         found.update(part)
     return found.hexdigest()[:32]
 
 
-def _parts(value: object) -> Iterator[bytes]:
+def is_interpreted(function: ca.Function) -> bool:
+    """Whether `function` is, or calls, more than a graph or a table: only CasADi can run that."""
+    called = [function, *function.find_functions()]
+    return not all(each.class_name().startswith(_PLAIN) for each in called)
+
+
+def checksum(content: bytes) -> str:
+    """SHA-256, for where a stored format or a seed depends on it. A `digest` is free to change."""
+    return hashlib.sha256(content).hexdigest()
+
+
+def _parts(value: object, any_call: bool) -> Iterator[bytes]:
     """The kind of `value`, and then its content."""
     if isinstance(value, np.generic):
         value = value.item()
@@ -44,12 +62,14 @@ def _parts(value: object) -> Iterator[bytes]:
         yield value.tobytes()
     elif isinstance(value, Mapping):
         yield b"mapping"
-        yield from _parts(list(value.items()))
+        yield from _parts(list(value.items()), any_call)
     elif isinstance(value, list | tuple | range):
         yield b"sequence %d" % len(value)
         for item in value:
-            yield from _parts(item)
+            yield from _parts(item, any_call)
     elif isinstance(value, ca.Function):
+        if not any_call and is_interpreted(value):
+            raise NotData(f"{value.name()} calls code from outside CasADi's graphs")
         yield b"function"
         yield value.serialize().encode()
         # That holds only the name of a callback, so its address stands in for what it does.
@@ -58,7 +78,7 @@ def _parts(value: object) -> Iterator[bytes]:
                 yield b"callback %d" % hash(called)
     else:
         yield type(value).__qualname__.encode()
-        yield from _parts(_content(value))
+        yield from _parts(_content(value), any_call)
 
 
 def _content(value: object) -> object:

@@ -9,9 +9,7 @@ import numpy as np
 from fairhorizon.codegen import build, emit
 from fairhorizon.codegen.buffered import Buffered
 from fairhorizon.codegen.table import Evaluate, preamble
-
-# What CasADi writes as plain C. Any other class's needs libraries or state, or does not exist.
-_PLAIN = ("SXFunction", "MXFunction", "Map", "Switch", "LinearInterpolant", "BSplineInterpolant")
+from fairhorizon.hashing import is_interpreted
 
 
 def by_column(function: ca.Function) -> Any:
@@ -19,12 +17,6 @@ def by_column(function: ca.Function) -> Any:
     inputs = function.mx_in()
     whole = ca.Function("fh_scalar", inputs, function.call(inputs))
     return _compiled(whole) or Evaluate(_Interpreter(whole))
-
-
-def is_interpreted(function: ca.Function) -> bool:
-    """Whether `function` is, or calls, something that only CasADi itself can run."""
-    called = [function, *function.find_functions()]
-    return not all(each.class_name().startswith(_PLAIN) for each in called)
 
 
 def _compiled(function: ca.Function) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fairhorizon import files
-from fairhorizon.hashing import digest
+from fairhorizon.hashing import checksum
 
 
 def require_free(folder: Path, names: Iterable[str]) -> None:
@@ -18,8 +18,8 @@ def require_free(folder: Path, names: Iterable[str]) -> None:
         path = folder / name
         if path.is_symlink() or (path.exists() and not _untouched(path)):
             raise FileExistsError(
-                f"{path} is your own file, or you have edited it, or an older release wrote it, so "
-                "nothing was written: move it, or export to another folder"
+                f"{path} is your own file, or you have edited it, so nothing was written: "
+                "move it, or export to another folder"
             )
 
 
@@ -32,8 +32,8 @@ def write(folder: Path, texts: Mapping[str, str]) -> None:
 
 
 def _stamped(name: str, text: str) -> str:
-    checksum = digest(text)[:16]
-    note = f"Written by fairhorizon ({checksum}), which replaces it only if it is unedited."
+    mark = checksum(text.encode())[:16]
+    note = f"Written by fairhorizon ({mark}), which replaces it only if it is unedited."
     return f"/* {note} */\n{text}" if name.endswith((".c", ".h")) else f"# {note}\n{text}"
 
 

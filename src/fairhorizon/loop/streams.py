@@ -9,12 +9,12 @@ The streams hang on where the start lies, and not on its place in a study's list
 can repeat any episode, and a study that gains starts keeps the episodes that it has.
 """
 
-import hashlib
 from typing import NamedTuple
 
 import numpy as np
 
 from fairhorizon.checks import Array
+from fairhorizon.hashing import checksum
 from fairhorizon.models.problem import Problem
 
 _GRID = 2.0**-34
@@ -58,7 +58,7 @@ def random_streams(problem: Problem, start: Array, seed: int) -> Streams:
 
 def stream_key(name: bytes) -> list[int]:
     """The `spawn_key` of a stream with this name. To change it would change every seeded result."""
-    key: list[int] = np.frombuffer(hashlib.sha256(name).digest(), "<u4").tolist()
+    key: list[int] = np.frombuffer(bytes.fromhex(checksum(name)), "<u4").tolist()
     return key
 
 

@@ -65,7 +65,7 @@ class Model(Problem):
 
     @property
     def canonical(self) -> object:
-        return self.fingerprint, self.resolution
+        return super().canonical, self.resolution
 
     @property
     def fingerprint(self) -> str:

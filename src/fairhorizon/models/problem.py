@@ -333,7 +333,7 @@ class Problem:
 
     @cached_property
     def _digest(self) -> str:
-        return digest(self)
+        return digest(self, any_call=True)
 
     @property
     def fingerprint(self) -> str:

@@ -11,6 +11,7 @@ import pytest
 from scipy import stats
 
 import fairhorizon as fh
+from fairhorizon.codegen.build import library
 from fairhorizon.compare.execution.cache import EpisodeCache
 from study_tools import Budgeted, Gain, line, line_return, row
 
@@ -189,6 +190,22 @@ def test_a_finished_study_runs_code_again_and_data_never(tmp_path, ran):
     assert runs(ran) == {"LQR": 5, "Gain": 5, "Idle": 5}
     study.run(tmp_path)
     assert runs(ran) == {"Gain": 5}
+
+
+@pytest.mark.parametrize("place", ["policy", "model", "plant"])
+def test_whatever_calls_a_shared_library_is_code(place, tmp_path, ran):
+    x = ca.SX.sym("x")
+    source = ca.CodeGenerator("half.c")
+    source.add(ca.Function("half", [x], [-x / 2]))
+    exported = '#define CASADI_SYMBOL_EXPORT __attribute__((visibility("default")))\n'
+    half = ca.external("half", str(library(exported + source.dump())))
+    calling = line(step=lambda x, u: x + half(x) + u)
+    method = {"policy": half, "model": fh.OnModel(fh.Idle(), calling), "plant": fh.Idle()}[place]
+    study = fh.Study(line(), {"it": method}, plant=calling if place == "plant" else None)
+    study.run(tmp_path)
+    ran.clear()
+    study.run(tmp_path)
+    assert runs(ran)["it"] == 1
 
 
 def test_an_interrupted_study_replays_one_episode_and_runs_the_rest(tmp_path, ran):

@@ -67,17 +67,20 @@ def test_a_sweep_opens_with_each_study_under_its_own_value():
 def test_a_sweep_that_lacks_a_study_does_not_take_its_namesake(tmp_path):
     folder = shutil.copytree(SWEEP, tmp_path / "sweep")
     shutil.rmtree(min(folder.glob("pole-*")))
-    with pytest.raises(ValueError, match="has changed since"):
+    with pytest.raises(FileNotFoundError, match="holds no results"):
         fh.SweepResults.load(folder)
 
 
 @pytest.mark.usefixtures("ran")
-def test_a_sweep_run_again_moves_the_old_one_aside_whole(tmp_path):
+def test_a_sweep_run_again_moves_each_old_study_aside(tmp_path):
     folder = shutil.copytree(SWEEP, tmp_path / "sweep")
     pole_sweep().run(folder)
     require_the_stored_sweep(folder)
-    require_the_stored_sweep(folder / "earlier" / "1")
-    assert len([*folder.glob("pole-*")]) == 2
+    studies = sorted(folder.glob("pole-*"))
+    assert len(studies) == 2
+    for study in studies:
+        old, moved = fh.Results.load(SWEEP / study.name), fh.Results.load(study / "earlier" / "1")
+        pd.testing.assert_frame_equal(moved.episodes, old.episodes)
 
 
 @pytest.mark.usefixtures("ran")

@@ -17,9 +17,9 @@ import numpy as np
 from fairhorizon.baselines.nmpc.transcription import half_ranges
 from fairhorizon.checks import Array
 from fairhorizon.codegen import emit, kernel, structs
-from fairhorizon.codegen.foreign import is_interpreted
 from fairhorizon.codegen.progress import reporting
 from fairhorizon.codegen.unit import Unit
+from fairhorizon.hashing import is_interpreted
 from fairhorizon.models.integrators.accuracy import Integration
 from fairhorizon.models.integrators.ode import Ode
 from fairhorizon.models.integrators.sensitivity import linearised

@@ -8,23 +8,21 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 import pandas as pd
 
 from fairhorizon import checks
 from fairhorizon.compare.analysis.scores import EpisodeFunction
 from fairhorizon.compare.analysis.standings import Score
-from fairhorizon.compare.results import store
 from fairhorizon.compare.results.results import COLUMNS, ENDS, Metrics, Results
 from fairhorizon.compare.storage.folder import OutputFolder
-from fairhorizon.compare.storage.spreadsheet import read_cells, write_csv
-from fairhorizon.hashing import digest
+from fairhorizon.compare.storage.spreadsheet import write_csv
+from fairhorizon.hashing import checksum
 
 Value: TypeAlias = float | str
 """A swept value as tables show it: a number, or else its label."""
 
-# Every later release must read this version and the first, whose hashes it cannot compute.
-FORMAT, VERSION = "fairhorizon sweep", 2
+# Every later release must read this version.
+FORMAT, VERSION = "fairhorizon sweep", 1
 MANIFEST, SUMMARY = "sweep.json", "sweep.csv"
 FILES = (MANIFEST, SUMMARY, "sweep.tex", "sweep.pdf", "sweep.png", "report.html")
 """All that a sweep and its report write, besides a folder for each study."""
@@ -53,8 +51,6 @@ class SweepResults:
                 f"{path} holds no finished sweep: it has no {MANIFEST}. If one was stopped, run "
                 "it again, and it resumes"
             )
-        if manifest["version"] == 1:
-            return cls(manifest["name"], _studies_of_version_1(path, manifest))
         studies = {}
         for point in manifest["points"]:
             folder = path / folder_name(manifest["name"], point["value"])
@@ -144,14 +140,9 @@ def shown(value: Value) -> str:
 
 def folder_name(name: str, value: Value) -> str:
     """The folder of one value's study. It does not depend on the other values, or their order."""
-    return _folder_prefix(name, value) + digest(name, shown(value))[:8]
-
-
-def _folder_prefix(name: str, value: Value) -> str:
-    words = [
-        re.sub(r"[^a-z0-9.]+", "-", text.lower())[:24].strip("-") for text in (name, shown(value))
-    ]
-    return f"{words[0]}-{words[1]}-".lstrip("-.")
+    texts = name, shown(value)
+    words = [re.sub(r"[^a-z0-9.]+", "-", text.lower())[:24].strip("-") for text in texts]
+    return "-".join([*words, _hash(*texts)[:8]]).lstrip("-.")
 
 
 @contextmanager
@@ -163,10 +154,6 @@ def claim(path: Path, name: str) -> Iterator[OutputFolder]:
     if (path / "manifest.json").exists():
         raise ValueError(f"{path} holds a study: choose another folder for the sweep")
     with OutputFolder(path, foreign=() if manifest else FILES) as folder:
-        if manifest and manifest["version"] == 1:
-            values = [point["value"] for point in manifest["points"]]
-            studies = [study.name for value in values for study in _folders(path, name, value)]
-            folder.set_aside([*FILES, *studies])
         yield folder
 
 
@@ -187,36 +174,12 @@ def write(folder: OutputFolder, results: SweepResults) -> None:
 def _digest(results: Results) -> str:
     """Tells a study from a later run into its folder, so that a table never mixes two sweeps."""
     table = results.episodes
-    return digest(table["method"].tolist(), table["discounted_return"].tolist())
+    return _hash(table["method"].tolist(), table["discounted_return"].tolist())
 
 
-def _folders(path: Path, name: str, value: Value) -> list[Path]:
-    """The folders that may hold one value's study, whatever hash is in their names."""
-    pattern = _folder_prefix(name, value) + "[0-9a-f]" * 8
-    return sorted(path.glob(pattern))
-
-
-def _studies_of_version_1(path: Path, manifest: dict[str, Any]) -> dict[Value, Results]:
-    """Each value's study: the one whose returns and times are those that sweep.csv has for it."""
-    columns = ["discounted_return", "mean_seconds"]
-    with store.reporting_damage(path / SUMMARY):
-        cells = read_cells(path / SUMMARY)
-        numbers = cells[columns].map(lambda cell: float(cell.replace(",", ".") or "nan"))
-        tables = [rows for _, rows in numbers.groupby(cells.iloc[:, 0], sort=False)]
-        points = list(zip(manifest["points"], tables, strict=True))
-    studies = {}
-    for point, rows in points:
-        for folder in _folders(path, manifest["name"], point["value"]):
-            results = Results.load(folder)
-            found = results.summary()[columns]
-            if found.shape == rows.shape and np.allclose(found, rows, atol=0, equal_nan=True):
-                studies[point["value"]] = results
-        if point["value"] not in studies:
-            raise ValueError(
-                f"no study in {path} is the one that {SUMMARY} has at {shown(point['value'])}: "
-                "one of them has changed since the sweep was written, so run the sweep again"
-            )
-    return studies
+def _hash(*parts: object) -> str:
+    """The format fixes this, so that later releases find the same folders."""
+    return checksum(repr(parts).encode())[:32]
 
 
 def _is_sweep(stored: Any) -> bool:
@@ -240,10 +203,10 @@ def _manifest(folder: Path) -> dict[str, Any] | None:
     except ValueError:
         stored = None
     ours = isinstance(stored, dict) and stored.get("format") == FORMAT
-    if ours and stored.get("version") not in (1, VERSION):
+    if ours and stored.get("version") != VERSION:
         raise ValueError(
             f"{folder} holds a sweep of format version {stored.get('version')}, and this release "
-            f"reads up to version {VERSION}: upgrade fairhorizon"
+            f"reads version {VERSION}: upgrade fairhorizon"
         )
     if not (ours and _is_sweep(stored)):
         raise ValueError(

@@ -163,7 +163,8 @@ class Plant:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the same, but of a simulator only its kind. Equal in every process."""
-        return digest(self.problem.fingerprint, self._settings, type(self.simulator).__qualname__)
+        kind = type(self.simulator).__qualname__
+        return digest(self.problem.fingerprint, self._settings, kind, any_call=True)
 
     @property
     def _settings(self) -> tuple[object, ...]:

@@ -24,7 +24,7 @@ import casadi as ca
 import numpy as np
 
 from fairhorizon.checks import Array
-from fairhorizon.codegen.foreign import is_interpreted
+from fairhorizon.hashing import is_interpreted
 from fairhorizon.models.graphs.kinks import split_hinges
 from fairhorizon.models.integrators import RungeKutta
 from fairhorizon.models.integrators.ode import Ode
