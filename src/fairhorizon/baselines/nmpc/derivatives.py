@@ -80,14 +80,15 @@ class Derivatives:
         jacobian = _bounded(ca.jacobian(g, x)) + ca.jacobian(g, moved) @ a @ d
         hessian, gradient = ca.hessian(lagrangian, x)
         adjoints = ca.densify(ca.gradient(lagrangian, moved))
-        gradient = ca.densify(_bounded(gradient) + d.T @ (a.T @ adjoints))
+        by_points = ca.SX.sym("by_points", d.size1())  # A' adjoints
+        gradient = ca.densify(_bounded(gradient) + d.T @ by_points)
         hessian = _bounded(ca.tril(hessian)) + d.T @ h @ d
         # The solvers' regularisation needs a diagonal.
         hessian = ca.project(hessian, hessian.sparsity() + ca.Sparsity.diag(x.numel()))
 
         inner = {"x": x, "p": program.p, "lam_f": on_cost, "lam_g": on_rows}
         self.symbols = {name: ca.MX.sym(name, symbol.numel()) for name, symbol in inner.items()}
-        inner |= {"moved": program.moved, "a": a_nonzeros, "h": h_nonzeros}
+        inner |= {"moved": program.moved, "a": a_nonzeros, "h": h_nonzeros, "by_points": by_points}
         outer = dict(self.symbols)
 
         def of(value: Expression, **instead: Expression) -> Expression:
@@ -103,6 +104,8 @@ class Derivatives:
         safe_a = self._call(self._safe_jacobians, a_nonzeros.shape, points)
         seeds = of(ca.reshape(adjoints, -1, steps))
         outer["h"] = self._call(dynamics.hessians, h_nonzeros.shape, points, seeds)
+        # As one sparse product, this takes a fifth of the time of its scalar operations.
+        outer["by_points"] = (ca.vec(seeds).T @ ca.sparsity_cast(outer["a"], a.sparsity())).T
         self.values = {
             "f": of(_bounded(ca.densify(cost), HUGE)),
             # A huge value makes a line search step back.

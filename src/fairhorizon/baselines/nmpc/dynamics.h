@@ -43,7 +43,8 @@ static void integrate(substep *work, const double *points, int k, int steps) {
     }
 }
 
-static void differentiate(substep *work) {
+/* Each A, and the first `products` of the T after them. */
+static void differentiate(substep *work, int products) {
     FH_EACH(j, SUBSTEPS + 1) {
         memset(work[j].t, 0, sizeof work->t);
         for (int i = j ? STATES : 0; i < SIZE; i++) work[j].t[i][i] = fh_all(1);
@@ -52,7 +53,9 @@ static void differentiate(substep *work) {
         fh_jacobian(FH_VECTORS(work[j].point), FH_VECTORS(work[j].solutions), FH_VECTORS(work[j].a));
         FH_EACH(n, A_COUNT) {
             work[j].a[n] = bounded(work[j].a[n]);
-            add(work[j + 1].t[a_at[n][0]], work[j].a[n], work[j].t[a_at[n][1]]);
+            const int row = a_at[n][0], column = a_at[n][1];
+            if (j == 0) work[1].t[row][column] = work[0].a[n]; /* The first T is the identity. */
+            else if (j < products) add(work[j + 1].t[row], work[j].a[n], work[j].t[column]);
         }
     }
 }
@@ -67,7 +70,7 @@ FH_EXPORT void fh_all_moved(substep *work, int steps, const double *points, doub
 FH_EXPORT void fh_all_jacobians(substep *work, int steps, const double *points, double *nonzeros) {
     for (int k = 0; k < steps; k += FH_LANES) {
         integrate(work, points, k, steps);
-        differentiate(work);
+        differentiate(work, SUBSTEPS);
         FH_EACH(n, JACOBIAN_COUNT) {
             const fh_vec value = work[SUBSTEPS].t[jacobian_at[n][0]][jacobian_at[n][1]];
             put(nonzeros, JACOBIAN_COUNT, n, k, steps, bounded(value));
@@ -80,13 +83,18 @@ FH_EXPORT void fh_all_hessians(substep *work, int steps, const double *points,
     for (int k = 0; k < steps; k += FH_LANES) {
         fh_vec adjoint[STATES], h[H_COUNT + 1], total[HESSIAN_COUNT + 1] = {{0}};
         integrate(work, points, k, steps);
-        differentiate(work);
+        differentiate(work, SUBSTEPS - 1);
         FH_EACH(i, STATES) adjoint[i] = get(adjoints, STATES, i, k, steps);
         for (int j = SUBSTEPS - 1; j >= 0; j--) {
             fh_vec (*t)[SIZE] = work[j].t, (*ht)[SIZE] = work[SUBSTEPS].t; /* That one is spare. */
             fh_hessian(FH_VECTORS(work[j].point), FH_VECTORS(work[j].solutions),
                        FH_VECTORS(adjoint), FH_VECTORS(h));
             memset(ht, 0, sizeof work->t);
+            if (j == 0) {
+                FH_EACH(n, H_COUNT) ht[h_at[n][0]][h_at[n][1]] = bounded(h[n]);
+                FH_EACH(n, HESSIAN_COUNT) total[n] += ht[hessian_at[n][0]][hessian_at[n][1]];
+                break;
+            }
             FH_EACH(n, H_COUNT) {
                 const int row = h_at[n][0], column = h_at[n][1];
                 add(ht[row], bounded(h[n]), t[column]);

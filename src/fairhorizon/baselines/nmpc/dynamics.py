@@ -29,9 +29,10 @@ from fairhorizon.models.tracing import Expression
 HUGE = 1e12
 """A solver is shown no value past this, and no NaN, on which Fatrop can loop for ever."""
 
-# A Hessian whose estimated operations are more is left out (Gauss-Newton), as too slow to build.
-_MOST_HESSIAN_OPERATIONS = 600_000
-# Lines of C. A tape takes five times as long to run, and this many take two seconds to compile.
+# Of the model, times its states and inputs. Past this the Hessian is too slow to build, and is left
+# out (Gauss-Newton).
+_MOST_OPERATIONS = 100_000
+# Lines of C. A tape takes five times as long to run, and this many take 3 s to compile.
 _MOST_STRAIGHT = 12_000
 
 
@@ -42,33 +43,26 @@ class _Code:
         advance, ode = problem.equations.advance, problem.equations.ode
         x, u, p = symbols = advance.sx_in()
         point, adjoint = ca.vertcat(x, u, p), ca.SX.sym("adjoint", x.numel())
-        variables, size = ca.vertcat(x, u), x.numel() + u.numel()
-        substeps, duration = 1, None
+        size, substeps, duration = x.numel() + u.numel(), 1, None
+        moved, solutions = advance(x, u, p), ca.SX(0, 1)
         if ode and problem.dt:
             substeps, duration = problem.substeps, problem.dt / problem.substeps
-
-        def substep(order: int) -> tuple[Expression, Expression]:
-            """Where it leads, and the solutions of its implicit equations; see `_RecordedOde`."""
-            if ode is None:
-                return advance(x, u, p), ca.SX(0, 1)
-            recorded = _RecordedOde(ode, order)
-            moved = problem.integrator.substep(recorded.held(u, p), x, duration)
-            return moved, ca.vertcat(ca.SX(0, 1), *recorded.solutions)
-
-        (moved, solutions), (once, at_once), (twice, at_twice) = map(substep, (0, 1, 2))
-        function = ca.Function("substep", symbols, [moved])
-        if 2 * size * ca.n_nodes(twice) > _MOST_HESSIAN_OPERATIONS or is_interpreted(function):
-            _, a = linearised(function, ode, Integration(problem.integrator, 1), duration)(x, u, p)
+            solving = _RecordedOde(ode, solving=True)
+            moved = problem.integrator.substep(solving.held(u, p), x, duration)
+            solutions = solving.solutions
+        substep, solved = ca.Function("substep", symbols, [moved]), ca.SX.sym("y", solutions.shape)
+        operations = (ode.function if ode else advance).n_instructions()
+        if size * operations > _MOST_OPERATIONS or is_interpreted(substep):
+            _, a = linearised(substep, ode, Integration(problem.integrator, 1), duration)(x, u, p)
             h = ca.SX(size, size)
         else:
-            a = ca.jacobian(once, variables)
-            h = ca.tril(ca.hessian(ca.dot(adjoint, twice), variables)[0])
+            a, h = _derivatives(problem)(x, u, p, solved, adjoint)
 
         self._unit = Unit(batched=False, most_straight=_MOST_STRAIGHT)
         for name, arguments, results in (
             ("fh_moved", [point], [ca.densify(moved), solutions]),
-            ("fh_jacobian", [point, at_once], [ca.vec(a.nz[:])]),
-            ("fh_hessian", [point, at_twice, adjoint], [ca.vec(h.nz[:])]),
+            ("fh_jacobian", [point, solved], [ca.vec(a.nz[:])]),
+            ("fh_hessian", [point, solved, adjoint], [ca.vec(h.nz[:])]),
         ):
             self._unit.inline(ca.Function(name, arguments, results, {"cse": True}))
         self.jacobian, self.hessian = _chained(a.sparsity(), h.sparsity(), substeps)
@@ -90,6 +84,32 @@ class _Code:
 def _compiled(problem: Problem) -> _Code:
     with reporting(f"Compiling the derivatives of {problem.name!r}"):
         return _Code(problem)
+
+
+def _derivatives(problem: Problem) -> ca.Function:
+    """(x, u, p, implicit solutions, adjoint) -> a substep's Jacobian and lower Hessian."""
+    advance, ode = problem.equations.advance, problem.equations.ode
+    x, u, p = advance.sx_in()
+    variables, adjoint = ca.vertcat(x, u), ca.SX.sym("adjoint", x.numel())
+    function = ode.function if ode else advance
+    hessian, _ = ca.hessian(ca.dot(adjoint, function(x, u, p)), variables)
+    if not (ode and problem.dt):
+        results = [ca.jacobian(advance(x, u, p), variables), ca.tril(hessian)]
+        return ca.Function("derivatives", [x, u, p, ca.SX(0, 1), adjoint], results)
+
+    # A sum over the evaluations has far fewer operations than the Hessian of the whole substep.
+    of_ode = ca.Function("hessian", [x, u, p, adjoint], [hessian])
+    recorded = _RecordedOde(ode, solving=False)
+    moved = problem.integrator.substep(recorded.held(u, p), x, problem.dt / problem.substeps)
+    states, added = map(list, zip(*recorded.evaluations, strict=True))
+    adjoints = ca.vertsplit_n(ca.gradient(ca.dot(adjoint, moved), ca.vertcat(*added)), len(added))
+    total = ca.SX(*hessian.shape)
+    for state, its_adjoint in zip(states, adjoints, strict=True):
+        tangent = ca.jacobian(ca.vertcat(state, u), variables)
+        total += tangent.T @ (of_ode(state, u, p, its_adjoint) @ tangent)
+    results = [ca.jacobian(moved, variables), ca.tril(total)]
+    results = ca.substitute(results, added, [ca.SX.zeros(x.numel())] * len(added))
+    return ca.Function("derivatives", [x, u, p, recorded.solutions, adjoint], results)
 
 
 def _chained(a: ca.Sparsity, h: ca.Sparsity, substeps: int) -> tuple[ca.Sparsity, ca.Sparsity]:
@@ -152,27 +172,41 @@ class Dynamics:
 
 
 class _RecordedOde(Ode):
-    """An ode that lists the `solutions` of its implicit equations, to differentiate them there.
+    """An ode that lists its uses in a substep, which is linear apart from those.
 
-    With an `order`, each is a symbol, followed by so many Newton steps. Those leave its value as it
-    is, and each makes one more order of its derivatives exact.
+    An implicit equation's solution becomes a symbol, followed by one Newton step. That leaves its
+    value as it is, and gives it its derivative, with no need to differentiate the iterations.
+
+    Attributes:
+        evaluations: the state of each, and a symbol that is added to f there. It stands for 0, and
+            the derivative by it is the evaluation's adjoint.
+        solutions: the symbols for those, or with `solving`, their values.
     """
 
-    def __init__(self, ode: Ode, order: int) -> None:
+    def __init__(self, ode: Ode, *, solving: bool) -> None:
         super().__init__(ode.function, ode.algebraic, ode.usual)
-        self._plain, self._newton_steps = ode, order
-        self.solutions: list[Expression] = []
+        self._plain, self._solving = ode, solving
+        self.evaluations: list[tuple[Expression, Expression]] = []
+        self.solutions = ca.SX(0, 1)
+
+    def called(self, x: Expression, u: Expression, p: Expression) -> Expression:
+        if self._solving:
+            return self._plain.called(x, u, p)
+        added = ca.SX.sym("added", x.numel())
+        self.evaluations.append((x, added))
+        return self.function(x, u, p) + added
 
     def solve(
         self, base: Expression, guess: Expression, u: Expression, p: Expression, h: Expression
     ) -> Expression:
-        if not self._newton_steps:
-            self.solutions.append(self._plain.solve(base, guess, u, p, h))
-            return self.solutions[-1]
-        y, mass = ca.SX.sym("solution", base.numel()), self.differential
-        self.solutions.append(y)
-        matrix = self.newton_matrix(self.slopes(y, u, p), h)
-        for _ in range(self._newton_steps):
-            residual = mass * (y - base) - (h * mass + (1 - mass)) * self.function(y, u, p)
-            y = y - matrix.solve(residual)
-        return y
+        if self._solving:
+            y = self._plain.solve(base, guess, u, p, h)
+            self.solutions = ca.vertcat(self.solutions, y)
+            return y
+        y, added = ca.SX.sym("solution", base.numel()), ca.SX.sym("added", base.numel())
+        self.solutions = ca.vertcat(self.solutions, y)
+        mass, rate = self.differential, self.function(y, u, p) + added
+        residual = mass * (y - base) - (h * mass + (1 - mass)) * rate
+        solved = y - self.newton_matrix(self.slopes(y, u, p), h).solve(residual)
+        self.evaluations.append((solved, added))
+        return solved
