@@ -27,7 +27,7 @@ _NAMES = {
 
 
 def pointer(array: Array) -> Any:
-    """`array` as a value for a field of `Doubles`. The struct then keeps the array alive."""
+    """`array` as a value for a field of `Doubles`. A struct does not keep the array alive."""
     return array.ctypes.data_as(Doubles)
 
 

@@ -19,9 +19,11 @@ Evaluate = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(Table))
 
 
 def as_tables(arrays: Sequence[Array]) -> Any:
-    """The second argument of an `Evaluate`, for arrays with contiguous rows."""
+    """The second argument of an `Evaluate`, for arrays with contiguous rows. It keeps them."""
     tables = [Table(structs.pointer(array), array.strides[0] // 8) for array in arrays]
-    return (Table * len(tables))(*tables)
+    argument: Any = (Table * len(tables))(*tables)
+    argument.arrays = arrays
+    return argument
 
 
 def preamble() -> str:
