@@ -1,11 +1,11 @@
 """iLQR from many starts at once: how one plan spends its budget.
 
-A plan starts from the last plan's few best candidates, a step on, and fills the other lanes with
-the best of some random sequences. It then goes in *rounds* of a few iterations. After each, the
-best quarter of the candidates stay, and new ones replace the rest.
+A plan starts from the last plan's best candidate, a step on, and fills the other lanes with the
+best of some random sequences. It then goes in *rounds* of a few iterations. After each, the
+candidate that found the best plan stays, and new ones replace the rest.
 
-Multipliers need more iterations than a budget may buy for every lane. So part of it is held back,
-to finish the leading candidate alone if its constraints bind and it has not converged by then.
+Multipliers need more iterations than a budget may buy for every lane. So in the second half of the
+budget, the best candidate is finished alone if its constraints bind and it has not converged.
 """
 
 import math
@@ -41,7 +41,6 @@ from fairhorizon.solvers.ilqr.starts import (
     fill_near,
     hold,
     kick,
-    leader,
     screening_price,
 )
 from fairhorizon.solvers.rollouts import Predictor, overdue, time_left
@@ -52,7 +51,7 @@ _ROUND = 4  # iterations; tuned on the catalogue
 _LAST_ROUND = 3  # With fewer iterations left than this, new candidates would be of no use.
 _FINISHING = 40  # iterations held back, at most half the budget: enough for most linear programs
 _RHO_KEPT = 0.25  # What the last plan needed may have been for a step that is now past.
-_UNFINISHED = 0.01  # typical rewards that an unfinished leader may promise beyond the answer
+_UNFINISHED = 0.01  # typical rewards that the best candidate may still promise beyond the answer
 
 
 class MultiStart(NamedTuple):
@@ -61,7 +60,7 @@ class MultiStart(NamedTuple):
     Attributes:
         kicks: whether to make trials that need no derivative.
         rows: whether the Lagrangian has any rows.
-        many, single: the candidates, and one lane in which the leader is finished.
+        many, single: the candidates, and one lane in which the best of them is finished.
     """
 
     budget: int
@@ -91,9 +90,9 @@ def plan(predictor: Predictor, search: MultiStart, guesses: Array, fresh: bool) 
 
 @compact
 def _fill_lanes(predictor: Predictor, search: MultiStart, fresh: bool) -> None:
-    """Move the last plan's best candidates a step on, and put random sequences beside them."""
+    """Move the last plan's best candidate a step on, and put random sequences beside them."""
     many, single, best = search.many, search.single, search.many.best[0]
-    choose(many, search.starts, not fresh)
+    choose(many, not fresh)
     best.value, best.violation = -math.inf, math.inf
     best.calls, best.lane = 0, 0 if fresh else best.lane
     place(many, predictor)
@@ -173,7 +172,7 @@ def _iterate(predictor: Predictor, search: MultiStart) -> None:
 @compact
 def _renew(many: Candidates, starts: Starts, predictor: Predictor) -> None:
     """End a round."""
-    choose(many, starts, True)
+    choose(many, True)
     if uniform(starts.noise) < 0.5:
         fill_near(many, starts)
     else:
@@ -184,21 +183,18 @@ def _renew(many: Candidates, starts: Starts, predictor: Predictor) -> None:
 
 @compact
 def _finish(predictor: Predictor, search: MultiStart, always: bool) -> None:
-    """Iterate the leader alone, until it converges or the budget ends."""
+    """Iterate the best candidate alone, until it converges or the budget ends."""
     many, single, best = search.many, search.single, search.many.best[0]
-    lane = leader(many, False)
-    if always:
-        lane = max(lane, 0)
-    elif lane < 0 or converged(many, lane) or not binds(many, lane):
+    lane = best.lane
+    if not always and (converged(many, lane) or not binds(many, lane)):
         return
     clone(many, lane, single, 0)
-    earlier, best.lane = best.lane, -1
     while not converged(single, 0) and _affords(predictor, search, iteration_price(single)):
         find_steps(single)
         while try_steps(single, predictor) and _affords(predictor, search, trial_price(single)):
             pass
     clone(single, 0, many, lane)
-    best.lane = earlier if best.lane < 0 else lane
+    best.lane = lane
 
 
 @compact
@@ -207,7 +203,6 @@ def _unresolved(search: MultiStart) -> bool:
     many, best, samples = search.many, search.many.best[0], search.starts.samples
     if learnt_nothing(samples, len(samples.values), best.value, best.violation):
         return True
-    lane = leader(many, False)
-    if lane < 0 or not many.backward or converged(many, lane) or converged(many, best.lane):
+    if not many.backward or converged(many, best.lane):
         return False
-    return bool(many.lanes[lane].value - best.value > _UNFINISHED * reward_size(many))
+    return bool(many.lanes[best.lane].value - best.value > _UNFINISHED * reward_size(many))

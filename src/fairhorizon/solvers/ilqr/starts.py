@@ -3,7 +3,6 @@
 The constants were tuned on the catalogue, from other starts than studies score on.
 """
 
-import math
 from typing import NamedTuple
 
 from fairhorizon.checks import Array
@@ -17,9 +16,7 @@ from fairhorizon.solvers.ilqr.candidates import (
     restart,
     seed,
 )
-from fairhorizon.solvers.ilqr.iteration import reward_size
 from fairhorizon.solvers.ilqr.lagrangian import GOAL
-from fairhorizon.solvers.ranking import same_violation
 from fairhorizon.solvers.rollouts import Predictor, decode
 from fairhorizon.solvers.sampling import Noise, Samples, draw, rank, read, score, uniform
 
@@ -29,8 +26,6 @@ COLOUR = 2.0
 FAR, NEAR = 1.1, 0.4
 """Their spread about rest and about the best candidate, in halves of an input's usual range."""
 
-_ALIKE = 0.25  # in the same unit
-_EXACT_PENALTY = 100.0  # typical rewards for a violation of 1
 _GOAL_ITERATIONS = 8  # that a candidate gets to reach its goal
 _TO_REST, _LEAST_KICK = 0.3, 0.02  # the share of kicks that go to rest; the smallest of the others
 _TAKEN_BACK = 0.3  # the share that the next step undoes
@@ -61,40 +56,14 @@ class Starts(NamedTuple):
 
 
 @compact
-def leader(candidates: Candidates, unseen_only: bool) -> int:
-    """The most promising lane, or -1 if none is defined.
-
-    Their multipliers differ, so they are compared by the value less an exact penalty.
-    """
-    found, highest = -1, -math.inf
-    for lane, each in enumerate(candidates.lanes):
-        excess, least = 0.0, candidates.best[0].violation
-        if not same_violation(each.violation, least):
-            # A terminal constraint counts for little in the violation.
-            excess = max(each.violation - least, each.residual)
-        merit = each.value - _EXACT_PENALTY * reward_size(candidates) * excess
-        if merit > highest and not (unseen_only and each.seen):
-            found, highest = lane, merit
-    return found
-
-
-@compact
-def choose(candidates: Candidates, starts: Starts, keep: bool) -> None:
-    """Mark as kept the best quarter of the candidates, no two alike, and young ones with a goal."""
-    count = len(candidates.lanes)
+def choose(candidates: Candidates, keep: bool) -> None:
+    """Mark as kept the candidate that found the best plan, and young ones that have a goal."""
     for each in candidates.lanes:
-        each.kept = each.seen = False
+        each.kept = False
     if not keep:
         return
-    for number in range((count + 3) // 4):
-        # First the lane that found the best plan, even if others look better by breaking limits.
-        chosen = leader(candidates, True) if number else candidates.best[0].lane
-        if chosen < 0:
-            break
-        candidates.lanes[chosen].kept = True
-        for lane, each in enumerate(candidates.lanes):
-            each.seen = each.seen or lane == chosen or _alike(candidates, starts, lane, chosen)
-    room = count // 2 - 1  # So some lanes are always free.
+    candidates.lanes[candidates.best[0].lane].kept = True
+    room = len(candidates.lanes) // 2 - 1  # So some lanes are always free.
     for lane, each in enumerate(candidates.lanes):
         goal = candidates.settings[GOAL, lane]
         if goal >= 0 and _end(candidates, lane) > goal:
@@ -102,17 +71,6 @@ def choose(candidates: Candidates, starts: Starts, keep: bool) -> None:
                 each.kept, room = True, room - 1
             else:
                 candidates.settings[GOAL, lane] = -1
-
-
-@compact
-def _alike(candidates: Candidates, starts: Starts, first: int, second: int) -> bool:
-    """Whether two lanes' inputs stay close through the first half of the horizon."""
-    for step in range((len(candidates.kicks) + 1) // 2):
-        for index, size in enumerate(starts.sizes):
-            inputs = candidates.paths[step, first_input(candidates) + index]
-            if abs(inputs[first] - inputs[second]) >= _ALIKE * size:
-                return False
-    return True
 
 
 @compact
