@@ -37,18 +37,16 @@ from fairhorizon.solvers.ilqr.starts import (
     Starts,
     aim,
     choose,
-    fill_far,
-    fill_near,
+    fill,
     hold,
     kick,
     screening_price,
 )
 from fairhorizon.solvers.rollouts import Predictor, overdue, time_left
-from fairhorizon.solvers.sampling import learnt_nothing, uniform
+from fairhorizon.solvers.sampling import learnt_nothing
 from fairhorizon.solvers.shooting import Result
 
 _ROUND = 4  # iterations; tuned on the catalogue
-_LAST_ROUND = 3  # With fewer iterations left than this, new candidates would be of no use.
 _FINISHING = 40  # iterations held back, at most half the budget: enough for most linear programs
 _RHO_KEPT = 0.25  # What the last plan needed may have been for a step that is now past.
 _UNFINISHED = 0.01  # typical rewards that the best candidate may still promise beyond the answer
@@ -102,9 +100,7 @@ def _fill_lanes(predictor: Predictor, search: MultiStart, fresh: bool) -> None:
         hold(single, search.starts, predictor)
         clone(single, 0, many, 0)
         many.lanes[0].kept = True
-    fill_far(many, search.starts, predictor)
-    if search.starts.goals:
-        aim(many, search.starts)
+    _renew(many, search.starts, predictor)
     for lane in range(len(many.lanes)):
         restart(many, lane)
         many.settings[RHO, lane] = max(_RHO_KEPT * many.settings[RHO, lane], FIRST_RHO)
@@ -141,8 +137,9 @@ def _improve(predictor: Predictor, search: MultiStart) -> Result:
             break
         _iterate(predictor, search)
         iteration += 1
-        renewal = screening_price(search.starts) + trial_price(many) + _LAST_ROUND * price
+        renewal = screening_price(search.starts) + trial_price(many) + price
         if iteration % _ROUND == 0 and _affords(predictor, search, renewal):
+            choose(many, True)
             _renew(many, search.starts, predictor)
             try_steps(many, predictor)
     return best.value, best.violation, int(best.calls), _unresolved(search)
@@ -171,12 +168,8 @@ def _iterate(predictor: Predictor, search: MultiStart) -> None:
 
 @compact
 def _renew(many: Candidates, starts: Starts, predictor: Predictor) -> None:
-    """End a round."""
-    choose(many, True)
-    if uniform(starts.noise) < 0.5:
-        fill_near(many, starts)
-    else:
-        fill_far(many, starts, predictor)
+    """Put new candidates into the lanes that are not kept."""
+    fill(many, starts, predictor)
     if starts.goals:
         aim(many, starts)
 

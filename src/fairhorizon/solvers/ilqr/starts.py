@@ -11,9 +11,7 @@ from fairhorizon.solvers.columns import WEIGHT
 from fairhorizon.solvers.ilqr.candidates import (
     Candidates,
     backward_pass,
-    clone,
     first_input,
-    restart,
     seed,
 )
 from fairhorizon.solvers.ilqr.lagrangian import GOAL
@@ -22,9 +20,6 @@ from fairhorizon.solvers.sampling import Noise, Samples, draw, rank, read, score
 
 COLOUR = 2.0
 """Of the random sequences. Red noise holds an input for long enough to start a swing."""
-
-FAR, NEAR = 1.1, 0.4
-"""Their spread about rest and about the best candidate, in halves of an input's usual range."""
 
 _GOAL_ITERATIONS = 8  # that a candidate gets to reach its goal
 _TO_REST, _LEAST_KICK = 0.3, 0.02  # the share of kicks that go to rest; the smallest of the others
@@ -37,8 +32,7 @@ class Starts(NamedTuple):
     Attributes:
         goals: whether the problem has an end that candidates can aim at.
         samples: random sequences of actions, of which the best are taken.
-        resting, far: arrays (steps, inputs): their mean and spread.
-        zero, near: the same for random changes to the best candidate.
+        resting, spread: arrays (steps, inputs): their mean and spread.
         sequence: scratch space of that shape.
         rest, sizes: each input's rest, and half its usual range.
     """
@@ -47,9 +41,7 @@ class Starts(NamedTuple):
     noise: Noise
     samples: Samples
     resting: Array
-    far: Array
-    zero: Array
-    near: Array
+    spread: Array
     sequence: Array
     rest: Array
     sizes: Array
@@ -84,15 +76,15 @@ def _end(candidates: Candidates, lane: int) -> int:
 
 @inline
 def screening_price(starts: Starts) -> int:
-    """The model calls of `fill_far`."""
+    """The model calls of `fill`."""
     return len(starts.samples.values) * len(starts.sequence)
 
 
 @compact
-def fill_far(candidates: Candidates, starts: Starts, predictor: Predictor) -> None:
+def fill(candidates: Candidates, starts: Starts, predictor: Predictor) -> None:
     """Give the lanes that are not kept the best of some random sequences, the very best last."""
     samples, count = starts.samples, len(starts.samples.values)
-    draw(starts.noise, starts.resting, starts.far, samples.actions, 0, count)
+    draw(starts.noise, starts.resting, starts.spread, samples.actions, 0, count)
     score(predictor, samples, 0, count)
     rank(samples, count, len(candidates.lanes))
     candidates.best[0].calls += screening_price(starts)
@@ -106,30 +98,13 @@ def fill_far(candidates: Candidates, starts: Starts, predictor: Predictor) -> No
 
 
 @compact
-def fill_near(candidates: Candidates, starts: Starts) -> None:
-    """Give them the best candidate with random changes, which its feedback keeps in bounds."""
-    changes, count = starts.samples.actions, len(candidates.lanes)
-    draw(starts.noise, starts.zero, starts.near, changes, 0, count)
-    for lane, each in enumerate(candidates.lanes):
-        if not each.kept:
-            clone(candidates, candidates.best[0].lane, candidates, lane)
-            restart(candidates, lane)
-            each.age, each.kept = 0, False
-            for step in range(len(changes)):
-                for index, size in enumerate(starts.sizes):
-                    candidates.kicks[step, index, lane] = size * changes[step, index, lane]
-
-
-@compact
 def aim(candidates: Candidates, starts: Starts) -> None:
     """Give about half of the new candidates a goal: to end sooner than the best one does."""
     horizon, best = len(starts.sequence), candidates.best[0].lane
     end = _end(candidates, best) if candidates.lanes[best].kept else horizon
     for lane, each in enumerate(candidates.lanes):
         if not each.kept and uniform(starts.noise) < 0.5:
-            # Mostly just before that end; anywhere, if there is none.
-            share = uniform(starts.noise) ** (4 if end < horizon else 1)
-            candidates.settings[GOAL, lane] = end - 1 - int(share * end)
+            candidates.settings[GOAL, lane] = int(end * uniform(starts.noise))
 
 
 @compact
