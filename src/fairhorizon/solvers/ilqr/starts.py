@@ -11,7 +11,6 @@ from fairhorizon.solvers.columns import WEIGHT
 from fairhorizon.solvers.ilqr.candidates import (
     Candidates,
     backward_pass,
-    first_input,
     seed,
 )
 from fairhorizon.solvers.ilqr.lagrangian import GOAL
@@ -22,8 +21,9 @@ COLOUR = 2.0
 """Of the random sequences. Red noise holds an input for long enough to start a swing."""
 
 _GOAL_ITERATIONS = 8  # that a candidate gets to reach its goal
-_TO_REST, _LEAST_KICK = 0.3, 0.02  # the share of kicks that go to rest; the smallest of the others
-_TAKEN_BACK = 0.3  # the share that the next step undoes
+# Kicks are of every scale down to this, in halves of an input's usual range. With sizes drawn
+# uniformly, a sticky valve loses two points.
+_LEAST_KICK = 0.02
 
 
 class Starts(NamedTuple):
@@ -127,13 +127,7 @@ def hold(single: Candidates, starts: Starts, predictor: Predictor) -> None:
 def kick(candidates: Candidates, starts: Starts, lane: int) -> None:
     """Propose a change of one input, which needs no derivative. Feedback then makes up for it."""
     noise, (horizon, inputs) = starts.noise, starts.sequence.shape
-    step, index = int(horizon * uniform(noise) ** 2), int(inputs * uniform(noise))
-    if uniform(noise) < _TO_REST:
-        change = starts.rest[index] - candidates.paths[step, first_input(candidates) + index, lane]
-    else:
-        change = starts.sizes[index] * _LEAST_KICK ** uniform(noise)
-        change = change if uniform(noise) < 0.5 else -change
-    candidates.kicks[step, index, lane] = change
-    # Where the cost is flat there is no feedback, and a change would spoil all that follows it.
-    if step + 1 < horizon and uniform(noise) < _TAKEN_BACK:
-        candidates.kicks[step + 1, index, lane] = -change
+    step = int(horizon * uniform(noise))
+    index = int(inputs * uniform(noise))
+    change = starts.sizes[index] * _LEAST_KICK ** uniform(noise)
+    candidates.kicks[step, index, lane] = change if uniform(noise) < 0.5 else -change
