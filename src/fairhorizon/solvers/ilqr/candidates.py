@@ -25,10 +25,10 @@ from fairhorizon.solvers.rollouts import Predictor, outcome
 MOST = 16
 """The most candidates: two of the widest vectors."""
 
-FIRST_RHO = 10.0
-"""In typical rewards for a squared size. It and the next were tuned with those of `iteration`."""
-
-_FIRST_BACK_OFF = 1e-3
+# At the start of each plan. At tight budgets, a rho of 1 leaves more random convex problems with a
+# broken constraint, and no back-off leaves them with more regret.
+_FIRST_RHO = 10.0  # in typical rewards for a squared size
+_FIRST_BACK_OFF = 1e-3  # of a row's size
 
 CANDIDATE = record_type(
     [
@@ -42,7 +42,6 @@ CANDIDATE = record_type(
         ("left", "f8"),  # an estimate of the gain still to be had with these multipliers
         ("step_size", "f8"),
         ("last_residual", "f8"),  # when the multipliers were last updated
-        ("since_update", "i8"),  # iterations since then
         ("age", "i8"),  # in iterations
         ("new", "?"),  # it has no outcome yet, so it takes its next trial whatever comes
         ("moved", "?"),  # it took its last trial
@@ -148,9 +147,9 @@ def restart(candidates: Candidates, lane: int) -> None:
     """Forget a candidate's outcome and how far it had converged."""
     each = candidates.lanes[lane]
     each.new, each.step_size = True, 1
-    each.since_update = 0
     each.left = each.last_residual = math.inf
-    candidates.settings[STEP_SIZE, lane], candidates.settings[BACK_OFF, lane] = 0, _FIRST_BACK_OFF
+    settings = candidates.settings[:, lane]
+    settings[STEP_SIZE], settings[RHO], settings[BACK_OFF] = 0, _FIRST_RHO, _FIRST_BACK_OFF
 
 
 @compact
@@ -165,7 +164,7 @@ def seed(candidates: Candidates, lane: int, sequence: Array) -> None:
     restart(candidates, lane)
     candidates.lanes[lane].age = candidates.lanes[lane].force = 0
     candidates.settings[CAUTION, lane] = 0
-    candidates.settings[RHO, lane], candidates.settings[GOAL, lane] = FIRST_RHO, -1
+    candidates.settings[GOAL, lane] = -1
 
 
 @compact

@@ -7,9 +7,6 @@ grows, unless the residual has fallen fast enough.
 
 The line search backtracks from a full step. Each failure also raises the candidate's *caution*,
 and each full step lowers it, as in Levenberg-Marquardt: see `lagrangian.Forces.walls`.
-
-The constants were tuned together at tight budgets, on random linear programs and on random convex
-problems from seed 1000. Changing any one by a factor of three changes little.
 """
 
 import math
@@ -34,16 +31,11 @@ from fairhorizon.solvers.ilqr.lagrangian import (
 from fairhorizon.solvers.ranking import same_violation
 from fairhorizon.solvers.rollouts import Predictor
 
-_BACKTRACK, _SHORTEST_STEP = 0.25, 1e-4
-_TRUSTED = 0.1  # A full step must gain this share of what it promised, to lower the caution.
-_CAUTION_UP, _CAUTION_DOWN = 3.0, 0.2
-_FIRST_CAUTION = 0.1  # times the gain that the failed step promised, in typical rewards
-_MOST_CAUTION = 100.0  # times the largest multiplier
-
-_INNER_ACCURACY = 0.5  # Rockafellar's criterion
-_PATIENCE = 10  # iterations after which multipliers are updated anyway, as they must be on a kink
-_FAST_ENOUGH, _RHO_UP, _MOST_RHO = 0.25, 4.0, 1e10
-_BACK_OFF_DOWN, _LEAST_BACK_OFF = 0.03, 1e-8
+_BACKTRACK = 0.25  # At tight budgets, halving does worse on random convex problems.
+_SHORTEST_STEP = 1e-4
+_FAST_ENOUGH = 0.25  # The residual must fall to this share, or rho grows (Bertsekas's rule).
+_FACTOR = 10.0  # by which rho, the back-off and the barrier's weight change
+_LARGEST, _LEAST_BACK_OFF = 1e10, 1e-8  # Past these, only rounding would be left.
 
 # A candidate has converged once it has this little left to gain, in typical rewards, and its
 # residual and back-off are this small. At a residual of mere rounding, it cannot be more feasible.
@@ -89,16 +81,16 @@ def try_steps(candidates: Candidates, predictor: Predictor) -> int:
             # A full step that gains what it promised has landed on the minimum.
             each.left = abs(each.fall - each.gain) if tried == 1 else each.fall
             each.step_size = 1
-            if tried == 1 and each.gain > _TRUSTED * each.fall:
-                settings[CAUTION] *= _CAUTION_DOWN
+            if tried == 1:
+                settings[CAUTION] /= _FACTOR
         elif tried >= _SHORTEST_STEP:
             settings[STEP_SIZE] = each.step_size = _BACKTRACK * tried
             each.left, failures = each.fall, failures + 1
-            least = _FIRST_CAUTION * tried * each.fall / reward_size(candidates)
-            most = _MOST_CAUTION * max(each.force, 1.0)
-            settings[CAUTION] = min(max(_CAUTION_UP * settings[CAUTION], least), most)
+            # The barrier starts from the gain that the failed step promised, in typical rewards.
+            least = tried * each.fall / (_FACTOR * reward_size(candidates))
+            settings[CAUTION] = min(max(_FACTOR * settings[CAUTION], least), _LARGEST)
         else:  # It sits on a kink of the dynamics, where no step helps.
-            each.left = each.fall
+            each.left = 0
     return failures
 
 
@@ -106,18 +98,16 @@ def try_steps(candidates: Candidates, predictor: Predictor) -> int:
 def _plan_update(candidates: Candidates, lane: int) -> None:
     """Ask the next backward pass to update a candidate's multipliers, if it is time to."""
     each, settings = candidates.lanes[lane], candidates.settings[:, lane]
-    each.since_update += 1
     dual_gain = reward_size(candidates) * settings[RHO] * each.residual**2 / 2
-    due = each.left <= _INNER_ACCURACY * dual_gain or each.since_update > _PATIENCE
-    if each.residual == 0 or not due:
+    if each.residual == 0 or each.left > dual_gain:
         return
     settings[LAST_RHO], settings[LAST_BACK_OFF] = settings[RHO], settings[BACK_OFF]
     # An equality that is written as two inequalities has the back-off itself as its residual.
     if each.residual <= 2 * settings[BACK_OFF]:
-        settings[BACK_OFF] = max(_BACK_OFF_DOWN * settings[BACK_OFF], _LEAST_BACK_OFF)
+        settings[BACK_OFF] = max(settings[BACK_OFF] / _FACTOR, _LEAST_BACK_OFF)
     elif each.residual > _FAST_ENOUGH * each.last_residual:
-        settings[RHO] = min(_RHO_UP * settings[RHO], _MOST_RHO)
-    each.last_residual, each.since_update, each.step_size = each.residual, 0, 1
+        settings[RHO] = min(_FACTOR * settings[RHO], _LARGEST)
+    each.last_residual, each.step_size = each.residual, 1
 
 
 @inline

@@ -14,7 +14,6 @@ from typing import NamedTuple
 from fairhorizon.checks import Array
 from fairhorizon.codegen.searches.jit import compact, inline, jit
 from fairhorizon.solvers.ilqr.candidates import (
-    FIRST_RHO,
     Candidates,
     backward_price,
     clone,
@@ -32,7 +31,7 @@ from fairhorizon.solvers.ilqr.iteration import (
     reward_size,
     try_steps,
 )
-from fairhorizon.solvers.ilqr.lagrangian import RHO, STEP_SIZE
+from fairhorizon.solvers.ilqr.lagrangian import STEP_SIZE
 from fairhorizon.solvers.ilqr.starts import (
     Starts,
     aim,
@@ -47,8 +46,6 @@ from fairhorizon.solvers.sampling import learnt_nothing
 from fairhorizon.solvers.shooting import Result
 
 _ROUND = 4  # iterations; tuned on the catalogue
-_FINISHING = 40  # iterations held back, at most half the budget: enough for most linear programs
-_RHO_KEPT = 0.25  # What the last plan needed may have been for a step that is now past.
 _UNFINISHED = 0.01  # typical rewards that the best candidate may still promise beyond the answer
 
 
@@ -103,7 +100,6 @@ def _fill_lanes(predictor: Predictor, search: MultiStart, fresh: bool) -> None:
     _renew(many, search.starts, predictor)
     for lane in range(len(many.lanes)):
         restart(many, lane)
-        many.settings[RHO, lane] = max(_RHO_KEPT * many.settings[RHO, lane], FIRST_RHO)
 
 
 @compact
@@ -122,7 +118,6 @@ def _improve(predictor: Predictor, search: MultiStart) -> Result:
     many, best = search.many, search.many.best[0]
     alone = len(many.lanes) == 1 and not search.kicks
     price = iteration_price(many) if many.backward else trial_price(many)
-    reserve = min(_FINISHING * iteration_price(search.single), search.budget // 2)
     # Under a deadline, time counts as calls: all that is left of each now is worth the same.
     rate = (search.budget - best.calls) / max(time_left(predictor), 1e-9)
     try_steps(many, predictor)
@@ -131,7 +126,7 @@ def _improve(predictor: Predictor, search: MultiStart) -> Result:
         left = search.budget - best.calls
         if rate > 0:
             left = min(left, int(rate * time_left(predictor)))
-        if many.backward and (alone or (search.rows and left - price < reserve)):
+        if many.backward and (alone or (search.rows and left - price < search.budget // 2)):
             _finish(predictor, search, alone)
         if alone or not _affords(predictor, search, price):
             break
