@@ -21,7 +21,6 @@ from fairhorizon.solvers.columns import WEIGHT
 from fairhorizon.solvers.ilqr.box_qp import solve_box_qp, solve_free
 from fairhorizon.solvers.ilqr.lagrangian import (
     BACK_OFF,
-    CAUTION,
     LAST_BACK_OFF,
     LAST_RHO,
     RHO,
@@ -38,7 +37,6 @@ FALL, ADDED_COST, RESIDUAL, FORCE, GRADIENT = range(5)
 
 # In an iteration, an input moves by at most about 1 / _DAMPING halves of its usual range.
 _DAMPING = 0.25
-_LEAST_ROOM = 0.03  # in the same unit: an input at its bound must still be able to leave it
 # A norm has no derivative at 0, which is just where a plant rests. So a model with one of these
 # is differentiated this share of each variable's size away.
 _SINGULAR = {ca.OP_SQRT, ca.OP_POW, ca.OP_CONSTPOW, ca.OP_HYPOT, ca.OP_ATAN2}
@@ -106,12 +104,9 @@ def backward(problem: Problem) -> ca.Function:
 
     reach = ca.fmax(terms.input_sizes, ca.fabs(terms.u - problem.rest) / 2)
     low, high = (ca.SX(end) for end in stage.allowed(previous))
-    room = ca.fmin(terms.u - low, high - terms.u) + _LEAST_ROOM * reach
-    # Bounds are walls too, since feedback that runs into one is clipped.
-    walls = settings[CAUTION] * terms.reward_size / (room * reach)
     # Damping in proportion to the gradient bounds a step whatever the cost's units are, and
     # vanishes at the optimum.
-    damped = q_uu + ca.diag(_DAMPING * ca.fabs(q_u) / reach + walls)
+    damped = q_uu + ca.diag(_DAMPING * ca.fabs(q_u) / reach)
     k, at_low, at_high = solve_box_qp(damped, q_u, low - terms.u, high - terms.u)
     # An input that is held at its `max_change` moves with the previous input.
     held = ca.diag(at_low) @ ca.jacobian(low, terms.node)
