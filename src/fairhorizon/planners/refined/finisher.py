@@ -35,12 +35,12 @@ class Finisher:
         self._status, self._left = Status.FAILED, 0
 
     def follow(self, predictor: Predictor, now: Situation, *, forget: bool) -> None:
-        """Begin a plan, from the last one. A quarter of the iterations is kept for `finish`."""
+        """Begin a plan, from the last one."""
         if forget:
             self.solver.reset(now.step)
         self.solver.place(now, self._shares.follow_time * time_left(predictor))
         self._left = self._shares.sqp_iterations
-        self.solver.io.most_iterations = min(self._left - self._left // 4, _MOST_ITERATIONS)
+        self.solver.io.most_iterations = min(self._left, _MOST_ITERATIONS)
         self._note(self.solver.follow())
 
     def finish(self, predictor: Predictor, sequence: Array, found: Result) -> Result:

@@ -2,7 +2,7 @@
 
 On a small plant the lanes have first claim, since iLQR improves eight starts in the time of one.
 The SQP joins them only if there are constraints or kinks in the cost, on which multipliers make
-iLQR slow, and only once its share buys a few iterations.
+iLQR slow, and only once its share buys an iteration.
 
 On a plant that `is_large`, the SQP is the quicker even for each start, and has first claim. As the
 budget grows, it buys in turn: the horizon; restarts of the SQP; and at last iterations of the
@@ -22,7 +22,6 @@ _SQP_SHARE = 1 / 3  # of the budget and the time, beside lanes that iterate
 _LEAST_TIME = 0.1  # the share of the time that is left to whichever has the lesser claim
 _STEP_SIZES = 8  # that the SQP's line search tries at once, in the widest vector
 _LEAST_LANES = 3  # the last plan, the tree's answer, and one that is kept
-_LEAST_ITERATIONS = 4  # of the SQP, beside lanes that iterate
 # On a large plant, the horizon is shortened until the SQP may have the first of these many
 # iterations. Only a first plan needs them all. Past the second, the lanes iterate too.
 _WANTED_ITERATIONS, _AMPLE_ITERATIONS = 16, 300
@@ -92,7 +91,7 @@ def share_out(
     else:
         iterations = (calls - screening) // price
         lanes_calls = screening * horizon
-    if iterations < (_LEAST_ITERATIONS if iterate else 1):
+    if iterations < 1:
         return lanes_alone
     shape = lanes_shape(
         method.replace(horizon=horizon), problem, method.budget - lanes_calls, shortest
