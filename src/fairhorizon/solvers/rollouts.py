@@ -22,6 +22,7 @@ from fairhorizon.codegen.searches.calls import evaluate, read_clock
 from fairhorizon.codegen.searches.jit import inline, jit
 from fairhorizon.controller import Plan, Situation, Status
 from fairhorizon.models.problem import Problem, per_problem
+from fairhorizon.models.stage import FEASIBLE
 from fairhorizon.solvers.columns import (
     ABSENT,
     STATE,
@@ -31,7 +32,6 @@ from fairhorizon.solvers.columns import (
     decoding,
     layout,
 )
-from fairhorizon.solvers.ranking import feasible
 
 CHUNK = 48
 """Rollouts that advance together: enough to fill the lanes, and few enough to stay in cache."""
@@ -136,7 +136,7 @@ class CompiledModel:
         if value == -math.inf:
             held = self.problem.admissible(self.problem.rest, self.predictor.previous)
             return Plan(held[None], None, calls, Status.FAILED)
-        status = Status.OK if feasible(violation) else Status.INFEASIBLE
+        status = Status.INFEASIBLE if violation > FEASIBLE else Status.OK
         return Plan(inputs, value, calls, status, certificate)
 
 
