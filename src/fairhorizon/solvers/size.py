@@ -7,8 +7,8 @@ from fairhorizon.models.problem import Problem
 MOST_VARIABLES = 200  # states and inputs. A Riccati step's work grows with their cube.
 MOST_OPERATIONS = 300_000  # in the equations, as the user wrote them
 
-# Of `is_large`. From about here on, a plan by the SQP alone is as good as one by iLQR's lanes, in
-# a fifth of the time or less: seen on rings of 2 to 4 pendulums, the arm and the stirred tank.
+# Of `is_large`. Past it, the SQP plans as well as iLQR's lanes do, in a third of the time or less:
+# seen on rings of three and four pendulums, the quadrotor and the chain.
 _MOST_SMALL_WORK = 6000
 
 

@@ -17,7 +17,9 @@ from fairhorizon.solvers.shooting import Result
 from fairhorizon.solvers.sqp.solver import Settings, Solver
 
 _MOST_ITERATIONS = 100  # of one solve, as for NMPC
-_RESTART_ITERATIONS = 16  # With fewer left, a random guess would seldom get to an optimum.
+# Restarts gain three points on the two-link arm. With fewer iterations left than these, a random
+# guess would seldom get to an optimum.
+_RESTART_ITERATIONS = 16
 _SCREENING_ITERATIONS = 2  # what rolling out the guesses of a restart is charged as
 
 

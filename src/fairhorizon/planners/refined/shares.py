@@ -21,12 +21,14 @@ from fairhorizon.solvers.size import is_large
 _SQP_SHARE = 1 / 3  # of the budget and the time, beside lanes that iterate
 _LEAST_TIME = 0.1  # the share of the time that is left to whichever has the lesser claim
 _STEP_SIZES = 8  # that the SQP's line search tries at once, in the widest vector
-_LEAST_LANES = 3  # the last plan, the tree's answer, and one that is kept
-# On a large plant, the horizon is shortened until the SQP may have the first of these many
-# iterations. Only a first plan needs them all. Past the second, the lanes iterate too.
-_WANTED_ITERATIONS, _AMPLE_ITERATIONS = 16, 300
+_LEAST_LANES = 3  # the last plan, its candidate, and the tree's answer
+# On a large plant, the horizon is shortened until the SQP may have these many iterations. Only a
+# first plan needs them all. With 4, the chain loses two points.
+_WANTED_ITERATIONS = 16
+_AMPLE_ITERATIONS = 300  # Past these, a large plant's lanes iterate too.
 # The default horizon comes from a linear model, which knows nothing of constraints. Without
-# iterating lanes a longer one is cheap, and sees sooner what it would take to keep them.
+# iterating lanes a longer one is cheap, and sees sooner what it would take to keep them. At the
+# usual one, the polymerisation reactor has 65 times the violation.
 _FURTHER = 1.5
 
 

@@ -24,18 +24,19 @@ from fairhorizon.solvers.ilqr.lagrangian import (
     LAST_BACK_OFF,
     LAST_RHO,
     RHO,
-    Forces,
     Lagrangian,
+    Penalty,
     lagrangian,
 )
 from fairhorizon.solvers.size import require_moderate_size
 
-# The first rows of a *future*, summed from a step to the end: the fall in cost that a full step
-# promises, `Forces.cost`, and the largest `Forces.residual` and multiplier. Then come V's gradient
-# and the upper triangle of its Hessian.
-FALL, ADDED_COST, RESIDUAL, FORCE, GRADIENT = range(5)
+# The first rows of a *future*, summed from a step to the end: the gain that a full step promises,
+# `Penalty.cost`, and the largest `Penalty.residual` and multiplier. Then come V's gradient and
+# the upper triangle of its Hessian.
+PROMISED, ADDED_COST, RESIDUAL, MULTIPLIER, GRADIENT = range(5)
 
-# In an iteration, an input moves by at most about 1 / _DAMPING halves of its usual range.
+# In an iteration, an input moves by at most about 1 / _DAMPING halves of its usual range. Undamped,
+# more random problems end with a broken constraint, and a linear cost gives no step at all.
 _DAMPING = 0.25
 # A norm has no derivative at 0, which is just where a plant rests. So a model with one of these
 # is differentiated this share of each variable's size away.
@@ -86,14 +87,13 @@ def backward(problem: Problem) -> ca.Function:
     previous = stage.split(terms.node)[1]
     following, dynamics = _dynamics(problem, terms)
 
-    updated = terms.forces(last.multipliers, settings[LAST_RHO], settings[LAST_BACK_OFF]).estimates
+    updated = terms.penalty(last.multipliers, settings[LAST_RHO], settings[LAST_BACK_OFF]).estimates
     multipliers = ca.if_else(settings[LAST_RHO] > 0, updated, last.multipliers)
-    forces = terms.forces(multipliers, settings[RHO], settings[BACK_OFF])
-    slope, curvature = future[GRADIENT : GRADIENT + states], future[GRADIENT + states :]
-    gradient, hessian = _expand(
-        terms, dynamics, forces, slope, ca.triu2symm(ca.SX(triangle, curvature))
-    )
-    summary = ca.vertcat(forces.cost, forces.residual, ca.mmax(ca.vertcat(0, forces.estimates)))
+    penalty = terms.penalty(multipliers, settings[RHO], settings[BACK_OFF])
+    v_z = future[GRADIENT : GRADIENT + states]
+    v_zz = ca.triu2symm(ca.SX(triangle, future[GRADIENT + states :]))
+    gradient, hessian = _expand(terms, dynamics, penalty, v_z, v_zz)
+    summary = ca.vertcat(penalty.cost, penalty.residual, ca.mmax(ca.vertcat(0, penalty.estimates)))
     gradient, hessian, multipliers, summary = ca.substitute(
         [gradient, hessian, multipliers, summary], [terms.following], [following]
     )
@@ -117,12 +117,12 @@ def backward(problem: Problem) -> ca.Function:
 
     weight = terms.column[WEIGHT]
     k = ca.if_else(weight > 0, finite(k), 0)
-    fall = -ca.dot(k, q_u + damped @ k / 2)
+    promised = -ca.dot(k, q_u + damped @ k / 2)
     earlier = ca.vertcat(
-        future[FALL] + weight * fall,
+        future[PROMISED] + weight * promised,
         future[ADDED_COST] + weight * summary[0],
         ca.fmax(future[RESIDUAL], summary[1]),
-        ca.fmax(future[FORCE], summary[2]),
+        ca.fmax(future[MULTIPLIER], summary[2]),
         q_z + q_uz.T @ k + held.T @ (q_u + damped @ k),
         ca.project(q_zz + held.T @ (q_uz + damped @ feedback), triangle).nz[:],
     )
@@ -142,34 +142,34 @@ def _dynamics(problem: Problem, terms: Lagrangian) -> tuple[Expression, Expressi
     """The following node, and its Jacobian by (node, u)."""
     stage, point = problem.stage, ca.vertcat(terms.node, terms.u)
     x, unsettled = stage.split(terms.node)[0], ca.SX.sym("moved", len(problem.states))
-    moved, slopes = problem.model.linearised(x, terms.u, terms.context.p)
+    moved, step_jacobian = problem.model.linearised(x, terms.u, terms.context.p)
     following = stage.node(stage.settle(unsettled), terms.u)
     jacobians = [ca.jacobian(following, by) for by in (unsettled, point)]
     following, stopped, direct = ca.substitute([following, *jacobians], [unsettled], [moved])
-    return following, direct + stopped @ slopes @ ca.jacobian(ca.vertcat(x, terms.u), point)
+    return following, direct + stopped @ step_jacobian @ ca.jacobian(ca.vertcat(x, terms.u), point)
 
 
 def _expand(
-    terms: Lagrangian, dynamics: Expression, forces: Forces, slope: Expression, bend: Expression
+    terms: Lagrangian, dynamics: Expression, penalty: Penalty, v_z: Expression, v_zz: Expression
 ) -> tuple[Expression, Expression]:
-    """The gradient and Hessian of Q by (node, u), where V has this `slope` and Hessian `bend`."""
+    """The gradient and Hessian of Q by (node, u), from those of V."""
     point, last = ca.vertcat(terms.node, terms.u), terms.clock[1]
-    final_bend, final_slope = ca.hessian(terms.final, terms.following)
-    row_slope, row_bend, shared_after = _row_terms(terms, forces, terms.following)
-    slope = terms.onward * (slope + ca.if_else(last, final_slope, 0)) + row_slope
-    bend = terms.onward * (bend + ca.if_else(last, final_bend, 0)) + row_bend
+    final_hessian, final_gradient = ca.hessian(terms.final, terms.following)
+    row_gradient, row_hessian, shared_after = _row_terms(terms, penalty, terms.following)
+    v_z = terms.onward * (v_z + ca.if_else(last, final_gradient, 0)) + row_gradient
+    v_zz = terms.onward * (v_zz + ca.if_else(last, final_hessian, 0)) + row_hessian
 
     hessian, gradient = ca.hessian(terms.smooth, point)
-    row_slope, row_bend, shared = _row_terms(terms, forces, point)
+    row_gradient, row_hessian, shared = _row_terms(terms, penalty, point)
     shared += dynamics.T @ shared_after
-    gradient += row_slope + dynamics.T @ slope
-    hessian += row_bend + transposed_product(dynamics, transposed_product(bend, dynamics))
+    gradient += row_gradient + dynamics.T @ v_z
+    hessian += row_hessian + transposed_product(dynamics, transposed_product(v_zz, dynamics))
     hessian -= terms.reward_size * shared @ shared.T
     return ca.densify(gradient), ca.densify(ca.triu2symm(ca.triu(hessian)))
 
 
 def _row_terms(
-    terms: Lagrangian, forces: Forces, variables: Expression
+    terms: Lagrangian, penalty: Penalty, variables: Expression
 ) -> tuple[Expression, Expression, Expression]:
     """The rows' gradient and Hessian by `variables`, and the gradient of their `shared` part."""
     size = variables.numel()
@@ -178,17 +178,18 @@ def _row_terms(
         if not ca.depends_on(g, variables):
             continue
         normal = ca.jacobian(g, variables).T
-        bend = ca.jacobian(normal, variables)
-        force = terms.prices[i] * forces.estimates[i]
-        stiffness = forces.stiffness[i] + forces.walls[i]
-        if bend.nnz():
+        g_hessian = ca.jacobian(normal, variables)
+        multiplier = terms.prices[i] * penalty.estimates[i]
+        curvature = penalty.curvature[i] + penalty.barrier[i]
+        if g_hessian.nnz():
             # The outside of an obstacle curves the wrong way. Its tangent plane is a safe model.
-            convex = ca.logic_all(ca.vertcat(1, *ca.diag(bend).nonzeros()) >= 0)
-            hessian += ca.if_else(ca.logic_and(force > 0, convex), force * finite(bend), 0)
+            convex = ca.logic_all(ca.vertcat(1, *ca.diag(g_hessian).nonzeros()) >= 0)
+            counts = ca.logic_and(multiplier > 0, convex)
+            hessian += ca.if_else(counts, multiplier * finite(g_hessian), 0)
             normal = finite(normal)
-        gradient += force * normal
-        hessian += (terms.prices[i] * stiffness * normal) @ normal.T
-        shared += forces.shared[i] * normal
+        gradient += multiplier * normal
+        hessian += (terms.prices[i] * curvature * normal) @ normal.T
+        shared += penalty.shared[i] * normal
     return gradient, hessian, shared
 
 

@@ -30,9 +30,9 @@ def solve_box_qp(
         free = 1 - at_low - at_high
         held = ca.if_else(at_low, low, 0) + ca.if_else(at_high, high, 0)
         k = held - solve_free(hessian, free, gradient + hessian @ held)
-        slope = gradient + hessian @ k
-        at_low = at_low * (slope > 0) + free * (k < low)
-        at_high = at_high * (slope < 0) + free * (k > high)
+        multipliers = gradient + hessian @ k
+        at_low = at_low * (multipliers > 0) + free * (k < low)
+        at_high = at_high * (multipliers < 0) + free * (k > high)
     k = _descend(hessian, gradient, _clip(k, low, high), low, high)
     return k, *_held(k, gradient + hessian @ k, low, high)
 
@@ -58,9 +58,9 @@ def _descend(
     hessian: Expression, gradient: Expression, k: Expression, low: Expression, high: Expression
 ) -> Expression:
     """The best point from 0 to `k`, and then a sweep of coordinate descent. An optimum stays."""
-    slope, curvature = ca.dot(gradient, k), ca.bilin(hessian, k, k)
-    short = curvature > -(1 + 1e-9) * slope
-    k = k * ca.if_else(short, ca.if_else(slope < 0, -slope / curvature, 0), 1)
+    derivative, curvature = ca.dot(gradient, k), ca.bilin(hessian, k, k)
+    short = curvature > -(1 + 1e-9) * derivative
+    k = k * ca.if_else(short, ca.if_else(derivative < 0, -derivative / curvature, 0), 1)
     for i in range(k.numel()):
         move = -solve_free(hessian[i, i], 1, gradient[i] + hessian[i, :] @ k)
         k[i] = _clip(k[i] + move, low[i], high[i])
@@ -68,9 +68,9 @@ def _descend(
 
 
 def _held(
-    k: Expression, slope: Expression, low: Expression, high: Expression
+    k: Expression, gradient: Expression, low: Expression, high: Expression
 ) -> tuple[Expression, Expression]:
-    return (k <= low) * (slope > 0), (k >= high) * (slope < 0)
+    return (k <= low) * (gradient > 0), (k >= high) * (gradient < 0)
 
 
 def _clip(value: Expression, low: Expression, high: Expression) -> Expression:

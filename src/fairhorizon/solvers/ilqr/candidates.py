@@ -12,7 +12,7 @@ from fairhorizon.codegen.searches.vectors import ALL, copy_lanes
 from fairhorizon.solvers.ilqr import backward, forward
 from fairhorizon.solvers.ilqr.lagrangian import (
     BACK_OFF,
-    CAUTION,
+    BARRIER,
     GOAL,
     LAST_RHO,
     RHO,
@@ -35,9 +35,9 @@ CANDIDATE = record_type(
         ("value", "f8"),
         ("violation", "f8"),
         ("added_cost", "f8"),  # by the augmented Lagrangian; the merit is the value less this
-        ("residual", "f8"),  # see `lagrangian.Forces`
-        ("force", "f8"),  # the largest multiplier
-        ("fall", "f8"),  # in cost, that the backward pass expects of a full step
+        ("residual", "f8"),  # see `lagrangian.Penalty`
+        ("largest_multiplier", "f8"),
+        ("promised", "f8"),  # the gain that the backward pass expects of a full step
         ("gain", "f8"),  # in merit, that its last trial made
         ("left", "f8"),  # an estimate of the gain still to be had with these multipliers
         ("step_size", "f8"),
@@ -162,8 +162,8 @@ def seed(candidates: Candidates, lane: int, sequence: Array) -> None:
         for row in range(candidates.policies.shape[1]):
             candidates.policies[step, row, lane] = 0
     restart(candidates, lane)
-    candidates.lanes[lane].age = candidates.lanes[lane].force = 0
-    candidates.settings[CAUTION, lane] = 0
+    candidates.lanes[lane].age = candidates.lanes[lane].largest_multiplier = 0
+    candidates.settings[BARRIER, lane] = 0
     candidates.settings[GOAL, lane] = -1
 
 
@@ -199,8 +199,9 @@ def backward_pass(candidates: Candidates) -> None:
         evaluate(c.backward, count, point + known + when + (c.policies[step], c.futures[step % 2]))
     for lane in range(count):
         each, future = c.lanes[lane], c.futures[0, :, lane]
-        each.fall, each.added_cost = future[backward.FALL], future[backward.ADDED_COST]
-        each.residual, each.force = future[backward.RESIDUAL], future[backward.FORCE]
+        each.promised, each.added_cost = future[backward.PROMISED], future[backward.ADDED_COST]
+        each.residual = future[backward.RESIDUAL]
+        each.largest_multiplier = future[backward.MULTIPLIER]
         c.settings[LAST_RHO, lane] = 0
     c.best[0].calls += backward_price(c)
 

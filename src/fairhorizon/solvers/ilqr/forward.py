@@ -15,7 +15,7 @@ from fairhorizon.solvers.columns import WEIGHT, carry, node_of
 from fairhorizon.solvers.ilqr.backward import AffinePolicy, finite
 from fairhorizon.solvers.ilqr.lagrangian import BACK_OFF, RHO, STEP_SIZE, lagrangian
 
-# After the column come the discounted sum of `Forces.cost`, and the largest `Forces.residual`.
+# After the column come the discounted sum of `Penalty.cost`, and the largest `Penalty.residual`.
 ADDED_COST, RESIDUAL, INPUT = range(3)
 
 
@@ -31,9 +31,9 @@ def forward(problem: Problem) -> ca.Function:
     u = stage.admit(wanted + finite(policy.feedback @ error), stage.split(terms.node)[1])
     after, step = carry(problem, column, u, terms.context)
 
-    forces = terms.forces(policy.multipliers, settings[RHO], settings[BACK_OFF])
+    penalty = terms.penalty(policy.multipliers, settings[RHO], settings[BACK_OFF])
     cost, residual = ca.substitute(
-        [forces.cost, forces.residual],
+        [penalty.cost, penalty.residual],
         [terms.u, terms.following],
         [u, stage.node(step.following, u)],
     )

@@ -5,9 +5,8 @@ rho, the rows add to the step's cost
 
     max over y in Y of  sum(price * (y * g - (y - m)**2 / (2 * rho))).
 
-The maximiser, y = the projection of m + rho * g onto Y, is the force that the rows exert, and also
-the next estimate of the multipliers. At its fixed point the term is exactly max over Y of y'g. So
-the choice of Y says what a row is:
+The maximiser, y = the projection of m + rho * g onto Y, is the next estimate of the multipliers.
+At its fixed point the term is exactly max over Y of y'g. So the choice of Y says what a row is:
 
     rows                           Y                          their cost in the end
     hard, and guards of `failed`   y >= 0, sum(y) <= STEEP    STEEP * the largest excess
@@ -16,7 +15,7 @@ the choice of Y says what a row is:
     goals                          0 <= y                     none: they only aim a candidate
 
 An equality is two rows. *Goal* rows are at most 0 where `terminated` holds. A candidate may aim to
-keep them at one step, which gives a slope towards an end that the cost itself does not show.
+keep them at one step, which gives a gradient towards an end that the cost itself does not show.
 
 An augmented Lagrangian nears a constraint from outside, and only a plan that is inside is of use.
 So inequalities are moved in by a *back-off*, which shrinks as the multipliers converge.
@@ -41,34 +40,34 @@ STEEP = 1e7
 """The price of a violation of 1, in typical rewards: far above any multiplier that is needed."""
 
 # A hinge's multiplier is at most 1, so it gets a lower rho: at first it is rounded off over about
-# a tenth of its range.
+# a tenth of its range. With the full rho, more random problems end with a broken constraint.
 _HINGE_RHO = 0.1
 _MOST_PIECES, _DEEPEST = 16, 8  # into which a row is split, and how far into it that looks
 
-# The rows of a candidate's settings. For CAUTION, see `Forces.walls`.
-# The LAST ones are for updating the multipliers, with a rho
-# of 0 for no update. GOAL is the step at which it aims to end, or -1. Then come `Lagrangian.sizes`.
-STEP_SIZE, RHO, BACK_OFF, LAST_RHO, LAST_BACK_OFF, CAUTION, GOAL, SIZES = range(8)
+# The rows of a candidate's settings. BARRIER is the weight of `Penalty.barrier`. The LAST ones are
+# for updating the multipliers, with a rho of 0 for no update. GOAL is the step at which it aims to
+# end, or -1. Then come `Lagrangian.sizes`.
+STEP_SIZE, RHO, BACK_OFF, LAST_RHO, LAST_BACK_OFF, BARRIER, GOAL, SIZES = range(8)
 
 
-class Forces(NamedTuple):
-    """The rows at one point.
+class Penalty(NamedTuple):
+    """What the rows add to the Lagrangian at one point.
 
     Attributes:
         estimates: y.
-        stiffness: each row's dy/dg, where the sum of the hard rows' y is free.
-        walls: for a row with no stiffness yet, the secant to where its force would be CAUTION.
+        curvature: each row's dy/dg, where the sum of the hard rows' y is free.
+        barrier: for a row with no curvature yet, the secant to where its y would be BARRIER.
             Newton's method cannot see such a row, and on a linear cost would run through it at
-            every step. With this curvature, a push of CAUTION stops just at it. The gradient is
-            left alone, so the solution is too.
+            every step. With this curvature, a gradient of BARRIER stops just at it. The gradient
+            itself is left alone, so the solution is too.
         shared: each hard row's part in the one direction that is lost where that sum is at STEEP.
         cost: what the rows add to the step's cost, beside the hinges that are in it already.
         residual: the largest |y - m| / rho: how far a row is from being kept and complementary.
     """
 
     estimates: Expression
-    stiffness: Expression
-    walls: Expression
+    curvature: Expression
+    barrier: Expression
     shared: Expression
     cost: Expression
     residual: Expression
@@ -160,38 +159,43 @@ class Lagrangian:
         spreads = [spread(g) or scales.reward for g in rows.full()]
         return np.array([scales.reward, *halves, *spreads])
 
-    def forces(self, multipliers: Expression, rho: Expression, back_off: Expression) -> Forces:
-        """The rows' forces, for these multipliers."""
+    def penalty(self, multipliers: Expression, rho: Expression, back_off: Expression) -> Penalty:
+        """The rows' terms, for these multipliers."""
         rows, hard = self._rows, self._hard
         moved = [row.g + back_off if row.backs_off else row.g for row in rows]
         wanted = [multipliers[i] + rho * row.rho * moved[i] for i, row in enumerate(rows)]
         level = _water_level(wanted[:hard], self._steep)
-        estimates, stiffness, walls, cost, residual = [], [], [], self._failure_cost(), ca.SX(0)
+        estimates, curvature, barrier = [], [], []
+        cost, residual = self._failure_cost(), ca.SX(0)
         for i, row in enumerate(rows):
             free = wanted[i] - level if i < hard else wanted[i]
             y = ca.fmin(ca.fmax(free, 0), row.cap)
             estimates.append(y)
             inside = (free > 0) * (row.cap > 0 if i < hard else free < row.cap)
-            stiffness.append(inside * rho * row.rho)
-            caution = self.settings[CAUTION] * self.reward_size / row.price
+            curvature.append(inside * rho * row.rho)
+
+            weight = self.settings[BARRIER] * self.reward_size / row.price
             distance = ca.fmax(-free, free - row.cap if row.hinge else 0)
-            secant = rho * row.rho * caution / (distance + caution)
-            walls.append(ca.if_else(ca.logic_and(distance > 0, row.cap > 0), secant, 0))
+            secant = rho * row.rho * weight / (distance + weight)
+            barrier.append(ca.if_else(ca.logic_and(distance > 0, row.cap > 0), secant, 0))
+
             change = ca.if_else(row.cap > 0, (y - multipliers[i]) * (1 / rho) / row.rho, 0)
-            # A row that exerts no force may be undefined, as a hinge after the episode's end is.
+            # A row that is not active may be undefined, as a hinge after the episode's end is.
             term = ca.if_else(y > 0, y * moved[i], 0) - change**2 * rho * row.rho / 2
             if row.hinge:
                 term -= ca.if_else(row.cap > 0, ca.fmax(row.g, 0), 0)
-            cost, residual = cost + row.price * term, ca.fmax(residual, ca.fabs(change))
-        pushing = _column(stiffness[:hard])
-        shared = ca.if_else(level > 0, pushing / ca.sqrt(ca.sum1(pushing)), 0) if hard else pushing
+            cost += row.price * term
+            residual = ca.fmax(residual, ca.fabs(change))
+        shared = _column(curvature[:hard])
+        if hard:
+            shared = ca.if_else(level > 0, shared / ca.sqrt(ca.sum1(shared)), 0)
         shared = ca.vertcat(shared, ca.SX(len(rows) - hard, 1))
-        return Forces(
-            _column(estimates), _column(stiffness), _column(walls), shared, cost, residual
+        return Penalty(
+            _column(estimates), _column(curvature), _column(barrier), shared, cost, residual
         )
 
     def _failure_cost(self) -> Expression:
-        """Failing ends the costs, so its violation must be in the merit too, slope or none."""
+        """Failing ends the costs, so its violation must be in the merit too, gradient or none."""
         if not self._problem.failed:
             return ca.SX(0)
         sooner = 1 + 1 / (1 + self.clock[0])

@@ -12,6 +12,7 @@ import math
 from typing import NamedTuple
 
 from fairhorizon.checks import Array
+from fairhorizon.codegen.kernel import PAD
 from fairhorizon.codegen.searches.jit import compact, inline, jit
 from fairhorizon.solvers.ilqr.candidates import (
     Candidates,
@@ -45,8 +46,10 @@ from fairhorizon.solvers.rollouts import Predictor, overdue, time_left
 from fairhorizon.solvers.sampling import learnt_nothing
 from fairhorizon.solvers.shooting import Result
 
-_ROUND = 4  # iterations; tuned on the catalogue
-_UNFINISHED = 0.01  # typical rewards that the best candidate may still promise beyond the answer
+_ROUND = 4  # iterations. With no rounds, problems with flat costs lose three points.
+# A plan is "unconverged" if its candidate, still outside the constraints, has this many typical
+# rewards more.
+_UNFINISHED = 0.01
 
 
 class MultiStart(NamedTuple):
@@ -85,15 +88,18 @@ def plan(predictor: Predictor, search: MultiStart, guesses: Array, fresh: bool) 
 
 @compact
 def _fill_lanes(predictor: Predictor, search: MultiStart, fresh: bool) -> None:
-    """Move the last plan's best candidate a step on, and put random sequences beside them."""
+    """Move the last plan's best candidate a step on, and put random sequences beside it."""
     many, single, best = search.many, search.single, search.many.best[0]
     choose(many, not fresh)
     best.value, best.violation = -math.inf, math.inf
-    best.calls, best.lane = 0, 0 if fresh else best.lane
+    best.calls = 0
+    if fresh:
+        best.lane = 0
     place(many, predictor)
     place(single, predictor)
     shift(many)
-    if fresh and many.backward and 8 * backward_price(single) <= search.budget:
+    # Holding the plant may take as much of the budget as one lane of a vector does.
+    if fresh and many.backward and PAD * backward_price(single) <= search.budget:
         hold(single, search.starts, predictor)
         clone(single, 0, many, 0)
         many.lanes[0].kept = True
@@ -126,7 +132,8 @@ def _improve(predictor: Predictor, search: MultiStart) -> Result:
         left = search.budget - best.calls
         if rate > 0:
             left = min(left, int(rate * time_left(predictor)))
-        if many.backward and (alone or (search.rows and left - price < search.budget // 2)):
+        second_half = left - price < search.budget // 2
+        if many.backward and (alone or (search.rows and second_half)):
             _finish(predictor, search, alone)
         if alone or not _affords(predictor, search, price):
             break
