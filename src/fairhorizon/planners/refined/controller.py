@@ -50,7 +50,7 @@ class RefinedController(MultiStartController):
         if tree:
             tree_calls = tree.search(predictor)
             guesses = tree.guesses
-        # 3. iLQR refines the tree's answer, the last plan's best candidate and random sequences.
+        # 3. iLQR refines the tree's answer, the last plan's best candidates and random sequences.
         found = self.refine(predictor, guesses, self.fresh or self._forgets)
         restore_time(predictor, stop)
         # 4. If that beats its own optimum, the SQP finishes it. The better of the two is the plan.

@@ -25,7 +25,7 @@ class RefinedSOPC(ShootingMethod):
         tree_share: of the budget, for SOPC unchanged. 0 leaves the tree out. It is small because
             more seldom pays: see benchmarks/tree_share.py.
         epsilon: the tree's. A shallow one, since its part is to be broad.
-        memory: whether it carries its best sequence from one step to the next.
+        memory: whether it carries its best sequences from one step to the next.
         derivatives: whether it uses them. Trials without them are always made too.
     """
 

@@ -1,8 +1,8 @@
 """iLQR from many starts at once: how one plan spends its budget.
 
-A plan starts from the last plan's best candidate, a step on, and fills the other lanes with the
-best of some random sequences. It then goes in *rounds* of a few iterations. After each, the
-candidate that found the best plan stays, and new ones replace the rest.
+A plan starts from the last plan's few best candidates, a step on, and fills the other lanes with
+the best of some random sequences. It then goes in *rounds* of a few iterations. After each, the
+best quarter of the candidates stay, and new ones replace the rest.
 
 Multipliers need more iterations than a budget may buy for every lane. So in the second half of the
 budget, the best candidate is finished alone if its constraints bind and it has not converged.
@@ -88,7 +88,7 @@ def plan(predictor: Predictor, search: MultiStart, guesses: Array, fresh: bool) 
 
 @compact
 def _fill_lanes(predictor: Predictor, search: MultiStart, fresh: bool) -> None:
-    """Move the last plan's best candidate a step on, and put random sequences beside it."""
+    """Move the last plan's best candidates a step on, and put random sequences beside them."""
     many, single, best = search.many, search.single, search.many.best[0]
     choose(many, not fresh)
     best.value, best.violation = -math.inf, math.inf

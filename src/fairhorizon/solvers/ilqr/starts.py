@@ -7,6 +7,7 @@ from fairhorizon.codegen.searches.jit import compact, inline
 from fairhorizon.solvers.columns import WEIGHT
 from fairhorizon.solvers.ilqr.candidates import Candidates, backward_pass, seed
 from fairhorizon.solvers.ilqr.lagrangian import GOAL
+from fairhorizon.solvers.ranking import better
 from fairhorizon.solvers.rollouts import Predictor, decode
 from fairhorizon.solvers.sampling import Noise, Samples, draw, rank, read, score, uniform
 
@@ -43,12 +44,18 @@ class Starts(NamedTuple):
 
 @compact
 def choose(candidates: Candidates, keep: bool) -> None:
-    """Mark as kept the candidate that found the best plan, and young ones that have a goal."""
+    """Mark as kept the best quarter of the candidates, and young ones that have a goal.
+
+    With only the best one kept, the deadzone pendulum has more regret from most starts.
+    """
     for each in candidates.lanes:
         each.kept = False
     if not keep:
         return
+    # First the one that found the best plan, even if it has since moved outside the constraints.
     candidates.lanes[candidates.best[0].lane].kept = True
+    for _ in range((len(candidates.lanes) - 1) // 4):
+        candidates.lanes[_best_not_kept(candidates)].kept = True
     room = len(candidates.lanes) // 2 - 1  # So some lanes are always free.
     for lane, each in enumerate(candidates.lanes):
         goal = candidates.settings[GOAL, lane]
@@ -58,6 +65,18 @@ def choose(candidates: Candidates, keep: bool) -> None:
                 room -= 1
             else:
                 candidates.settings[GOAL, lane] = -1
+
+
+@compact
+def _best_not_kept(candidates: Candidates) -> int:
+    found = -1
+    for lane, each in enumerate(candidates.lanes):
+        if each.kept:
+            continue
+        leader = candidates.lanes[found]
+        if found < 0 or better(each.value, each.violation, leader.value, leader.violation):
+            found = lane
+    return found
 
 
 @compact
