@@ -5,6 +5,7 @@ import pytest
 
 import fairhorizon as fh
 import oracles
+from fairhorizon.solvers.size import is_large
 from small_problems import integrator, replay
 
 
@@ -71,6 +72,20 @@ def test_a_small_budget_serves_a_large_plant():
     gap = best.discounted_return - idle.discounted_return
     assert ours.discounted_return > best.discounted_return - 0.002 * gap
     assert ours.total_violation < 1e-5
+
+
+def test_a_plant_is_large_by_its_variables_or_by_the_work_of_its_step():
+    pendulum = fh.models.rotary_pendulum()
+    delay_line = integrator(
+        states=[fh.State(f"x{i}") for i in range(30)],
+        step=lambda x, u: [*(x[i] for i in range(1, 30)), u],
+        cost=lambda x, u: x[0] ** 2,
+        start=np.ones(30),
+    )
+    assert not is_large(pendulum)
+    assert is_large(pendulum.replace(substeps=30))
+    assert is_large(fh.models.van_der_pol())
+    assert is_large(delay_line)
 
 
 @pytest.mark.parametrize("plant", ["chain", "cart-pole"])
