@@ -53,6 +53,10 @@ CASES = {
     "ipopt": (PLAIN, fh.NMPC(8, solver="ipopt", max_iterations=4, guesses=1)),
     "fatrop": (PLAIN, fh.NMPC(8, solver="fatrop", guesses=1)),
     "with its SQP": (PLAIN, fh.RefinedSOPC(12_000, horizon=12)),
+    "aiming at an end": (
+        PLAIN.replace(terminated=lambda x, u: ca.norm_inf(x) <= 0.1),
+        fh.ILQR(6000, horizon=12),
+    ),
     "threads": (PLAIN, fh.SOPC(3000, threads=2)),
     "on a model": (DEAD, fh.OnModel(fh.CEM(3000), PLAIN)),
     "compensated": (DEAD, fh.Compensated(fh.MPPI(3000))),
