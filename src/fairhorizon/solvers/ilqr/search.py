@@ -4,8 +4,8 @@ A plan starts from the last plan's few best candidates, a step on, and fills the
 the best of some random sequences. It then goes in *rounds* of a few iterations. After each, the
 best quarter of the candidates stay, and new ones replace the rest.
 
-Multipliers need more iterations than a budget may buy for every lane. So in the second half of the
-budget, the best candidate is finished alone if its constraints bind and it has not converged.
+Multipliers need more iterations than a budget may buy for every lane. So part of it is held back,
+to finish the best candidate alone if its constraints bind and it has not converged by then.
 """
 
 import math
@@ -47,6 +47,9 @@ from fairhorizon.solvers.sampling import learnt_nothing
 from fairhorizon.solvers.shooting import Result
 
 _ROUND = 4  # iterations. With no rounds, problems with flat costs lose three points.
+# Iterations held back, at most half the budget. One lane takes as long as eight: with half of a
+# budget of 60,000, a plan of the deadzone pendulum takes half as long again.
+_FINISHING = 40
 # A plan is "unconverged" if its candidate, still outside the constraints, has this many typical
 # rewards more.
 _UNFINISHED = 0.01
@@ -124,6 +127,7 @@ def _improve(predictor: Predictor, search: MultiStart) -> Result:
     many, best = search.many, search.many.best[0]
     alone = len(many.lanes) == 1 and not search.kicks
     price = iteration_price(many) if many.backward else trial_price(many)
+    reserve = min(_FINISHING * iteration_price(search.single), search.budget // 2)
     # Under a deadline, time counts as calls: all that is left of each now is worth the same.
     rate = (search.budget - best.calls) / max(time_left(predictor), 1e-9)
     try_steps(many, predictor)
@@ -132,8 +136,7 @@ def _improve(predictor: Predictor, search: MultiStart) -> Result:
         left = search.budget - best.calls
         if rate > 0:
             left = min(left, int(rate * time_left(predictor)))
-        second_half = left - price < search.budget // 2
-        if many.backward and (alone or (search.rows and second_half)):
+        if many.backward and (alone or (search.rows and left - price < reserve)):
             _finish(predictor, search, alone)
         if alone or not _affords(predictor, search, price):
             break
