@@ -21,6 +21,7 @@ from fairhorizon.solvers.columns import WEIGHT
 from fairhorizon.solvers.ilqr.box_qp import solve_box_qp, solve_free
 from fairhorizon.solvers.ilqr.lagrangian import (
     BACK_OFF,
+    BARRIER,
     LAST_BACK_OFF,
     LAST_RHO,
     RHO,
@@ -38,6 +39,7 @@ PROMISED, ADDED_COST, RESIDUAL, MULTIPLIER, GRADIENT = range(5)
 # In an iteration, an input moves by at most about 1 / _DAMPING halves of its usual range. Undamped,
 # more random problems end with a broken constraint, and a linear cost gives no step at all.
 _DAMPING = 0.25
+_LEAST_ROOM = 0.03  # in the same unit: an input at its bound must still be able to leave it
 # A norm has no derivative at 0, which is just where a plant rests. So a model with one of these
 # is differentiated this share of each variable's size away.
 _SINGULAR = {ca.OP_SQRT, ca.OP_POW, ca.OP_CONSTPOW, ca.OP_HYPOT, ca.OP_ATAN2}
@@ -104,9 +106,13 @@ def backward(problem: Problem) -> ca.Function:
 
     reach = ca.fmax(terms.input_sizes, ca.fabs(terms.u - problem.rest) / 2)
     low, high = (ca.SX(end) for end in stage.allowed(previous))
+    # The bounds have a barrier too, since feedback that runs into one is clipped. Without it more
+    # steps fail, and a plan of the deadzone pendulum takes a tenth longer.
+    room = ca.fmin(terms.u - low, high - terms.u) + _LEAST_ROOM * reach
+    barrier = settings[BARRIER] * terms.reward_size / (room * reach)
     # Damping in proportion to the gradient bounds a step whatever the cost's units are, and
     # vanishes at the optimum.
-    damped = q_uu + ca.diag(_DAMPING * ca.fabs(q_u) / reach)
+    damped = q_uu + ca.diag(_DAMPING * ca.fabs(q_u) / reach + barrier)
     k, at_low, at_high = solve_box_qp(damped, q_u, low - terms.u, high - terms.u)
     # An input that is held at its `max_change` moves with the previous input.
     held = ca.diag(at_low) @ ca.jacobian(low, terms.node)

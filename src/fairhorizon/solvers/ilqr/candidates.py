@@ -46,6 +46,7 @@ CANDIDATE = record_type(
         ("new", "?"),  # it has no outcome yet, so it takes its next trial whatever comes
         ("moved", "?"),  # it took its last trial
         ("kept", "?"),  # it stays for the next round
+        ("seen", "?"),  # it, or one like it, has been chosen to stay
     ]
 )
 

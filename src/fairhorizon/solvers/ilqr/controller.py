@@ -17,7 +17,7 @@ from fairhorizon.solvers.ilqr import backward, forward
 from fairhorizon.solvers.ilqr.candidates import BEST, CANDIDATE, MOST, Candidates
 from fairhorizon.solvers.ilqr.lagrangian import SIZES, lagrangian
 from fairhorizon.solvers.ilqr.search import MultiStart, plan
-from fairhorizon.solvers.ilqr.starts import COLOUR, Starts
+from fairhorizon.solvers.ilqr.starts import COLOUR, NEAR, Starts
 from fairhorizon.solvers.rollouts import Predictor, kernel_of
 from fairhorizon.solvers.sampling import new_samples
 from fairhorizon.solvers.shooting import Result, ShootingController, ShootingMethod
@@ -134,6 +134,8 @@ class MultiStartController(ShootingController):
             ),
             resting=zero + self.resting,
             spread=zero + self.usual,
+            zero=zero,
+            near=zero + NEAR,
             sequence=zero.copy(),
             rest=problem.rest.copy(),
             sizes=np.ptp(problem.scales.inputs, axis=0) / 2,

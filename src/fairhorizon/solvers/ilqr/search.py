@@ -37,13 +37,14 @@ from fairhorizon.solvers.ilqr.starts import (
     Starts,
     aim,
     choose,
-    fill,
+    fill_far,
+    fill_near,
     hold,
     kick,
     screening_price,
 )
 from fairhorizon.solvers.rollouts import Predictor, overdue, time_left
-from fairhorizon.solvers.sampling import learnt_nothing
+from fairhorizon.solvers.sampling import learnt_nothing, uniform
 from fairhorizon.solvers.shooting import Result
 
 _ROUND = 4  # iterations. With no rounds, problems with flat costs lose three points.
@@ -93,7 +94,7 @@ def plan(predictor: Predictor, search: MultiStart, guesses: Array, fresh: bool) 
 def _fill_lanes(predictor: Predictor, search: MultiStart, fresh: bool) -> None:
     """Move the last plan's best candidates a step on, and put random sequences beside them."""
     many, single, best = search.many, search.single, search.many.best[0]
-    choose(many, not fresh)
+    choose(many, search.starts, not fresh)
     best.value, best.violation = -math.inf, math.inf
     best.calls = 0
     if fresh:
@@ -106,7 +107,9 @@ def _fill_lanes(predictor: Predictor, search: MultiStart, fresh: bool) -> None:
         hold(single, search.starts, predictor)
         clone(single, 0, many, 0)
         many.lanes[0].kept = True
-    _renew(many, search.starts, predictor)
+    fill_far(many, search.starts, predictor)
+    if search.starts.goals:
+        aim(many, search.starts)
     for lane in range(len(many.lanes)):
         restart(many, lane)
 
@@ -144,7 +147,6 @@ def _improve(predictor: Predictor, search: MultiStart) -> Result:
         iteration += 1
         renewal = screening_price(search.starts) + trial_price(many) + price
         if iteration % _ROUND == 0 and _affords(predictor, search, renewal):
-            choose(many, True)
             _renew(many, search.starts, predictor)
             try_steps(many, predictor)
     return best.value, best.violation, int(best.calls), _unresolved(search)
@@ -173,8 +175,12 @@ def _iterate(predictor: Predictor, search: MultiStart) -> None:
 
 @compact
 def _renew(many: Candidates, starts: Starts, predictor: Predictor) -> None:
-    """Put new candidates into the lanes that are not kept."""
-    fill(many, starts, predictor)
+    """End a round. Half of the time, the new candidates are near the best one."""
+    choose(many, starts, True)
+    if uniform(starts.noise) < 0.5:
+        fill_near(many, starts)
+    else:
+        fill_far(many, starts, predictor)
     if starts.goals:
         aim(many, starts)
 

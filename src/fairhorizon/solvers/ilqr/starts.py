@@ -5,7 +5,14 @@ from typing import NamedTuple
 from fairhorizon.checks import Array
 from fairhorizon.codegen.searches.jit import compact, inline
 from fairhorizon.solvers.columns import WEIGHT
-from fairhorizon.solvers.ilqr.candidates import Candidates, backward_pass, seed
+from fairhorizon.solvers.ilqr.candidates import (
+    Candidates,
+    backward_pass,
+    clone,
+    first_input,
+    restart,
+    seed,
+)
 from fairhorizon.solvers.ilqr.lagrangian import GOAL
 from fairhorizon.solvers.ranking import better
 from fairhorizon.solvers.rollouts import Predictor, decode
@@ -15,6 +22,10 @@ COLOUR = 2.0
 """Of the random sequences. Red noise holds an input for long enough to start a swing.
 White noise loses up to a point on random swing-ups, and 18 points on a sparse goal."""
 
+# In halves of an input's usual range: the spread of changes to the best candidate, and the distance
+# within which two candidates are alike. Those two rules, and keeping a quarter of the candidates,
+# together gain 0.3 points on the deadzone pendulum at 16 lanes. No other problem showed them.
+NEAR, _ALIKE = 0.4, 0.25
 _GOAL_ITERATIONS = 8  # to reach a goal in. With none, a least-time problem loses five points.
 # Kicks are of every scale down to this, in halves of an input's usual range. With sizes drawn
 # uniformly, a sticky valve loses two points.
@@ -28,6 +39,7 @@ class Starts(NamedTuple):
         goals: whether the problem has an end that candidates can aim at.
         samples: random sequences of actions, of which the best are taken.
         resting, spread: arrays (steps, inputs): their mean and spread.
+        zero, near: the same for random changes to the best candidate.
         sequence: scratch space of that shape.
         rest, sizes: each input's rest, and half its usual range.
     """
@@ -37,25 +49,29 @@ class Starts(NamedTuple):
     samples: Samples
     resting: Array
     spread: Array
+    zero: Array
+    near: Array
     sequence: Array
     rest: Array
     sizes: Array
 
 
 @compact
-def choose(candidates: Candidates, keep: bool) -> None:
-    """Mark as kept the best quarter of the candidates, and young ones that have a goal.
-
-    With only the best one kept, the deadzone pendulum has more regret from most starts.
-    """
+def choose(candidates: Candidates, starts: Starts, keep: bool) -> None:
+    """Mark as kept the best quarter of the candidates, no two alike, and young ones with a goal."""
     for each in candidates.lanes:
-        each.kept = False
+        each.kept = each.seen = False
     if not keep:
         return
     # First the one that found the best plan, even if it has since moved outside the constraints.
-    candidates.lanes[candidates.best[0].lane].kept = True
-    for _ in range((len(candidates.lanes) - 1) // 4):
-        candidates.lanes[_best_not_kept(candidates)].kept = True
+    chosen = candidates.best[0].lane
+    for _ in range((len(candidates.lanes) + 3) // 4):
+        candidates.lanes[chosen].kept = True
+        for lane, each in enumerate(candidates.lanes):
+            each.seen = each.seen or lane == chosen or _alike(candidates, starts, lane, chosen)
+        chosen = _best_unseen(candidates)
+        if chosen < 0:
+            break
     room = len(candidates.lanes) // 2 - 1  # So some lanes are always free.
     for lane, each in enumerate(candidates.lanes):
         goal = candidates.settings[GOAL, lane]
@@ -68,15 +84,26 @@ def choose(candidates: Candidates, keep: bool) -> None:
 
 
 @compact
-def _best_not_kept(candidates: Candidates) -> int:
+def _best_unseen(candidates: Candidates) -> int:
     found = -1
     for lane, each in enumerate(candidates.lanes):
-        if each.kept:
+        if each.seen:
             continue
         leader = candidates.lanes[found]
         if found < 0 or better(each.value, each.violation, leader.value, leader.violation):
             found = lane
     return found
+
+
+@compact
+def _alike(candidates: Candidates, starts: Starts, first: int, second: int) -> bool:
+    """Whether two lanes' inputs stay close through the first half of the horizon."""
+    for step in range((len(candidates.kicks) + 1) // 2):
+        for index, size in enumerate(starts.sizes):
+            inputs = candidates.paths[step, first_input(candidates) + index]
+            if abs(inputs[first] - inputs[second]) >= _ALIKE * size:
+                return False
+    return True
 
 
 @compact
@@ -90,12 +117,12 @@ def _end(candidates: Candidates, lane: int) -> int:
 
 @inline
 def screening_price(starts: Starts) -> int:
-    """The model calls of `fill`."""
+    """The model calls of `fill_far`."""
     return len(starts.samples.values) * len(starts.sequence)
 
 
 @compact
-def fill(candidates: Candidates, starts: Starts, predictor: Predictor) -> None:
+def fill_far(candidates: Candidates, starts: Starts, predictor: Predictor) -> None:
     """Give the lanes that are not kept the best of some random sequences, the very best last."""
     samples, count = starts.samples, len(starts.samples.values)
     draw(starts.noise, starts.resting, starts.spread, samples.actions, 0, count)
@@ -109,6 +136,21 @@ def fill(candidates: Candidates, starts: Starts, predictor: Predictor) -> None:
             decode(predictor, starts.sequence)
             seed(candidates, lane, starts.sequence)
             place += 1
+
+
+@compact
+def fill_near(candidates: Candidates, starts: Starts) -> None:
+    """Give them the best candidate with random changes, which its feedback keeps in bounds."""
+    changes, count = starts.samples.actions, len(candidates.lanes)
+    draw(starts.noise, starts.zero, starts.near, changes, 0, count)
+    for lane, each in enumerate(candidates.lanes):
+        if not each.kept:
+            clone(candidates, candidates.best[0].lane, candidates, lane)
+            restart(candidates, lane)
+            each.age, each.kept = 0, False
+            for step in range(len(changes)):
+                for index, size in enumerate(starts.sizes):
+                    candidates.kicks[step, index, lane] = size * changes[step, index, lane]
 
 
 @compact
