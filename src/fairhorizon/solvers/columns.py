@@ -16,8 +16,9 @@ import numpy as np
 
 from fairhorizon.checks import Array
 from fairhorizon.models.problem import Problem
-from fairhorizon.models.stage import FAILURE, Step
+from fairhorizon.models.stage import FAILURE, FEASIBLE, TERMINAL_SHARE, Step
 from fairhorizon.models.tracing import Expression
+from fairhorizon.solvers.ranking import TOLERANCE
 
 VALUE, WEIGHT, REWARD, STATE = range(4)
 ABSENT = -1
@@ -140,6 +141,10 @@ def carry(
         summed = column[rows.summed] + unless_ended(column[WEIGHT], step.violation, cut_off)
         after[rows.summed] = ca.if_else(defined, summed, ca.inf)
     if stage.terminal_rows:
-        violation = after[rows.summed] + unless_ended(next_weight, step.terminal_violation, 0)
+        # A terminal constraint counts for little, but must not rank as kept when it is broken.
+        terminal = step.terminal_violation
+        broken = terminal > TERMINAL_SHARE * FEASIBLE
+        terminal = ca.if_else(broken, ca.fmax(terminal, TOLERANCE), terminal)
+        violation = after[rows.summed] + unless_ended(next_weight, terminal, 0)
         after[rows.violation] = ca.if_else(violation < ca.inf, violation, ca.inf)
     return after, step

@@ -136,8 +136,11 @@ def test_a_terminal_set(method):
 
     effort = cart(cost=lambda x, u: u**2, steps=20)
     problem = effort.replace(terminal_constraints=lambda x: ca.sumsqr(x) - 0.02)
-    plan = method.replace(horizon=16).build(problem).plan(problem.start)
-    assert (plan.status, -plan.value) == ("ok", pytest.approx(least, rel=1e-4))
+    controller = method.replace(horizon=16).build(problem)
+    for seed in range(20):
+        controller.reset(seed)
+        plan = controller.plan(problem.start)
+        assert (plan.status, -plan.value) == ("ok", pytest.approx(least, rel=1e-4))
     switched = effort.replace(
         constraints=lambda x, u, p: ca.sumsqr(x) - p["radius"],
         parameters={"radius": fh.Signal([1e5] * 16 + [0.02, 1e5])},

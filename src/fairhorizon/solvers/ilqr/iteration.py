@@ -36,9 +36,7 @@ from fairhorizon.solvers.rollouts import Predictor
 _BACKTRACK = 0.25  # At tight budgets, halving does worse on random convex problems.
 _SHORTEST_STEP = 1e-4
 _FAST_ENOUGH = 0.25  # The residual must fall to this share, or rho grows (Bertsekas's rule).
-# With 10, three plans in four end just outside a round terminal set, and with 4, none of 40.
-_RHO_UP = 4.0
-_FACTOR = 10.0  # by which the back-off and the barrier's weight change
+_FACTOR = 10.0  # by which rho, the back-off and the barrier's weight change
 _LARGEST, _LEAST_BACK_OFF = 1e10, 1e-8  # Past these, only rounding would be left.
 
 # A candidate has converged once it has this little left to gain, in typical rewards, and its
@@ -113,7 +111,7 @@ def _plan_update(candidates: Candidates, lane: int) -> None:
     if each.residual <= 2 * settings[BACK_OFF]:
         settings[BACK_OFF] = max(settings[BACK_OFF] / _FACTOR, _LEAST_BACK_OFF)
     elif each.residual > _FAST_ENOUGH * each.last_residual:
-        settings[RHO] = min(_RHO_UP * settings[RHO], _LARGEST)
+        settings[RHO] = min(_FACTOR * settings[RHO], _LARGEST)
     each.last_residual, each.step_size = each.residual, 1
 
 
