@@ -114,7 +114,7 @@ def test_mistakes_with_an_environment_are_named():
         fh.Study(problem, [fh.Idle()], plant=fh.gym.Simulator(made))
 
 
-def test_a_study_on_mujoco_resumes_and_has_gymnasiums_own_returns(tmp_path):
+def test_a_study_on_mujoco_repeats_and_has_gymnasiums_own_returns(tmp_path):
     pytest.importorskip("mujoco")
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "mujoco_reacher.py"))
 
@@ -127,8 +127,10 @@ def test_a_study_on_mujoco_resumes_and_has_gymnasiums_own_returns(tmp_path):
         episode = resumed.episode("NMPC", seed=seed)
         wanted = replayed("Reacher-v5", episode, seed)
         assert episode.undiscounted_return == pytest.approx(wanted, rel=1e-12)
-        if seed < 3:  # No two runs take the very same time.
-            assert episode.seconds.tolist() == first.episode("NMPC", seed=seed).seconds.tolist()
+        if seed < 3:  # A simulator is code, so it runs again, and no two runs take the same time.
+            earlier = first.episode("NMPC", seed=seed)
+            assert episode.inputs.tolist() == earlier.inputs.tolist()
+            assert episode.seconds.tolist() != earlier.seconds.tolist()
     assert "It is better than Idle" in resumed.verdict()[0]
 
 

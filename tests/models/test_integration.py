@@ -110,6 +110,14 @@ def test_random_plants_in_random_units_follow_radau(seed):
         assert_allclose(following / motion, true.y[:, -1] / motion, atol=0.01)
 
 
+def test_an_unstable_first_guess_does_not_hide_the_inputs_that_would_show_it():
+    problem = reaction(
+        states=[fh.State("c", limits=(-1, 3))],
+        ode=lambda x, u: 200 * (fh.models.deadzone(u, 0.3) - x),
+    )
+    assert float(problem.equations.advance(0, 1, [])) == pytest.approx(0.7, rel=0.01)
+
+
 def test_a_derived_model_keeps_the_integration_and_the_scales():
     problem = reaction(
         states=[fh.State("c", limits=(-1, 3))],

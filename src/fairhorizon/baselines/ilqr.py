@@ -10,6 +10,7 @@ from fairhorizon.solvers.ilqr.candidates import MOST
 from fairhorizon.solvers.ilqr.controller import MultiStartController, affordable_shape
 from fairhorizon.solvers.rounding.controller import Guide, Rounding
 from fairhorizon.solvers.shooting import ShootingMethod
+from fairhorizon.solvers.size import require_moderate_size
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class ILQR(ShootingMethod):
             checks.number("starts", self.starts, 1, MOST)
 
     def build(self, problem: Problem) -> Controller:
+        require_moderate_size(problem)
         problem = self.model_for(problem)
         relaxed = problem.relaxed
         if not differentiable(relaxed):

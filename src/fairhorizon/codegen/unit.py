@@ -46,8 +46,8 @@ class Unit:
         most_slots: the most values that one of its tapes holds at once.
     """
 
-    def __init__(self, *, batched: bool, most_straight: int = _MOST_STRAIGHT) -> None:
-        self._batched, self._most_straight = batched, most_straight
+    def __init__(self, *, batched: bool, most_straight: int | None = None) -> None:
+        self._batched, self._most_straight = batched, most_straight or _MOST_STRAIGHT
         self.foreign: list[ca.Function] = []
         self.most_slots = 0
         self._parts: list[str] = []

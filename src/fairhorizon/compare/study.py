@@ -178,7 +178,7 @@ class Study:
     def _resolve(self) -> None:
         """Settle here, once, every model that workers will plan on."""
         episodes = self._seen_starts, self.steps
-        self.problem = model = self.problem.covering(*episodes)
+        self.problem = model = self.problem.covering(*episodes).measured()
         self.methods = {label: m.prepared(model, *episodes) for label, m in self.methods.items()}
         self.match = [(label, m.prepared(model, *episodes)) for label, m in self.match]
 

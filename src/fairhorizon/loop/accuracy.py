@@ -28,7 +28,8 @@ def warn_if_coarse(model: Model, plant: Plant, starts: Array) -> None:
     """Before a run: warn where the user gave `model` or `plant` too few substeps."""
     judged = [(model, starts)]
     true = plant.problem.model
-    if true != model and not plant.adaptive and plant.simulator is None:
+    integrated = not plant.adaptive and plant.simulator is None
+    if integrated and true.fingerprint != model.fingerprint:
         judged.append((true, true.start[None]))
     for each, rows in judged:
         if each.chosen:

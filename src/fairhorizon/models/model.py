@@ -5,7 +5,6 @@ agree on what a step is. A model that is made from another goes through `derive`
 both.
 """
 
-from collections.abc import Mapping
 from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any
@@ -30,7 +29,12 @@ from fairhorizon.models.parameters import ParameterValues
 from fairhorizon.models.problem import Problem, per_problem
 from fairhorizon.models.resolving.probes import MOST_STEPS, Probes
 from fairhorizon.models.resolving.resolution import Resolution
-from fairhorizon.models.resolving.scaling import Scales, measure_ranges, scales_over
+from fairhorizon.models.resolving.scaling import (
+    AMPLITUDE_RATIO,
+    Scales,
+    measure_ranges,
+    scales_over,
+)
 from fairhorizon.models.stage import Stage
 
 _USUAL_SUBSTEPS = 4  # the fewest that are chosen for an explicit integrator
@@ -94,9 +98,22 @@ class Model(Problem):
         return Stage(self.equations)
 
     @cached_property
+    def _ranges(self) -> tuple[Array, Array]:
+        states, inputs = self.resolution.state_ranges, self.resolution.input_ranges
+        if states is not None and inputs is not None:
+            return states, inputs
+        start = self.equations.consistent(self.start)
+        return measure_ranges(self.equations, start, self.parameters)
+
+    @cached_property
     def scales(self) -> Scales:
-        ranges = self.resolution.state_ranges, self.resolution.input_ranges
-        return scales_over(self.equations, self.parameters, *ranges)
+        return scales_over(self.equations, self.parameters, *self._ranges)
+
+    def measured(self) -> "Model":
+        """This model with its ranges in its resolution, so that no other process measures them."""
+        if self.resolution.state_ranges is not None:
+            return self
+        return self.amended(state_ranges=self._ranges[0], input_ranges=self._ranges[1])
 
     @cached_property
     def linearised(self) -> ca.Function:
@@ -113,14 +130,15 @@ class Model(Problem):
         """
         problem = self._with(changes)
         if input_ranges is None:
-            usual = dict(zip(_names(self), self.resolution.input_ranges.T, strict=True))
+            usual = dict(zip(_names(self), self._ranges[1].T, strict=True))
             input_ranges = np.transpose([usual[name] for name in _names(problem)])
-        regions = np.transpose([channel.region for channel in problem.inputs])
+        regions = _regions(problem)
         inside = np.clip(input_ranges, *regions)
         written = changes.get("parameters") or ()
         resolution = replace(
             self.resolution,
             fingerprint=problem.fingerprint,
+            state_ranges=self._ranges[0],
             input_ranges=np.where(inside[0] < inside[1], inside, regions),
             chosen_parameters=tuple(
                 name for name in self.resolution.chosen_parameters if name not in written
@@ -140,7 +158,16 @@ class Model(Problem):
 
     def amended(self, **changes: Any) -> "Model":
         """This model with some of its resolution changed."""
-        return Model(self, replace(self.resolution, **changes))
+        model = Model(self, replace(self.resolution, **changes))
+        if model.integration == self.integration:  # A large plant's take long to build.
+            built = vars(self).keys() & {"equations", "_judge"}
+            checks.settle(model, **{name: getattr(self, name) for name in built})
+        return model
+
+    def _integrated(self, integration: Integration) -> "Model":
+        if integration == self.integration:
+            return self
+        return self.amended(integrator=integration.integrator.name, substeps=integration.substeps)
 
     # Its integration, for the episodes that it will meet.
 
@@ -154,17 +181,17 @@ class Model(Problem):
         others = np.array([x for x in np.atleast_2d(starts) if not np.array_equal(x, self.start)])
         if not others.size:
             return model
-        visited = self.resolution.visited
+        visited, probes = self.resolution.visited, self._probes(self._ranges[1])
         for _ in range(_MOST_FAR_STARTS):
             outside = np.maximum(visited[0] - others, others - visited[1])
-            distances = (outside / np.ptp(self.resolution.state_ranges, axis=0)).max(axis=1)
+            distances = (outside / np.ptp(self._ranges[0], axis=0)).max(axis=1)
             if distances.max() <= 0:
                 break
             farthest = others[distances.argmax()]
-            probed = self._probes.episodes(farthest, steps, spans=False)
+            probed = probes.episodes(farthest, steps, spans=False)
             model = model._following(probed, np.maximum(self.resolution.motion, probed.motion))
             visited = _bounds(np.vstack([visited, farthest, probed.x.T]))
-        first = self._probes.first_steps(others, self.resolution.motion)
+        first = probes.first_steps(others, self.resolution.motion)
         model = model._following(first, self.resolution.motion)
         return self if model is self else model.amended(visited=visited)
 
@@ -181,8 +208,7 @@ class Model(Problem):
         """This model if its integration follows the `steps`, and else one that does."""
         if self._judge.follows(self.integration, steps, motion, TRUSTED):
             return self
-        integrator, substeps = self._cheapest(steps, motion)
-        return self.amended(integrator=integrator.name, substeps=substeps)
+        return self._integrated(self._cheapest(steps, motion))
 
     def _cheapest(self, steps: Steps, motion: Array) -> Integration:
         free = self.given_integrator is None and not self.integrator.implicit
@@ -194,9 +220,8 @@ class Model(Problem):
         assert self.dt is not None
         return Judge(self.equations.ode, self.dt)
 
-    @property
-    def _probes(self) -> Probes:
-        return Probes(self.equations, self._judge, self.parameters, self.resolution.input_ranges)
+    def _probes(self, input_ranges: Array) -> Probes:
+        return Probes(self.equations, self._judge, self.parameters, input_ranges)
 
     # The checks that are made while it is used.
 
@@ -220,7 +245,9 @@ class Model(Problem):
         """
         if self.ode is None:
             return self.substeps
-        steps = self._probes.first_steps(np.atleast_2d(starts), self.resolution.motion)
+        steps = self._probes(_regions(self)).first_steps(
+            np.atleast_2d(starts), self.resolution.motion
+        )
         return self._judge.fewest(self.integration, steps, steps.motion, _WARNED, MOST_SUBSTEPS)
 
     def substeps_along(self, x: Array, u: Array, p: Array) -> int | None:
@@ -254,26 +281,29 @@ def resolve(problem: Problem) -> Model:
     algebraic = any(state.algebraic for state in problem.states)
     integrator = problem.given_integrator or (Implicit() if algebraic else RK4())
     substeps = problem.given_substeps or (1 if integrator.implicit else _USUAL_SUBSTEPS)
-    unprobed: Mapping[str, Any] = {
-        "steps": 0,
-        "motion": np.zeros((len(problem.states), 1)),
-        "visited": np.array([problem.start, problem.start]),
-    }
-    model = _measured(problem, Integration(integrator, substeps), unprobed)
-    if not model.chosen:
-        return model
-    steps = model._probes.episodes(problem.start, problem.steps, spans=True)
-    probed: Mapping[str, Any] = {
-        "steps": problem.steps,
-        "motion": steps.motion,
-        "visited": _bounds(np.vstack([problem.start, steps.x.T])),
-    }
-    best = model._cheapest(steps, steps.motion)
-    if best != model.integration:  # Then the ranges came from simulations that were not accurate.
-        return _measured(problem, best, probed)
-    resolved = model.amended(**probed)
-    checks.settle(resolved, equations=model.equations, _judge=model._judge)
-    return resolved
+    still, start = np.zeros((len(problem.states), 1)), np.array([problem.start] * 2)
+    mark = problem.fingerprint
+    usual = Model(problem, Resolution(mark, mark, integrator.name, substeps, 0, still, start))
+    if not usual.chosen:
+        return usual
+    steps = usual._probes(_input_ranges(usual)).episodes(problem.start, problem.steps, spans=True)
+    best = usual._integrated(usual._cheapest(steps, steps.motion)).measured()
+    visited = _bounds(np.vstack([problem.start, steps.x.T]))
+    return best.amended(steps=problem.steps, motion=steps.motion, visited=visited)
+
+
+def _input_ranges(usual: Model) -> Array:
+    """Those to probe with, before the integration is known.
+
+    Where the usual one is unstable, it makes a large input look useless, and the range may then
+    be too narrow to show why. So if it fails just beyond the range, a better one measures again.
+    """
+    ranges, regions, rest = usual._ranges[1], _regions(usual), usual.rest
+    if np.array_equal(ranges, regions):
+        return ranges
+    wider = np.clip(rest + AMPLITUDE_RATIO * (ranges - rest), *regions)
+    steps = usual._probes(wider).first_steps(usual.start[None], usual.resolution.motion)
+    return usual._following(steps, steps.motion)._ranges[1]
 
 
 @per_problem
@@ -284,34 +314,19 @@ def resolved_as(problem: Problem, resolution: Resolution) -> Model:
     return problem.model.like(resolution)
 
 
-def _measured(problem: Problem, integration: Integration, probed: Mapping[str, Any]) -> Model:
-    """The model with this `integration`, and the ranges that simulations with it give."""
-    equations = problem.equations_by(integration)
-    start = equations.consistent(problem.start)
-    state_ranges, input_ranges = measure_ranges(equations, start, problem.parameters)
-    resolution = Resolution(
-        fingerprint=problem.fingerprint,
-        origin=problem.fingerprint,
-        integrator=integration.integrator.name,
-        substeps=integration.substeps,
-        state_ranges=state_ranges,
-        input_ranges=input_ranges,
-        **probed,
-    )
-    model = Model(problem, resolution)
-    checks.settle(model, equations=equations)  # A large plant's take seconds to build.
-    return model
-
-
 @per_problem
 def _lengthened(model: Model, steps: int) -> Model:
-    probed = model._probes.episodes(model.start, steps, spans=True)
+    probed = model._probes(model._ranges[1]).episodes(model.start, steps, spans=True)
     longer = model._following(probed, np.maximum(model.resolution.motion, probed.motion))
     return model if longer is model else longer.amended(steps=steps)
 
 
 def _names(problem: Problem) -> list[str]:
     return [channel.name for channel in problem.inputs]
+
+
+def _regions(problem: Problem) -> Array:
+    return np.transpose([channel.region for channel in problem.inputs])
 
 
 def _bounds(rows: Array) -> Array:

@@ -378,8 +378,8 @@ class Problem:
 
     @cached_property
     def weights(self) -> Array:
-        """What `Stage.step` multiplies each row by."""
-        return _read_only(self.scales.weights)
+        """What `Stage.step` multiplies each row by. With no rows, nothing is measured."""
+        return _read_only(self.scales.weights if self.stage.weight_count else [])
 
     @cached_property
     def function(self) -> ca.Function:

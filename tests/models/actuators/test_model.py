@@ -81,7 +81,7 @@ def test_each_input_has_its_own_actuator_or_none():
     problem = behind(
         step, inputs=inputs, states=[*map(fh.State, "xy")], start=[1, 1], cost=lambda x, u: 0
     )
-    model, actuators, reasons = compensate(problem)
+    model, actuators, reasons = compensate(problem.model)
     assert ([each.index for each in actuators], len(reasons)) == ([0, 2], 1)
     assert_allclose(model.transition([1, 2], [0.5, 2, 0.25])[0], [2.5, 1.5], atol=1e-6)
 

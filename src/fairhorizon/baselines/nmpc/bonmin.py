@@ -14,7 +14,6 @@ from fairhorizon.baselines.nmpc.transcription import Transcription
 from fairhorizon.controller import Plan, Situation, Status
 from fairhorizon.memory import CompiledController
 from fairhorizon.models.problem import Problem
-from fairhorizon.solvers.size import require_moderate_size
 from fairhorizon.solvers.sqp.solver import Settings
 
 _COST_SIZE = 100.0  # Bonmin ignores gains under 1e-5, whatever the size of the cost.
@@ -41,7 +40,6 @@ class Bonmin(CompiledController):
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem)
-        require_moderate_size(problem)
         program = Transcription(problem, settings.horizon, settings.discount, soft=True)
         states, inputs = len(problem.states), len(problem.inputs)
         ends = [0, states, states + inputs, program.points.size1()]

@@ -13,6 +13,7 @@ from fairhorizon.baselines.nmpc.multistart import Multistart
 from fairhorizon.controller import Controller, Method, Range, Tunable, Unsupported
 from fairhorizon.models.problem import Problem
 from fairhorizon.solvers.rounding.controller import Guide, Rounding
+from fairhorizon.solvers.size import require_moderate_size
 from fairhorizon.solvers.sqp.solver import Settings
 
 BACK_ENDS: dict[str, type[BackEnd]] = {kind.name: kind for kind in (Fatrop, IPOPT)}
@@ -100,6 +101,7 @@ class NMPC(Method):
         )
 
     def build(self, problem: Problem) -> Controller:
+        require_moderate_size(problem)
         problem = self.model_for(problem)
         settings = self.solver_settings(problem)
         guide: Controller

@@ -17,7 +17,6 @@ from fairhorizon.controller import Plan, Situation, Status
 from fairhorizon.memory import CompiledController
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.stage import FEASIBLE
-from fairhorizon.solvers.size import require_moderate_size
 from fairhorizon.solvers.sqp.solver import Settings
 
 _USUAL_HORIZON = 20
@@ -58,7 +57,6 @@ class Multistart(CompiledController):
 
     def __init__(self, problem: Problem, settings: Settings, back_end: BackEnd) -> None:
         super().__init__(problem)
-        require_moderate_size(problem)
         self._settings, horizon = settings, settings.horizon
         variables = len(problem.states) + len(problem.inputs)
         size = _GRAPH_BYTES * horizon * (variables + 4) ** 2

@@ -21,7 +21,8 @@ class Resolution:
         motion: the most that each state moved in a step of the probes, as a column. Errors of
             integration are measured against it.
         visited: rows low and high of the states that the probes reached.
-        state_ranges, input_ranges: rows low and high of where each usually lies.
+        state_ranges, input_ranges: rows low and high of where each usually lies. None until they
+            are needed, since a plant with many inputs takes long to measure.
         chosen_parameters: those whose values the user did not write, so that a study may tune them.
     """
 
@@ -32,8 +33,8 @@ class Resolution:
     steps: int
     motion: Array
     visited: Array
-    state_ranges: Array
-    input_ranges: Array
+    state_ranges: Array | None = None
+    input_ranges: Array | None = None
     chosen_parameters: tuple[str, ...] = ()
 
     def record(self) -> dict[str, Any]:
@@ -46,6 +47,7 @@ class Resolution:
         """The inverse of `record`."""
         values = dict(record)
         for name in ("motion", "visited", "state_ranges", "input_ranges"):
-            values[name] = np.array(values[name], dtype=np.float64)
+            if values[name] is not None:
+                values[name] = np.array(values[name], dtype=np.float64)
         values["chosen_parameters"] = tuple(values["chosen_parameters"])
         return cls(**values)

@@ -21,6 +21,9 @@ from fairhorizon.checks import Array
 from fairhorizon.models.equations import Equations
 from fairhorizon.models.parameters import Parameters
 
+AMPLITUDE_RATIO = 4.0
+"""Between one size of an input that is tried and the next."""
+
 _ROLLOUTS, _SAMPLES = 16, 64
 _STEPS, _MOST_STEPS = 20, 60  # A plant with many states gets more, so that a delay line fills.
 _HOLD = 5  # steps for which a random input is held
@@ -145,7 +148,7 @@ class _Rollouts:
         if channel.span or channel.values:
             return low, high
         idle_states, idle_rewards = self._idle
-        amplitudes = max(high - rest, rest - low) * 4.0 ** -np.arange(30)
+        amplitudes = max(high - rest, rest - low) * AMPLITUDE_RATIO ** -np.arange(30)
         # What there is to gain: at least what the reward varies by when nothing is done.
         stake, losses, moves = spread(idle_rewards[:-1].ravel()) * self._steps, [], []
         for amplitude in amplitudes:
@@ -170,7 +173,7 @@ class _Rollouts:
         first = useless[-1] + 1
         # Between the amplitudes on either side, as a power law. So the bound itself drops out.
         share = np.log(_USELESS / waste[first]) / np.log(waste[first - 1] / waste[first])
-        reach = amplitudes[first] * 4.0 ** np.nan_to_num(share)
+        reach = amplitudes[first] * AMPLITUDE_RATIO ** np.nan_to_num(share)
         return max(low, rest - reach), min(high, rest + reach)
 
     def state_ranges(self, inputs: Array) -> Array:
