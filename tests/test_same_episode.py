@@ -111,3 +111,14 @@ def test_an_export_of_a_loaded_method_repeats_the_scored_inputs(seed, tmp_path):
                     assert found_status == status
                     assert_allclose(found, u, atol=1e-6)
                     previous = u
+
+
+def test_a_scored_integration_outlives_a_change_that_leaves_the_ode_alone():
+    problem, starts, _ = random_case(1, sensed=True)
+    study = fh.Study(problem, {"it": fh.Compensated(fh.Idle())}, starts=starts)
+    method, scored = study.run().method("it"), study.problem.integration
+    for change in ({"name": "mark 2"}, {"steps": 20}, {"outputs": None}, {"start": [0, 0.1]}):
+        assert method.build(problem.replace(**change)).problem.integration == scored
+    assert method.method.build(fh.Compensated.model(problem)).problem.integration == scored
+    other = problem.replace(ode=lambda x, u: [x[1], fh.models.deadzone(u, 0.1)])
+    assert method.build(other).problem.substeps == 4

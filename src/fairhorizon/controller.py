@@ -155,6 +155,10 @@ class Method(ABC):
             return problem.model
         return resolved_as(problem, self.scored_with)
 
+    def scored(self, resolution: Resolution | None) -> Self:
+        """This method as a study's results give it back."""
+        return self.noting(scored_with=resolution)
+
     def prepared(self, model: Model, starts: Array, steps: int) -> Self:
         """This method as it is to run on `model`, in episodes from `starts`.
 
@@ -195,6 +199,10 @@ class Method(ABC):
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some settings changed, which then count as written."""
+        names = [field.name for field in dataclasses.fields(self)]
+        for name in changes:
+            if name not in names:
+                raise TypeError(f"{self.label} has no setting {name!r}: it has {names}")
         method = dataclasses.replace(self, **changes)
         checks.settle(method, _written=self._written.union(changes), scored_with=self.scored_with)
         return method

@@ -27,6 +27,16 @@ def reaction(**changes):
     return fh.Problem(**given | changes)
 
 
+class Planner:
+    effort, budget = "budget", 1
+
+    def build(self, problem):
+        return self
+
+    def plan(self, x):
+        return 0
+
+
 def decayed(start):
     return start / (1 + 15 * start * 0.1 * np.arange(11))
 
@@ -43,6 +53,13 @@ def test_another_start_is_covered_for_the_model_too():
     assert covered.fingerprint == problem.fingerprint
     study = fh.Study(problem, [fh.Idle()], starts=[[0.1], [30]])
     assert study.problem.substeps > 4
+
+
+@pytest.mark.parametrize("start", [10.0, 30.0])
+def test_a_start_from_which_long_implicit_steps_overshoot_is_covered(start):
+    model = reaction(ode=lambda x, u: u - 15 * x**3).model.covering([[start]], 10)
+    moved = float(model.equations.advance(start, 0, []))
+    assert moved == pytest.approx((start**-2 + 3) ** -0.5, abs=0.002 * start)
 
 
 def test_a_step_that_no_probe_foresaw_is_still_right():
@@ -172,15 +189,6 @@ def test_a_plant_that_stiffens_as_time_passes_is_covered_for_the_episode_that_is
 
 
 def test_a_run_that_goes_where_no_probe_went_says_which_substeps_would_do():
-    class Planner:
-        effort, budget = "budget", 1
-
-        def build(self, problem):
-            return self
-
-        def plan(self, x):
-            return 0
-
     pushed = fh.Plant(reaction(ode=lambda x, u: 300 - 0.1 * x))
     with pytest.warns(UserWarning, match=r"went where rk4 .* Set substeps=\d+"):
         fh.simulate(reaction(), Planner(), plant=pushed)

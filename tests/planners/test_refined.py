@@ -83,7 +83,8 @@ def test_a_plant_is_large_by_its_variables_or_by_the_work_of_its_step():
         start=np.ones(30),
     )
     assert not is_large(pendulum)
-    assert is_large(pendulum.replace(substeps=30))
+    assert not is_large(pendulum.replace(substeps=30))
+    assert is_large(fh.models.two_link_arm())
     assert is_large(fh.models.van_der_pol())
     assert is_large(delay_line)
 

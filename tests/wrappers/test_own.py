@@ -142,3 +142,19 @@ def test_reset_gets_the_seed_only_where_it_asks_for_it(reset, expected):
     recording = functools.wraps(reset)(lambda *given, **named: got.append(reset(*given, **named)))
     as_controller(SimpleNamespace(plan=lambda x: 0, reset=recording), integrator()).reset(7)
     assert got == [expected]
+
+
+@pytest.mark.parametrize("wrap", [fh.Compensated, lambda m: fh.OnModel(m, integrator())])
+def test_a_method_subclass_with_a_plain_controller_can_be_wrapped(wrap):
+    class Half(fh.Method):
+        def build(self, problem):
+            return SimpleNamespace(plan=lambda x: -x / 2)
+
+    problem = integrator(step=lambda x, u: x + ca.fmax(u, 0) + 2 * ca.fmin(u, 0))
+    episode = fh.simulate(problem, wrap(Half()))
+    assert abs(episode.states[-1, 0]) < 0.1
+
+
+def test_a_misspelt_setting_is_told_the_right_ones():
+    with pytest.raises(TypeError, match=r"NMPC has no setting 'horizn'.*'horizon'"):
+        fh.OnModel(fh.NMPC(), integrator()).replace(horizn=3)

@@ -32,7 +32,7 @@ from fairhorizon.models.description.sensors import sensors_of
 from fairhorizon.models.model import Model
 from fairhorizon.models.parameters import Parameters, ParameterValues
 from fairhorizon.models.problem import Problem
-from fairhorizon.wrappers.own import as_method
+from fairhorizon.wrappers.own import as_controller, as_method
 
 __all__ = ["RealtimeRun", "Rig", "SimulatedRig", "run_realtime"]
 
@@ -120,7 +120,7 @@ def run_realtime(
         method, resolved = resolved_for(method, model, first.state[None], steps)
         if resolved is not model:
             model, plant = resolved, _RigPlant(resolved, rig, estimator)
-        controller = method.build(model)
+        controller = as_controller(method.build(model), model)
         # A first call may load code: keep that out of the run.
         controller.reset(seed)
         controller.plan(first.state, parameters=first.parameters)

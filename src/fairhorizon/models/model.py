@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from fairhorizon import checks
 from fairhorizon.checks import Array
+from fairhorizon.hashing import digest
 from fairhorizon.models.equations import Equations
 from fairhorizon.models.integrators import INTEGRATORS, RK4, Implicit, Integrator
 from fairhorizon.models.integrators.accuracy import (
@@ -40,6 +41,7 @@ from fairhorizon.models.stage import Stage
 _USUAL_SUBSTEPS = 4  # the fewest that are chosen for an explicit integrator
 _WARNED = 2e-2  # the error, as a share of a state's motion, of which the user is told
 _MOST_FAR_STARTS = 4  # Beyond the farthest few, only a start's first steps are probed.
+_MOST_DOUBTS = 32  # steps of a run that are integrated again, which may take thousands of substeps
 _ODE_ARGUMENTS = {"states", "inputs", "ode", "step", "dt", "substeps", "integrator"}
 
 
@@ -254,7 +256,8 @@ class Model(Problem):
         """The same for steps that were taken, as columns."""
         motion = self.resolution.motion
         doubtful = self._judge.doubtful(self.integration, x, u, p, motion, _WARNED)
-        steps = self._judge.true_steps(x[:, doubtful], u[:, doubtful], p[:, doubtful], motion)
+        some = np.flatnonzero(doubtful)[:_MOST_DOUBTS]
+        steps = self._judge.true_steps(x[:, some], u[:, some], p[:, some], motion, thorough=True)
         return self._judge.fewest(self.integration, steps, motion, _WARNED, MOST_SUBSTEPS)
 
     def transition(
@@ -282,8 +285,9 @@ def resolve(problem: Problem) -> Model:
     integrator = problem.given_integrator or (Implicit() if algebraic else RK4())
     substeps = problem.given_substeps or (1 if integrator.implicit else _USUAL_SUBSTEPS)
     still, start = np.zeros((len(problem.states), 1)), np.array([problem.start] * 2)
-    mark = problem.fingerprint
-    usual = Model(problem, Resolution(mark, mark, integrator.name, substeps, 0, still, start))
+    mark, dynamics = problem.fingerprint, digest(problem.ode, problem.dt, any_call=True)
+    unprobed = Resolution(mark, mark, dynamics, integrator.name, substeps, 0, still, start)
+    usual = Model(problem, unprobed)
     if not usual.chosen:
         return usual
     steps = usual._probes(_input_ranges(usual)).episodes(problem.start, problem.steps, spans=True)
@@ -308,10 +312,21 @@ def _input_ranges(usual: Model) -> Array:
 
 @per_problem
 def resolved_as(problem: Problem, resolution: Resolution) -> Model:
-    """`problem` as a study resolved it. A problem that is not the study's own is resolved anew."""
+    """`problem` as a study resolved it.
+
+    One that has been changed since is resolved anew. But with the same ode it is integrated at
+    least as well, since its own probes know nothing of the study's starts.
+    """
     if resolution.fingerprint == problem.fingerprint:
         return Model(problem, resolution)
-    return problem.model.like(resolution)
+    model = problem.model.like(resolution)
+    if not model.chosen or model.resolution.dynamics != resolution.dynamics:
+        return model
+    if model.integrator.name == resolution.integrator:
+        return model.amended(substeps=max(model.substeps, resolution.substeps))
+    if model.given_integrator is None and resolution.integrator == Implicit.name:
+        return model.amended(integrator=Implicit.name, substeps=resolution.substeps)
+    return model
 
 
 @per_problem

@@ -10,6 +10,9 @@ MOST_OPERATIONS = 300_000  # in the equations, as the user wrote them
 # Of `is_large`. Past it, the SQP plans as well as iLQR's lanes do, in a third of the time or less:
 # seen on rings of three and four pendulums, the quadrotor and the chain.
 _MOST_SMALL_WORK = 5000
+# Further substeps slow the SQP and the lanes alike. Counting them would let one stiff start of a
+# study take the lanes from a small plant, and with them its way across a deadzone.
+_MOST_COUNTED = 5
 
 
 def is_large(problem: Problem) -> bool:
@@ -25,7 +28,7 @@ def is_large(problem: Problem) -> bool:
         if integrator.implicit:
             return True
         stages = len(integrator.b) if isinstance(integrator, RungeKutta) else 1
-        evaluations = stages * problem.substeps
+        evaluations = stages * min(problem.substeps, _MOST_COUNTED)
     variables = problem.stage.node_size + len(problem.inputs)
     work = variables * evaluations * dynamics.function.n_instructions() + variables**3
     return work > _MOST_SMALL_WORK or bool(problem.slow_calls)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import casadi as ca
 import numpy as np
@@ -15,10 +15,11 @@ from fairhorizon.models.actuators.model import compensate
 from fairhorizon.models.actuators.search import NoActuator
 from fairhorizon.models.model import Model
 from fairhorizon.models.problem import Problem, per_problem
+from fairhorizon.models.resolving.resolution import Resolution
 from fairhorizon.models.stage import FEASIBLE
 from fairhorizon.models.variables import Input
 from fairhorizon.wrappers.on_model import OnModel
-from fairhorizon.wrappers.own import as_method, planned_inputs
+from fairhorizon.wrappers.own import as_controller, as_method, planned_inputs
 from fairhorizon.wrappers.wrapper import DerivedController, Wrapper
 
 _ON_FLAT = 1e-6  # A level this near to a flat's is on it, but for a solver's tolerance.
@@ -61,7 +62,12 @@ class Compensated(Wrapper):
     def build(self, problem: Problem) -> Controller:
         scored = self.model_for(problem)
         model = self.model(scored)
-        return _CompensatedController(scored, model, self.method.build(model))
+        inner = as_controller(self.method.build(model), model)
+        return _CompensatedController(scored, model, inner)
+
+    def scored(self, resolution: Resolution | None) -> Self:
+        # The method inside can be taken out, and exported on `Compensated.model`.
+        return self.noting(method=self.method.scored(resolution), scored_with=resolution)
 
     def tunable(self, problem: Problem) -> Tunable:
         return self.method.tunable(compensate(problem.model).model)

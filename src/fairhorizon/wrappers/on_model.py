@@ -13,7 +13,7 @@ from fairhorizon.models.description.matching import places, require_same_steps
 from fairhorizon.models.model import Model
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.smoothing import WIDTH, is_smoothed
-from fairhorizon.wrappers.own import as_method
+from fairhorizon.wrappers.own import as_controller, as_method
 from fairhorizon.wrappers.wrapper import DerivedController, Wrapper
 
 
@@ -36,7 +36,7 @@ class OnModel(Wrapper):
     def build(self, problem: Problem) -> Controller:
         scored = self.model_for(problem)
         kept, own = kept_states(scored, self.model), self.own_model(scored)
-        return _ModelController(scored, own, self.method.build(own), kept)
+        return _ModelController(scored, own, as_controller(self.method.build(own), own), kept)
 
     def own_model(self, scored: Model) -> Model:
         """`model` resolved. If it comes from the `scored` problem, it integrates as that does."""

@@ -230,7 +230,7 @@ class Results(Dataset):
         if reason := (entry := self.manifest["entries"][number])["unavailable"]:
             raise ValueError(f"{label} did not run: {reason}")
         method = self._methods[number] if self._methods else method_of(entry)
-        return method.noting(scored_with=self._resolution)
+        return method.scored(self._resolution)
 
     @cached_property
     def _resolution(self) -> Resolution | None:

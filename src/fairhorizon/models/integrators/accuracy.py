@@ -93,7 +93,7 @@ class Judge:
     def __init__(self, ode: Ode, dt: float) -> None:
         self.ode, self._dt = ode, dt
         self._substeps: dict[tuple[Integrator, bool], ca.Function] = {}
-        self._steps: dict[tuple[Integration, bool], ca.Function] = {}
+        self._steps: dict[tuple[Integration, bool, bool], ca.Function] = {}
 
     @cached_property
     def _frozen(self) -> Ode:
@@ -122,17 +122,19 @@ class Judge:
         codes = {function.instruction_id(n) for n in range(function.n_instructions())}
         return not codes.isdisjoint((ca.OP_SIGN, ca.OP_LT, ca.OP_LE))
 
-    def step(self, how: Integration, *, frozen: bool = True) -> ca.Function:
-        """(x, u, p) -> where the step ends."""
-        frozen = frozen and self.jumps
-        if (how, frozen) not in self._steps:
+    def step(self, how: Integration, *, frozen: bool = True, graded: bool = False) -> ca.Function:
+        """(x, u, p) -> where the step ends. `graded` substeps begin very short, and grow."""
+        key = how, frozen and self.jumps, graded
+        if key not in self._steps:
             x, u, p = self.ode.function.mx_in()
-            parameters = ca.vertcat(p, x) if frozen else p
-            fixed = ca.vertcat(u, parameters, self._dt / how.substeps)
-            folded = self._substep(how.integrator, frozen).fold(how.substeps)
-            moved = folded(x, ca.repmat(fixed, 1, how.substeps))
-            self._steps[how, frozen] = ca.Function("step", [x, u, p], [moved])
-        return self._steps[how, frozen]
+            parameters = ca.vertcat(p, x) if key[1] else p
+            lengths = np.full(how.substeps, self._dt / how.substeps)
+            if graded:
+                lengths = self._dt * np.diff(np.linspace(0, 1, how.substeps + 1) ** 2)
+            fixed = ca.vertcat(ca.repmat(ca.vertcat(u, parameters), 1, how.substeps), lengths[None])
+            moved = self._substep(how.integrator, key[1]).fold(how.substeps)(x, fixed)
+            self._steps[key] = ca.Function("step", [x, u, p], [moved])
+        return self._steps[key]
 
     def _substep(self, integrator: Integrator, frozen: bool) -> ca.Function:
         if (integrator, frozen) not in self._substeps:
@@ -144,12 +146,12 @@ class Judge:
             )
         return self._substeps[integrator, frozen]
 
-    def run(self, how: Integration, x: Array, u: Array, p: Array, *, frozen: bool = True) -> Array:
+    def run(self, how: Integration, x: Array, u: Array, p: Array, **options: bool) -> Array:
         """Where the steps end. NaN if a solver inside the model gives up."""
         if not x.size:
             return x
         try:
-            moved: Array = self.step(how, frozen=frozen)(x, u, ca.DM(p)).full()
+            moved: Array = self.step(how, **options)(x, u, ca.DM(p)).full()
         except RuntimeError:
             return np.full(x.shape, np.nan)
         return moved
@@ -181,14 +183,20 @@ class Judge:
             given = x[:, unknown], u[:, unknown], p[:, unknown]
             coarse, fine = self.run(how, *given), self.run(how.doubled(), *given)
             agree = error(given[0], coarse, fine, motion) <= _REFERENCE
+            if how.integrator.implicit and agree.any():
+                # Long substeps can all leap a fast transient to the same wrong place.
+                graded = self.run(how.doubled(), *given, graded=True)
+                agree &= error(given[0], graded, fine, motion) <= TRUSTED
             if agree.any():
                 moved[:, unknown[agree]], highest = fine[:, agree], number
             unknown = unknown[~agree]
         return moved, highest
 
-    def true_steps(self, x: Array, u: Array, p: Array, motion: Array) -> Steps:
+    def true_steps(
+        self, x: Array, u: Array, p: Array, motion: Array, *, thorough: bool = False
+    ) -> Steps:
         """Those of these steps that have a reference, with it."""
-        moved, _ = self.reference(self.ladder(), x, u, p, motion)
+        moved, _ = self.reference(self.ladder(thorough=thorough), x, u, p, motion)
         return Steps(x, u, p, moved).only(np.isfinite(moved).all(axis=0))
 
     def refined(self, x: Array, u: Array, p: Array, motion: Array) -> Array | None:

@@ -51,8 +51,9 @@ class Probes:
         x = self._consistent(np.repeat(starts.T, 3, axis=1))
         u = np.tile(np.hstack([self._rest, self._input_ranges.T]), len(starts))
         p = np.tile(self._parameters.at(0)[:, None], x.shape[1])
-        for _ in range(_HOLD):
-            steps = judge.true_steps(x, u, p, motion)
+        for step in range(_HOLD):
+            # An episode is sure to meet its start, however hard that is to integrate.
+            steps = judge.true_steps(x, u, p, motion, thorough=step == 0)
             found.append(steps)
             if not steps.x.size:  # The solution leaves the domain, which no substeps would mend.
                 break

@@ -16,6 +16,7 @@ class Resolution:
     Attributes:
         fingerprint: that of the problem which it belongs to.
         origin: that of the problem which was probed. It differs for a derived model.
+        dynamics: a hash of that problem's ode and `dt`.
         integrator: its name.
         steps: the length of episode for which the integration was probed.
         motion: the most that each state moved in a step of the probes, as a column. Errors of
@@ -28,6 +29,7 @@ class Resolution:
 
     fingerprint: str
     origin: str
+    dynamics: str
     integrator: str
     substeps: int
     steps: int
