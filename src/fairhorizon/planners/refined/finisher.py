@@ -20,6 +20,7 @@ _MOST_ITERATIONS = 100  # of one solve, as for NMPC
 # Restarts gain three points on the two-link arm. With fewer iterations left than these, a random
 # guess would seldom get to an optimum.
 _RESTART_ITERATIONS = 16
+_NEGLIGIBLE = 1e-6  # typical rewards: a gain no larger is no sign of another optimum
 _SCREENING_ITERATIONS = 2  # what rolling out the guesses of a restart is charged as
 
 
@@ -32,7 +33,7 @@ class Finisher:
 
     def __init__(self, problem: Problem, discount: float, shares: Shares) -> None:
         self.solver = Solver(problem, Settings(shares.shape.horizon, discount))
-        self._shares = shares
+        self._shares, self._margin = shares, _NEGLIGIBLE * problem.scales.reward
         self._price = sqp_iteration_calls(problem) * shares.shape.horizon
         self._status, self._left = Status.FAILED, 0
 
@@ -49,7 +50,7 @@ class Finisher:
         """End a plan in which the lanes `found` this `sequence`, and leave the best plan in it."""
         value, violation, calls, unresolved = found
         solver, io = self.solver, self.solver.io
-        if value > -math.inf and better(value, violation, io.value, io.violation):
+        if value > -math.inf and better(value - self._margin, violation, io.value, io.violation):
             solver.inputs[:] = sequence
             calls += len(sequence)  # The solver first simulates it.
             self._allow(predictor)

@@ -2,7 +2,7 @@
 
 On a small plant the lanes have first claim, since iLQR improves eight starts in the time of one.
 The SQP joins them only if there are constraints or kinks in the cost, on which multipliers make
-iLQR slow, and only once its share buys an iteration.
+iLQR slow, and only once its share buys a few iterations.
 
 On a plant that `is_large`, the SQP is the quicker even for each start, and has first claim. As the
 budget grows, it buys in turn: the horizon; restarts of the SQP; and at last iterations of the
@@ -25,6 +25,9 @@ _LEAST_LANES = 3  # the last plan, its candidate, and the tree's answer
 # On a large plant, the horizon is shortened until the SQP may have these many iterations. Only a
 # first plan needs them all. With 4, the chain loses two points.
 _WANTED_ITERATIONS = 16
+# Beside lanes that iterate, fewer are not worth their share: at a budget of 2,500, the deadzone
+# pendulum would lose half a point.
+_LEAST_ITERATIONS = 4
 _AMPLE_ITERATIONS = 300  # Past these, a large plant's lanes iterate too.
 # The default horizon comes from a linear model, which knows nothing of constraints. Without
 # iterating lanes a longer one is cheap, and sees sooner what it would take to keep them. At the
@@ -93,7 +96,7 @@ def share_out(
     else:
         iterations = (calls - screening) // price
         lanes_calls = screening * horizon
-    if iterations < 1:
+    if iterations < (_LEAST_ITERATIONS if iterate else 1):
         return lanes_alone
     shape = lanes_shape(
         method.replace(horizon=horizon), problem, method.budget - lanes_calls, shortest

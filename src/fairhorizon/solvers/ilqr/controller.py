@@ -17,7 +17,7 @@ from fairhorizon.solvers.ilqr import backward, forward
 from fairhorizon.solvers.ilqr.candidates import BEST, CANDIDATE, MOST, Candidates
 from fairhorizon.solvers.ilqr.lagrangian import SIZES, lagrangian
 from fairhorizon.solvers.ilqr.search import MultiStart, plan
-from fairhorizon.solvers.ilqr.starts import COLOUR, NEAR, Starts
+from fairhorizon.solvers.ilqr.starts import COLOUR, FAR, NEAR, Starts
 from fairhorizon.solvers.rollouts import Predictor, kernel_of
 from fairhorizon.solvers.sampling import new_samples
 from fairhorizon.solvers.shooting import Result, ShootingController, ShootingMethod
@@ -133,7 +133,7 @@ class MultiStartController(ShootingController):
                 self.compiled.predictor, shape.horizon, shape.screened * shape.lanes
             ),
             resting=zero + self.resting,
-            spread=zero + self.usual,
+            spread=zero + FAR * self.usual,
             zero=zero,
             near=zero + NEAR,
             sequence=zero.copy(),

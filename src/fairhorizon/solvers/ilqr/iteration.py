@@ -36,8 +36,13 @@ from fairhorizon.solvers.rollouts import Predictor
 _BACKTRACK = 0.25  # At tight budgets, halving does worse on random convex problems.
 _SHORTEST_STEP = 1e-4
 _FAST_ENOUGH = 0.25  # The residual must fall to this share, or rho grows (Bertsekas's rule).
-_FACTOR = 10.0  # by which rho, the back-off and the barrier's weight change
-_LARGEST, _LEAST_BACK_OFF = 1e10, 1e-8  # Past these, only rounding would be left.
+# The rest were tuned together on random convex problems. With one factor of 10 in their place and
+# no cap on the barrier, iLQR from one start loses ten points on the deadzone pendulum.
+_RHO_UP, _BACK_OFF_DOWN, _BARRIER_UP, _BARRIER_DOWN = 4.0, 0.03, 3.0, 0.2
+_MOST_BARRIER = 100.0  # times the largest multiplier
+_TRUSTED = 0.1  # A full step must gain this share of what it promised, to lower the barrier.
+_INNER_ACCURACY = 0.5  # of Rockafellar's criterion
+_MOST_RHO, _LEAST_BACK_OFF = 1e10, 1e-8  # Past these, only rounding would be left.
 
 # A candidate has converged once it has this little left to gain, in typical rewards, and its
 # residual and back-off are this small. At a residual of mere rounding, it cannot be more feasible.
@@ -85,15 +90,16 @@ def try_steps(candidates: Candidates, predictor: Predictor) -> int:
             # updated an iteration sooner, which keeps more constraints at tight budgets.
             each.left = abs(each.promised - each.gain) if tried == 1 else each.promised
             each.step_size = 1
-            if tried == 1:
-                settings[BARRIER] /= _FACTOR
+            if tried == 1 and each.gain > _TRUSTED * each.promised:
+                settings[BARRIER] *= _BARRIER_DOWN
         elif tried >= _SHORTEST_STEP:
             settings[STEP_SIZE] = each.step_size = _BACKTRACK * tried
             each.left = each.promised
             failures += 1
             # The barrier starts from the gain that the failed step promised, in typical rewards.
-            least = tried * each.promised / (_FACTOR * reward_size(candidates))
-            settings[BARRIER] = min(max(_FACTOR * settings[BARRIER], least), _LARGEST)
+            least = _TRUSTED * tried * each.promised / reward_size(candidates)
+            most = _MOST_BARRIER * max(each.largest_multiplier, 1.0)
+            settings[BARRIER] = min(max(_BARRIER_UP * settings[BARRIER], least), most)
         else:  # It sits on a kink of the dynamics, where no step helps.
             each.left = 0
     return failures
@@ -104,14 +110,14 @@ def _plan_update(candidates: Candidates, lane: int) -> None:
     """Ask the next backward pass to update a candidate's multipliers, if it is time to."""
     each, settings = candidates.lanes[lane], candidates.settings[:, lane]
     dual_gain = reward_size(candidates) * settings[RHO] * each.residual**2 / 2
-    if each.residual == 0 or each.left > dual_gain:
+    if each.residual == 0 or each.left > _INNER_ACCURACY * dual_gain:
         return
     settings[LAST_RHO], settings[LAST_BACK_OFF] = settings[RHO], settings[BACK_OFF]
     # An equality that is written as two inequalities has the back-off itself as its residual.
     if each.residual <= 2 * settings[BACK_OFF]:
-        settings[BACK_OFF] = max(settings[BACK_OFF] / _FACTOR, _LEAST_BACK_OFF)
+        settings[BACK_OFF] = max(_BACK_OFF_DOWN * settings[BACK_OFF], _LEAST_BACK_OFF)
     elif each.residual > _FAST_ENOUGH * each.last_residual:
-        settings[RHO] = min(_FACTOR * settings[RHO], _LARGEST)
+        settings[RHO] = min(_RHO_UP * settings[RHO], _MOST_RHO)
     each.last_residual, each.step_size = each.residual, 1
 
 

@@ -48,6 +48,9 @@ from fairhorizon.solvers.sampling import learnt_nothing, uniform
 from fairhorizon.solvers.shooting import Result
 
 _ROUND = 4  # iterations. With no rounds, problems with flat costs lose three points.
+# With fewer iterations left, new candidates would be of no use. Drawing them all the same makes a
+# plan of either pendulum 5 to 15% longer, for no gain.
+_LAST_ROUND = 3
 # Iterations held back, at most half the budget. One lane takes as long as eight: with half of a
 # budget of 60,000, a plan of the deadzone pendulum takes half as long again.
 _FINISHING = 40
@@ -145,7 +148,7 @@ def _improve(predictor: Predictor, search: MultiStart) -> Result:
             break
         _iterate(predictor, search)
         iteration += 1
-        renewal = screening_price(search.starts) + trial_price(many) + price
+        renewal = screening_price(search.starts) + trial_price(many) + _LAST_ROUND * price
         if iteration % _ROUND == 0 and _affords(predictor, search, renewal):
             _renew(many, search.starts, predictor)
             try_steps(many, predictor)

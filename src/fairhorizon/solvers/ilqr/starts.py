@@ -22,7 +22,11 @@ COLOUR = 2.0
 """Of the random sequences. Red noise holds an input for long enough to start a swing.
 White noise loses up to a point on random swing-ups, and 18 points on a sparse goal."""
 
-# In halves of an input's usual range: the spread of changes to the best candidate, and the distance
+FAR = 1.1
+"""Their spread, in halves of an input's usual range. With 1, the deadzone pendulum loses 0.2 points
+at small budgets."""
+
+# In the same unit: the spread of changes to the best candidate, and the distance
 # within which two candidates are alike. Those two rules, and keeping a quarter of the candidates,
 # together gain 0.3 points on the deadzone pendulum at 16 lanes. No other problem showed them.
 NEAR, _ALIKE = 0.4, 0.25
@@ -30,6 +34,7 @@ _GOAL_ITERATIONS = 8  # to reach a goal in. With none, a least-time problem lose
 # Kicks are of every scale down to this, in halves of an input's usual range. With sizes drawn
 # uniformly, a sticky valve loses two points.
 _LEAST_KICK = 0.02
+_TO_REST = 0.3  # the share of kicks that put an input at rest, where a deadzone often wants it
 
 
 class Starts(NamedTuple):
@@ -183,7 +188,12 @@ def hold(single: Candidates, starts: Starts, predictor: Predictor) -> None:
 def kick(candidates: Candidates, starts: Starts, lane: int) -> None:
     """Propose a change of one input, which needs no derivative. Feedback then makes up for it."""
     noise, (horizon, inputs) = starts.noise, starts.sequence.shape
-    step = int(horizon * uniform(noise))
+    step = int(horizon * uniform(noise) ** 2)  # Early steps count for more.
     index = int(inputs * uniform(noise))
-    change = starts.sizes[index] * _LEAST_KICK ** uniform(noise)
-    candidates.kicks[step, index, lane] = change if uniform(noise) < 0.5 else -change
+    if uniform(noise) < _TO_REST:
+        change = starts.rest[index] - candidates.paths[step, first_input(candidates) + index, lane]
+    else:
+        change = starts.sizes[index] * _LEAST_KICK ** uniform(noise)
+        if uniform(noise) < 0.5:
+            change = -change
+    candidates.kicks[step, index, lane] = change
