@@ -15,10 +15,10 @@ import psutil
 
 import fairhorizon as fh
 from fairhorizon import hashing
-from fairhorizon.compare.execution import origins, snapshot
 from fairhorizon.compare.execution.disturbance import Disturbance
 from fairhorizon.compare.execution.jobs import JobResult
 from fairhorizon.compare.execution.worker import Worker
+from fairhorizon.compare.sending import origins, snapshot
 
 
 def line(**changes):

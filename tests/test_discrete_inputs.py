@@ -9,7 +9,7 @@ from on_off_problems import KINDS, dynamic_programme, on_off_problem
 from scipy.optimize import minimize
 
 import fairhorizon as fh
-from fairhorizon.baselines.nmpc.bonmin import Bonmin
+from fairhorizon.baselines.nmpc.back_ends.bonmin import Bonmin
 from fairhorizon.cli import lookup
 from fairhorizon.solvers.rounding.search import ROUNDINGS, Discrete, sum_up
 from fairhorizon.solvers.sqp.solver import Settings

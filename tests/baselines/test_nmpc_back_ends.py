@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import fairhorizon as fh
-from fairhorizon.baselines.nmpc.bonmin import Bonmin
-from fairhorizon.baselines.nmpc.derivatives import Derivatives
-from fairhorizon.baselines.nmpc.dynamics import Dynamics
-from fairhorizon.baselines.nmpc.transcription import Transcription
+from fairhorizon.baselines.nmpc.back_ends.bonmin import Bonmin
+from fairhorizon.baselines.nmpc.back_ends.derivatives import Derivatives
+from fairhorizon.baselines.nmpc.back_ends.dynamics import Dynamics
+from fairhorizon.baselines.nmpc.back_ends.transcription import Transcription
 from fairhorizon.solvers.sqp.solver import Settings
 from small_problems import integrator, linear, slide
 

@@ -121,7 +121,7 @@ class LQRController(CompiledController):
         expand, count = self._equilibria.expand, len(point.state)
         local = expand(point, p)
         nodes = len(local.dynamics)
-        if not local.curvature[:count].any():
+        if not local.hessian[:count].any():
             raise ValueError(f"its cost does not curve with any state at {describe(point)}")
         if not local.dynamics[:count, nodes:].any():
             raise ValueError(

@@ -128,7 +128,7 @@ def compare(
         named = [lookup.method(text) for text in method or ()]
         return named or [*lookup.default_methods(left_out, chosen)]
 
-    def study(setup: variation.Setup) -> fh.Study:
+    def study(setup: variation.Variant) -> fh.Study:
         # A simulator that chooses its own starts takes a seed for each.
         seeded = as_plant(setup.plant, setup.problem).own_starts
         return fh.Study(
@@ -150,7 +150,7 @@ def compare(
     job: fh.Study | fh.Sweep
     if sweep is None:
         chosen, suffix = lookup.problem(problem), ""
-        job = first = study(variation.Setup(chosen, methods(chosen), true))
+        job = first = study(variation.Variant(chosen, methods(chosen), true))
     else:
         name, values = variation.parse(sweep)
         job = fh.Sweep(

@@ -16,7 +16,7 @@ from fairhorizon.wrappers.own import as_method
 _OF_THE_PLANT = ("delay", "process_noise", "measurement_noise")
 
 
-class Setup(NamedTuple):
+class Variant(NamedTuple):
     """The arguments of a study that a sweep may change."""
 
     problem: Problem
@@ -42,7 +42,7 @@ def setup(
     value: Any,
     tuned: bool,
     plant: PlantLike = None,
-) -> Setup:
+) -> Variant:
     """The study of the problem named by the text `problem`, with `name` set to `value`.
 
     The name is looked for among the arguments of the function that gives the problem, then its
@@ -51,19 +51,19 @@ def setup(
     make = lookup.problem_function(problem)
     if name in (arguments := inspect.signature(make).parameters):
         made = make(**{name: value})
-        return Setup(made, methods(made), plant)
+        return Variant(made, methods(made), plant)
     made = make()
     if name in made.parameters:
         made = made.replace(parameters={name: value})
-        return Setup(made, methods(made), plant)
+        return Variant(made, methods(made), plant)
     if name in _OF_THE_PLANT:
-        return Setup(made, methods(made), replace(as_plant(plant, made), **{name: value}))
+        return Variant(made, methods(made), replace(as_plant(plant, made), **{name: value}))
     given = [as_method(method) for method in methods(made)]
     if not any(name in method.settings for method in given):
         settings = (setting for method in given for setting in method.settings)
         known = dict.fromkeys([*arguments, *made.parameters, *_OF_THE_PLANT, *settings])
         raise ValueError(f"there is no {name!r} to sweep. There are: {', '.join(known)}")
-    return Setup(made, [_changed(method, name, value, made, tuned) for method in given], plant)
+    return Variant(made, [_changed(method, name, value, made, tuned) for method in given], plant)
 
 
 def _changed(method: Method, name: str, value: Any, problem: Problem, tuned: bool) -> Method:

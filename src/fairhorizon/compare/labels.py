@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral
 
 from fairhorizon import checks
-from fairhorizon.compare.execution import snapshot
 from fairhorizon.compare.fitting.calibration import strategy_for
+from fairhorizon.compare.sending import snapshot
 from fairhorizon.controller import Method
 from fairhorizon.wrappers.own import as_method
 

@@ -22,11 +22,11 @@ from fairhorizon.compare.execution.jobs import (
     results_of,
 )
 from fairhorizon.compare.execution.runner import Runner
-from fairhorizon.compare.execution.snapshot import Snapshot
 from fairhorizon.compare.fitting.calibration import strategy_for
 from fairhorizon.compare.fitting.evaluation import Evaluator, episode_timeout, negligible
 from fairhorizon.compare.fitting.matching import Entry, Target, match_times, tune_once
 from fairhorizon.compare.results.results import Results
+from fairhorizon.compare.sending.snapshot import Snapshot
 from fairhorizon.compare.storage.journal import Journal
 
 Progress: TypeAlias = Callable[[str, int, int], object]

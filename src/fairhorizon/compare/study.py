@@ -20,7 +20,6 @@ from fairhorizon.checks import Array
 from fairhorizon.compare import labels
 from fairhorizon.compare import tolerance as tolerances
 from fairhorizon.compare.design import Design
-from fairhorizon.compare.execution import origins, snapshot
 from fairhorizon.compare.execution.jobs import Setup, WorkerPool
 from fairhorizon.compare.execution.pool import LocalPool
 from fairhorizon.compare.execution.replays import ReplayDiffers
@@ -28,6 +27,7 @@ from fairhorizon.compare.fitting.evaluation import TUNING_STARTS
 from fairhorizon.compare.fitting.tuning import DEFAULT_TRIALS
 from fairhorizon.compare.results import store
 from fairhorizon.compare.results.results import Results
+from fairhorizon.compare.sending import origins, snapshot
 from fairhorizon.compare.session import Progress, Session
 from fairhorizon.compare.starts import scored_starts, tuning_starts
 from fairhorizon.compare.storage.journal import Journal

@@ -82,7 +82,7 @@ class Augmented:
         if (ode := equations.ode) and ode.algebraic:
             # The implicit function theorem, with Newton's matrix for a step of length 0.
             solved = ode.consistent(x, self._u, self._values)
-            matrix = ode.newton_matrix(ode.slopes(x, self._u, self._values), ca.SX(0))
+            matrix = ode.newton_matrix(ode.jacobian(x, self._u, self._values), ca.SX(0))
             driven = ca.diag(1 - self._differential) @ ca.jacobian(self._rate, self._z)[:, count:]
             sides = ca.horzsplit(ca.densify(ca.horzcat(ca.diag(self._differential), driven)))
             direct = ca.horzcat(ca.DM(self._y.numel(), count), jacobian[:, count:])

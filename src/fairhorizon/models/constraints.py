@@ -58,7 +58,7 @@ def row_names(kind: Kind, traced: Traced) -> Sequence[str]:
 
 
 def guard_rows(failed: Expression, u: Expression) -> Rows:
-    """Rows that keep the comparison `failed` false, for methods that need a slope to follow."""
+    """Rows that keep the comparison `failed` false, for methods that need a gradient to follow."""
     return [(Row(FAILED, "guard", bool(ca.depends_on(g, u))), g) for g in keeping(failed, False)]
 
 

@@ -8,7 +8,7 @@ import types
 import pytest
 
 import fairhorizon as fh
-from fairhorizon.compare.execution import snapshot
+from fairhorizon.compare.sending import snapshot
 from study_tools import launch, line, line_return, row
 
 FILES = {

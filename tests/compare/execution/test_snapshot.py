@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from fairhorizon.compare.execution import snapshot
+from fairhorizon.compare.sending import snapshot
 
 SOURCE = """
 import dataclasses, functools, threading
@@ -96,7 +96,7 @@ def test_code_in_a_neighbouring_module_counts(monkeypatch, tmp_path):
 def test_code_travels_with_the_method_and_has_one_digest_in_every_process(monkeypatch, tmp_path):
     (tmp_path / "own_method.py").write_text(SOURCE)
     script = (
-        "import sys, own_method; from fairhorizon.compare.execution.snapshot import take; "
+        "import sys, own_method; from fairhorizon.compare.sending.snapshot import take; "
         "sys.stdout.buffer.write(take(own_method.method).data)"
     )
     first, second = (

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from fairhorizon import checks
-from fairhorizon.baselines.nmpc.back_end import BackEnd
-from fairhorizon.baselines.nmpc.bonmin import Bonmin
+from fairhorizon.baselines.nmpc.back_ends.base import BackEnd
+from fairhorizon.baselines.nmpc.back_ends.bonmin import Bonmin
+from fairhorizon.baselines.nmpc.back_ends.fatrop import Fatrop
+from fairhorizon.baselines.nmpc.back_ends.ipopt import IPOPT
+from fairhorizon.baselines.nmpc.back_ends.multistart import Multistart
 from fairhorizon.baselines.nmpc.controller import NMPCController
-from fairhorizon.baselines.nmpc.fatrop import Fatrop
-from fairhorizon.baselines.nmpc.ipopt import IPOPT
-from fairhorizon.baselines.nmpc.multistart import Multistart
 from fairhorizon.controller import Controller, Method, Range, Tunable, Unsupported
 from fairhorizon.models.problem import Problem
 from fairhorizon.solvers.rounding.controller import Guide, Rounding

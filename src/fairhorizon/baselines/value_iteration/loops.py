@@ -182,7 +182,7 @@ def sweep_margins(
             violations[entry] += (1 - 1 / FORESIGHT) * _least(scratch.violations)
 
 
-class Policy(NamedTuple):
+class GreedyPolicy(NamedTuple):
     """The action chosen after each transition, and which entries of `values` those choices read."""
 
     choices: Any
@@ -196,7 +196,7 @@ def sweep_values(
     discount: float,
     old: Tables,
     new: Array,
-    policy: Policy,
+    policy: GreedyPolicy,
     scratch: Scratch,
 ) -> None:
     """Fill the flat table `new` with the values a step before `old`, and note the policy."""
@@ -237,7 +237,7 @@ def look_up(axes: Axes, tables: Tables, table: Array, column: int, scratch: Scra
     return _best(tables, _spread(axes.strides, cell, scratch.fractions, scratch), scratch)
 
 
-class Search(NamedTuple):
+class Lookahead(NamedTuple):
     """A search over actions in [-1, 1], each round on a smaller `pattern` around the best so far.
 
     `given` and `results` are the kernel's tables, and the last rows of `given` are the action.
@@ -256,7 +256,7 @@ def look_ahead(
     tables: Tables,
     discount: float,
     exit_penalty: float,
-    search: Search,
+    search: Lookahead,
     scratch: Scratch,
 ) -> tuple[int, float, float]:
     """The best column after one true step, its value and its violation; -1 if all are undefined."""

@@ -54,10 +54,10 @@ class ValueIteration(Method):
         checks.flag("lookahead", self.lookahead)
 
     def build(self, problem: Problem) -> Controller:
-        return _Feedback(self.model_for(problem), self)
+        return _TableController(self.model_for(problem), self)
 
 
-class _Feedback(Controller):
+class _TableController(Controller):
     def __init__(self, problem: Problem, method: ValueIteration) -> None:
         super().__init__(problem)
         self._method, self._discount = method, method.discount or problem.discount
@@ -93,7 +93,7 @@ class _Feedback(Controller):
         function = self._kernel.function
         given = table(function.numel_in(0), pattern.shape[1])
         results = table(function.numel_out(0), pattern.shape[1])
-        self._search = loops.Search(self._kernel.address, given, results, pattern, radii)
+        self._search = loops.Lookahead(self._kernel.address, given, results, pattern, radii)
         self._loaded: Parameters | None = None
         self.plan(problem.start)  # Compiling the lookup is offline work too.
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fairhorizon.baselines.value_iteration import loops
 from fairhorizon.baselines.value_iteration.grid import Grid
-from fairhorizon.baselines.value_iteration.loops import Policy, Tables, Transitions
+from fairhorizon.baselines.value_iteration.loops import GreedyPolicy, Tables, Transitions
 from fairhorizon.checks import Array
 from fairhorizon.codegen.kernel import Kernel
 from fairhorizon.models.parameters import Parameters
@@ -45,7 +45,7 @@ class Solution:
         self._offset = len(problem.states) + len(problem.inputs)
         self._measured = np.flatnonzero(self.axes.rows >= self._offset)
         shape = grid.size, grid.width
-        self._policy = Policy(np.zeros(shape, np.int32).reshape(-1), np.zeros(shape, bool))
+        self._policy = GreedyPolicy(np.zeros(shape, np.int32).reshape(-1), np.zeros(shape, bool))
         last = min(grid.changes, self._first + grid.kept + grid.foresight)
         tables = self._stationary(self._simulate(last, 0))
         self._tables: dict[int, Tables] = {}

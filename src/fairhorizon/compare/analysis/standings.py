@@ -163,7 +163,8 @@ class Standings:
         text = f"breaks constraints in {count} of {self.lost[number].size} episodes"
         if not self.safe[number]:
             beyond, names = violations.broken(episodes, known, forgive=True)
-            text += f", beyond the tolerance in {beyond}" * (beyond < count)
+            if beyond < count:
+                text += f", beyond the tolerance in {beyond}"
         if names := [name for name in names if name != FAILED]:
             text += f", on {', '.join(names[:5])}{' and others' * (len(names) > 5)}"
         failed = sum(episode.failed for episode in episodes)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from fairhorizon.compare.execution.disturbance import Disturbance
 from fairhorizon.compare.execution.jobs import Candidate, Job, JobResult
 from fairhorizon.compare.execution.reruns import disturbed
-from fairhorizon.compare.execution.snapshot import Snapshot
+from fairhorizon.compare.sending.snapshot import Snapshot
 from fairhorizon.compare.storage import packing
 from fairhorizon.compare.storage.journal import PROVISIONAL, Journal
 from fairhorizon.hashing import digest

@@ -4,8 +4,8 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from fairhorizon.compare.execution import snapshot
 from fairhorizon.compare.execution.disturbance import Disturbance
+from fairhorizon.compare.sending import snapshot
 from fairhorizon.controller import Method
 from fairhorizon.hashing import digest
 from fairhorizon.loop.episode import Episode

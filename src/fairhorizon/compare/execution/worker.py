@@ -17,8 +17,9 @@ from multiprocessing.connection import Connection
 
 import psutil
 
-from fairhorizon.compare.execution import disturbance, origins, snapshot
+from fairhorizon.compare.execution import disturbance
 from fairhorizon.compare.execution.jobs import Fault, JobResult, Request, Scenario, Setup
+from fairhorizon.compare.sending import origins, snapshot
 from fairhorizon.controller import Controller, Unsupported
 from fairhorizon.estimators.choice import observer_for
 from fairhorizon.estimators.contract import Observer

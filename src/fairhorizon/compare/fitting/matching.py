@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypedDict
 
-from fairhorizon.compare.execution import snapshot
 from fairhorizon.compare.execution.cache import EpisodeCache
 from fairhorizon.compare.execution.jobs import (
     Candidate,
@@ -18,6 +17,7 @@ from fairhorizon.compare.fitting import tuning
 from fairhorizon.compare.fitting.calibration import Strategy, fitted_settings
 from fairhorizon.compare.fitting.evaluation import TIME_TOLERANCE, Evaluator
 from fairhorizon.compare.fitting.settings import changed
+from fairhorizon.compare.sending import snapshot
 from fairhorizon.compare.storage.manifest import Role
 from fairhorizon.controller import Method
 

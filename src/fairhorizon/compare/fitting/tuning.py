@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from fairhorizon.compare.execution import snapshot
 from fairhorizon.compare.execution.jobs import JobResult, Procedure, results_of, together
 from fairhorizon.compare.fitting.calibration import Strategy, fitted_settings
 from fairhorizon.compare.fitting.evaluation import (
@@ -23,6 +22,7 @@ from fairhorizon.compare.fitting.evaluation import (
     returns,
 )
 from fairhorizon.compare.fitting.settings import changed
+from fairhorizon.compare.sending import snapshot
 from fairhorizon.controller import Method, Range
 from fairhorizon.models.problem import Problem
 

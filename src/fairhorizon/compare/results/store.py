@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from fairhorizon.compare.analysis.dataset import Dataset, EpisodeKey, episode_keys
-from fairhorizon.compare.execution import origins
+from fairhorizon.compare.sending import origins
 from fairhorizon.compare.storage import packing
 from fairhorizon.compare.storage.folder import OutputFolder
 from fairhorizon.compare.storage.journal import Journal

@@ -39,7 +39,7 @@ def recipe_of(method: Method) -> dict[str, Any]:
     """What `method_of` needs, or the reason why that cannot be stored."""
     try:
         return dict(_written(method))
-    except stored_graph.NotData as reason:
+    except stored_graph.NotStorable as reason:
         return {"refused": str(reason)}
 
 
@@ -99,7 +99,7 @@ def _written(value: Any) -> Any:
     if type(value) is not _built_in(name):
         # The adapters of wrappers/own.py hold the user's object or function.
         own = getattr(value, "label", name) if name.startswith("_") else name
-        raise stored_graph.NotData(f"{own} is your own code, and results store no code")
+        raise stored_graph.NotStorable(f"{own} is your own code, and results store no code")
     arguments = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
     stored = {"class": name, "arguments": _written(arguments)["dict"]}
     if isinstance(value, Method):

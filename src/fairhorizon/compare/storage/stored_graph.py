@@ -22,7 +22,7 @@ _BINARY = {"add", "sub", "mul", "div", "pow", "constpow", "fmin", "fmax", "fmod"
 _BINARY |= {"atan2", "hypot", "copysign", "lt", "le", "eq", "ne", "and", "or", "if_else_zero"}
 
 
-class NotData(ValueError):
+class NotStorable(ValueError):
     """Something cannot be stored without storing code. The message says what."""
 
 
@@ -33,7 +33,7 @@ def written(function: ca.Function) -> dict[str, Any]:
     reads; or "constant" and a number; or "input", an argument and a row; or "output" and a step.
     """
     if function.n_instructions() > _MOST_STEPS:
-        raise NotData(f"its model has over {_MOST_STEPS:,} operations, too many to store")
+        raise NotStorable(f"its model has over {_MOST_STEPS:,} operations, too many to store")
     steps: list[str] = []
     held: dict[int, int] = {}  # CasADi's work slot -> the step whose value it holds now
     for number, code, reads, writes, callee in instructions(function):
@@ -48,7 +48,7 @@ def written(function: ca.Function) -> dict[str, Any]:
             steps.append(" ".join([_NAMES[code], *(str(held[slot]) for slot in reads)]))
         else:
             what = repr(callee.name()) if callee else "a special function"
-            raise NotData(f"its model calls {what}, and results store only plain arithmetic")
+            raise NotStorable(f"its model calls {what}, and results store only plain arithmetic")
         held[writes[0]] = number
     return {
         "inputs": [function.nnz_in(index) for index in range(function.n_in())],

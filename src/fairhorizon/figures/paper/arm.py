@@ -72,7 +72,9 @@ def plot(table: pd.DataFrame) -> Figure:
     style.dress(angles, ylabel="angle (rad)")
     style.dress(torques, drawing.TIME, "torque (N m)")
     drawing.legend(angles, loc="lower right", ncols=2)
-    best = f"SOPC's best: n = {budget:,.0f}" + ", discount 0.85" * (method == _SHORT)
+    best = f"SOPC's best: n = {budget:,.0f}"
+    if method == _SHORT:
+        best += ", discount 0.85"
     inputs = f"Its two inputs, planned in {1e3 * rows['seconds'].mean():.3g} ms a step"
     drawing.titles(axes, "Returns", best, inputs)
     figure.align_ylabels([angles, torques])

@@ -15,8 +15,8 @@ from typing import Any
 import pandas as pd
 
 from fairhorizon import files
-from fairhorizon.compare.execution.origins import release
 from fairhorizon.compare.execution.worker import machine
+from fairhorizon.compare.sending.origins import release
 from fairhorizon.compare.storage.folder import OutputFolder
 from fairhorizon.figures import style
 from fairhorizon.figures.paper import claims

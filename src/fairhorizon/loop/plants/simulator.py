@@ -32,7 +32,7 @@ class Simulator(Protocol):
     """
 
     def reset(self, start: Array, seed: int, /) -> ArrayLike:
-        """Begin an episode, and return its first state. `seed` fixes all of its chance.
+        """Begin an episode, and return its first state. `seed` fixes all its randomness.
 
         If the `Plant` has `parameters`, this also gets `parameters=`: the values of them all.
         """

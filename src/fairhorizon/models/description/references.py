@@ -30,7 +30,7 @@ class References(Mapping[str, Array]):
     @cached_property
     def _found(self) -> dict[str, Array]:
         with np.errstate(all="ignore"):
-            return _Search(self._problem, self._steps).references()
+            return _ReferenceFinder(self._problem, self._steps).references()
 
     def __getitem__(self, name: str) -> Array:
         return self._found[name]
@@ -42,7 +42,7 @@ class References(Mapping[str, Array]):
         return len(self._found)
 
 
-class _Search:
+class _ReferenceFinder:
     """Points are rows z = (x, u). Penalties and the cost of changing an input play no part."""
 
     def __init__(self, problem: Problem, steps: int) -> None:

@@ -59,11 +59,11 @@ class RungeKutta(Integrator):
     b: ClassVar[tuple[float, ...]]
 
     def substep(self, rate: Rate, x: Expression, h: Expression) -> Expression:
-        slopes: list[Expression] = []
+        rates: list[Expression] = []
         for row in self.a:
-            ahead = (h * share * slope for share, slope in zip(row, slopes, strict=True) if share)
-            slopes.append(rate(sum(ahead, x)))
-        return x + h / sum(self.b) * sum(b * k for b, k in zip(self.b, slopes, strict=True))
+            ahead = (h * share * k for share, k in zip(row, rates, strict=True) if share)
+            rates.append(rate(sum(ahead, x)))
+        return x + h / sum(self.b) * sum(b * k for b, k in zip(self.b, rates, strict=True))
 
 
 @dataclass(frozen=True)

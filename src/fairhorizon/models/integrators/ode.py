@@ -51,16 +51,18 @@ class Ode:
         return ca.Function("rate", symbols, [self.function(*symbols)], {"never_inline": True})
 
     @cached_property
-    def slopes(self) -> ca.Function:
-        """(x, u, p) -> df/dx, with 0 for an infinite slope, where Newton's method would stall."""
+    def jacobian(self) -> ca.Function:
+        """(x, u, p) -> df/dx, with 0 for an infinite entry, where Newton's method would stall."""
         symbols = self.function.sx_in()
-        slopes = ca.jacobian(self.function(*symbols), symbols[0])
-        return ca.Function("slopes", symbols, [ca.SX(slopes.sparsity(), finite_nonzeros(slopes))])
+        jacobian = ca.jacobian(self.function(*symbols), symbols[0])
+        return ca.Function(
+            "jacobian", symbols, [ca.SX(jacobian.sparsity(), finite_nonzeros(jacobian))]
+        )
 
-    def newton_matrix(self, slopes: Expression, h: Expression) -> SparseLU:
-        """W for these `slopes`, factorised."""
+    def newton_matrix(self, jacobian: Expression, h: Expression) -> SparseLU:
+        """W for this `jacobian`, factorised."""
         scales = ca.diag(h * self.differential + (1 - self.differential))
-        matrix = ca.sparsify(ca.diag(self.differential)) - scales @ slopes
+        matrix = ca.sparsify(ca.diag(self.differential)) - scales @ jacobian
         return SparseLU(matrix, *self._order)
 
     @cached_property
@@ -68,7 +70,7 @@ class Ode:
         """The rows and columns of W's pivots: the algebraic ones first, then for the least fill."""
         from scipy.linalg import lu
 
-        pattern, z = self.slopes.sparsity_out(0), self.algebraic
+        pattern, z = self.jacobian.sparsity_out(0), self.algebraic
         both_ways = pattern + pattern.T + ca.Sparsity.diag(pattern.size1())
         rest = [n for n in both_ways.amd() if n not in z]
         if not z:
@@ -79,9 +81,9 @@ class Ode:
                 "the algebraic equations cannot be solved for the algebraic states, as they must "
                 "(index 1). Differentiate a residual that holds no algebraic state, until it does"
             )
-        block = self.slopes(*self.usual)[z, z].full()
+        block = self.jacobian(*self.usual)[z, z].full()
         block /= np.abs(block).max(axis=1, keepdims=True) + 1e-300
-        # A slope may happen to be 0 at the guess, so each gets a little at random.
+        # An entry may happen to be 0 at the guess, so each gets a little at random.
         block += 1e-6 * np.random.default_rng(0).uniform(1, 2, block.shape) * present.full()
         return [*(z[n] for n in np.argsort(lu(block, p_indices=True)[0])), *rest], [*z, *rest]
 
@@ -102,7 +104,7 @@ class Ode:
         base, h, done = ca.SX.sym("base", y.numel()), ca.SX.sym("h"), ca.SX.sym("done")
         rate, mass = self.function(y, u, p), self.differential
         residual = mass * (y - base) - (h * mass + (1 - mass)) * rate
-        correction = self.newton_matrix(self.slopes(y, u, p), h).solve(residual)
+        correction = self.newton_matrix(self.jacobian(y, u, p), h).solve(residual)
         # The last two terms are for rounding: a state's own, and what others pass on to one at 0.
         allowed = _SETTLED * ca.fabs(y - base) + 1e-11 * ca.fabs(y) + 1e-15 * ca.norm_inf(y)
         settled = ca.logic_not(ca.logic_any(ca.fabs(correction) > allowed))

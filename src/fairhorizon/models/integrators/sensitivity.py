@@ -57,15 +57,15 @@ class _Variational(Ode):
     def __init__(self, ode: Ode) -> None:
         self._plain, (x, u, p) = ode, ode.function.sx_in()
         rate, size = ode.function(x, u, p), x.numel() + u.numel()
-        slopes = ca.jacobian(rate, ca.vertcat(x, u))
-        slopes = ca.SX(slopes.sparsity(), finite_nonzeros(slopes))
-        self._slopes = ca.Function("slopes", [x, u, p], [slopes])
-        # Each block evaluates the slopes again, so it should have a few times their work to do.
-        work = 2 * slopes.nnz() + 14 * x.numel()
-        wanted = max(4, 3 * self._slopes.n_instructions() / work)
+        jacobian = ca.jacobian(rate, ca.vertcat(x, u))
+        jacobian = ca.SX(jacobian.sparsity(), finite_nonzeros(jacobian))
+        self._jacobian = ca.Function("jacobian", [x, u, p], [jacobian])
+        # Each block evaluates the Jacobian again, so it should have a few times that work to do.
+        work = 2 * jacobian.nnz() + 14 * x.numel()
+        wanted = max(4, 3 * self._jacobian.n_instructions() / work)
         self.block = size if size * work <= _MOST_AT_ONCE else _even_block(size, wanted)
         d, e = (ca.SX.sym("tangent", each.numel(), self.block) for each in (x, u))
-        rates = ca.densify(ca.veccat(rate, slopes @ ca.vertcat(d, e)))
+        rates = ca.densify(ca.veccat(rate, jacobian @ ca.vertcat(d, e)))
         symbols = [ca.veccat(x, d), ca.veccat(u, e), p]
         super().__init__(ca.Function("variational", symbols, [rates], {"cse": True}), [], [])
 
@@ -76,9 +76,9 @@ class _Variational(Ode):
         guess, h, mass = ca.SX.sym("guess", base.numel()), ca.SX.sym("h"), ode.differential
         x, before, u = (ca.reshape(v, -1, 1 + self.block) for v in (base, guess, inputs))
         y = ode.solve(x[:, 0], before[:, 0], u[:, 0], p, h)
-        slopes, states = self._slopes(y, u[:, 0], p), y.numel()
-        driven = ca.diag(h * mass + (1 - mass)) @ slopes[:, states:] @ u[:, 1:]
-        matrix = ode.newton_matrix(slopes[:, :states], h)
+        jacobian, states = self._jacobian(y, u[:, 0], p), y.numel()
+        driven = ca.diag(h * mass + (1 - mass)) @ jacobian[:, states:] @ u[:, 1:]
+        matrix = ode.newton_matrix(jacobian[:, :states], h)
         tangents = map(matrix.solve, ca.horzsplit(ca.diag(mass) @ x[:, 1:] + driven))
         solved = ca.densify(ca.vertcat(y, *tangents))
         options = {"never_inline": True, "cse": True}

@@ -144,11 +144,11 @@ class Equilibria:
                 stay = np.eye(nodes, size)
                 matrix = np.block(
                     [
-                        [local.curvature, (self.discount * local.dynamics - stay).T],
+                        [local.hessian, (self.discount * local.dynamics - stay).T],
                         [local.dynamics - stay, np.zeros((nodes, nodes))],
                     ]
                 )
-                wanted = -np.r_[local.slope, local.drift]
+                wanted = -np.r_[local.gradient, local.drift]
                 solution = np.linalg.lstsq(matrix, wanted, rcond=1e-12)[0]
                 if abs(solution[:size]).max() < 1e-11:
                     solved = abs(matrix @ solution - wanted).max() < 1e-9

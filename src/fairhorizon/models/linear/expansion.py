@@ -22,7 +22,7 @@ class Expansion(NamedTuple):
     """A step near a point, in z = (x, previous input, u), measured from it in typical sizes.
 
         next (x, previous input) = drift + dynamics z
-        cost = level + slope z + z' curvature z / 2
+        cost = level + gradient z + z' hessian z / 2
 
     The previous input is a state here, so that the cost of a change is a cost like any other.
     """
@@ -30,8 +30,8 @@ class Expansion(NamedTuple):
     drift: Array
     dynamics: Array
     level: float
-    slope: Array
-    curvature: Array
+    gradient: Array
+    hessian: Array
 
 
 class Expander:
@@ -48,15 +48,15 @@ class Expander:
         self.sizes, self.cost_size = np.concatenate([states, inputs, inputs]), scales.reward
         x, u, previous, p = equations.transition.sx_in()
         z = ca.vertcat(x, previous, u)
-        moved, slopes = problem.model.linearised(x, u, p)
+        moved, jacobian = problem.model.linearised(x, u, p)
         following = ca.vertcat(moved, u)
-        dynamics = ca.vertcat(slopes @ ca.jacobian(ca.vertcat(x, u), z), ca.jacobian(u, z))
+        dynamics = ca.vertcat(jacobian @ ca.jacobian(ca.vertcat(x, u), z), ca.jacobian(u, z))
         drift = ca.vertcat(short_way(problem.states, following[: x.numel()] - x), u - previous)
         cost = plain_cost(problem, x, u, previous, p) / self.cost_size
-        curvature, slope = ca.hessian(cost, z)
+        hessian, gradient = ca.hessian(cost, z)
         grow, shrink = ca.diag(self.sizes), ca.diag(1 / self.sizes[: following.numel()])
         terms = [shrink @ drift, shrink @ dynamics @ grow]
-        terms += [cost, grow @ slope, grow @ curvature @ grow]
+        terms += [cost, grow @ gradient, grow @ hessian @ grow]
         self._terms = ca.Function("expansion", [z, p], terms)
 
     def __call__(self, point: Point, p: Array) -> Expansion:
@@ -66,8 +66,8 @@ class Expander:
             raise ValueError(
                 f"the dynamics or the cost have no finite derivatives at {describe(point)}"
             )
-        drift, dynamics, level, slope, curvature = terms
-        return Expansion(drift.reshape(-1), dynamics, level.item(), slope.reshape(-1), curvature)
+        drift, dynamics, level, gradient, hessian = terms
+        return Expansion(drift.reshape(-1), dynamics, level.item(), gradient.reshape(-1), hessian)
 
 
 def plain_cost(

@@ -36,16 +36,16 @@ def solve_regulator(local: Expansion, point: Point, discount: float) -> Regulato
     """The regulator of `local`, the expansion at `point`. Raises `ValueError` if there is none."""
     from scipy.linalg import solve_discrete_are
 
-    curvatures = np.linalg.eigvalsh(local.curvature)
+    curvatures = np.linalg.eigvalsh(local.hessian)
     if curvatures[0] < -1e-9 * abs(curvatures).max() or curvatures[-1] <= 0:
         raise ValueError(
             f"the cost does not curve upward at {describe(point)}: "
             "give state= and input= of the goal"
         )
-    n, root, slope = len(local.dynamics), np.sqrt(discount), local.slope
+    n, root, gradient = len(local.dynamics), np.sqrt(discount), local.gradient
     a, b = np.hsplit(root * local.dynamics, [n])
-    curvature = (local.curvature + local.curvature.T) / 2
-    q, cross, r = curvature[:n, :n], curvature[:n, n:], curvature[n:, n:]
+    hessian = (local.hessian + local.hessian.T) / 2
+    q, cross, r = hessian[:n, :n], hessian[:n, n:], hessian[n:, n:]
     try:
         quadratic = solve_discrete_are(a, b, q, r, s=cross)
         stiffness = r + b.T @ quadratic @ b
@@ -58,9 +58,11 @@ def solve_regulator(local: Expansion, point: Point, discount: float) -> Regulato
             f"the linearised plant is not stabilisable at {describe(point)}, or the cost does not "
             "depend on what an input does there. If a deadzone hides the input, use fh.smooth first"
         )
-    # Where the cost has a slope at the equilibrium, so has the cost to go.
-    linear = np.linalg.solve(np.eye(n) - root * (a - b @ gain).T, slope[:n] - gain.T @ slope[n:])
-    pull = slope[n:] + root * b.T @ linear
+    # Where the cost has a gradient at the equilibrium, so has the cost to go.
+    linear = np.linalg.solve(
+        np.eye(n) - root * (a - b @ gain).T, gradient[:n] - gain.T @ gradient[n:]
+    )
+    pull = gradient[n:] + root * b.T @ linear
     each_step = local.level - pull @ np.linalg.solve(stiffness, pull) / 2
     # Undiscounted, a constant cost has no finite sum; it is then the same for every plan.
     constant = float(each_step / (1 - discount)) if discount < 1 else 0.0

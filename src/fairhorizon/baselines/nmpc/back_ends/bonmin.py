@@ -10,7 +10,7 @@ from contextlib import redirect_stdout
 import casadi as ca
 import numpy as np
 
-from fairhorizon.baselines.nmpc.transcription import Transcription
+from fairhorizon.baselines.nmpc.back_ends.transcription import Transcription
 from fairhorizon.controller import Plan, Situation, Status
 from fairhorizon.memory import CompiledController
 from fairhorizon.models.problem import Problem

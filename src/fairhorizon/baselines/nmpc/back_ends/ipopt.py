@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from fairhorizon.baselines.nmpc.back_end import BackEnd
-from fairhorizon.baselines.nmpc.transcription import Transcription
+from fairhorizon.baselines.nmpc.back_ends.base import BackEnd
+from fairhorizon.baselines.nmpc.back_ends.transcription import Transcription
 
 
 class IPOPT(BackEnd):

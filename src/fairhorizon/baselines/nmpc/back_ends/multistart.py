@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhorizon import checks
-from fairhorizon.baselines.nmpc.back_end import BackEnd, BackEndSolver, Solution
-from fairhorizon.baselines.nmpc.dynamics import Dynamics
-from fairhorizon.baselines.nmpc.rollout import MOST_SEQUENCES, HorizonRollout, Simulated
-from fairhorizon.baselines.nmpc.transcription import Transcription, half_ranges
+from fairhorizon.baselines.nmpc.back_ends.base import BackEnd, BackEndSolver, Iterate
+from fairhorizon.baselines.nmpc.back_ends.dynamics import Dynamics
+from fairhorizon.baselines.nmpc.back_ends.rollout import MOST_SEQUENCES, HorizonRollout, Simulated
+from fairhorizon.baselines.nmpc.back_ends.transcription import Transcription, half_ranges
 from fairhorizon.checks import Array
 from fairhorizon.controller import Plan, Situation, Status
 from fairhorizon.memory import CompiledController
@@ -188,7 +188,7 @@ class Multistart(CompiledController):
             margin = -margin
         return found if found.simulated.beats(best.simulated, margin) else best
 
-    def _follow(self, solution: Solution) -> Simulated:
+    def _follow(self, solution: Iterate) -> Simulated:
         """Simulate it. Where the gaps that the tolerance allows would grow, feedback holds them."""
         plain = self._rollout.best(solution.inputs[None])
         strayed = not self._distance(plain.nodes[-1], solution.nodes[-1]) < _ON_PATH

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fairhorizon.baselines.nmpc.back_end import BackEnd
-from fairhorizon.baselines.nmpc.transcription import Transcription
+from fairhorizon.baselines.nmpc.back_ends.base import BackEnd
+from fairhorizon.baselines.nmpc.back_ends.transcription import Transcription
 from fairhorizon.checks import Array
 
 _RELAXATION = 1e-8  # of a bound, or of 1 if that is more

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, NamedTuple
 import casadi as ca
 import numpy as np
 
-from fairhorizon.baselines.nmpc.derivatives import Derivatives, PythonFunction
-from fairhorizon.baselines.nmpc.dynamics import HUGE, Dynamics
-from fairhorizon.baselines.nmpc.transcription import Entry, Transcription
+from fairhorizon.baselines.nmpc.back_ends.derivatives import Derivatives, PythonFunction
+from fairhorizon.baselines.nmpc.back_ends.dynamics import HUGE, Dynamics
+from fairhorizon.baselines.nmpc.back_ends.transcription import Element, Transcription
 from fairhorizon.checks import Array
 from fairhorizon.codegen.buffered import Buffered
 from fairhorizon.solvers.sqp.program import may_be_blind
@@ -60,7 +60,7 @@ class BackEnd(ABC):
         }
 
 
-class Solution(NamedTuple):
+class Iterate(NamedTuple):
     """Where a solve ended. Its arrays have a row for each step.
 
     Attributes:
@@ -78,7 +78,7 @@ class Solution(NamedTuple):
 class BackEndSolver:
     """A back end on one program, whose `p` it reads from the array `given`.
 
-    A solve that gives a `Solution` leaves the `dynamics` at that path.
+    A solve that gives an `Iterate` leaves the `dynamics` at that path.
 
     Attributes:
         multipliers: of the last solve that converged, a step on. The next starts from them.
@@ -118,7 +118,7 @@ class BackEndSolver:
         self._may_be_blind = may_be_blind(program.problem)
         self._places = np.array(dynamics.jacobian_pattern.get_triplet(), dtype=int)
 
-    def solve(self, nodes: Array, inputs: Array, due: float) -> Solution | None:
+    def solve(self, nodes: Array, inputs: Array, due: float) -> Iterate | None:
         """From a guess, until `due` by `time.perf_counter`. None if the solver broke down."""
         self._nodes[:], self._inputs[:] = nodes, inputs
         self._guess.run()
@@ -141,7 +141,7 @@ class BackEndSolver:
         nodes = found["nodes"].reshape(nodes.shape).copy()
         inputs = found["inputs"].reshape(inputs.shape).copy()
         blind = self._may_be_blind and self._is_blind(found["felt"].reshape(nodes.shape))
-        return Solution(nodes, inputs, converged, violation, blind)
+        return Iterate(nodes, inputs, converged, violation, blind)
 
     def _is_blind(self, felt: Array) -> bool:
         (rows, columns), (states, size) = self._places, self._dynamics.jacobian_pattern.shape
@@ -163,7 +163,7 @@ class BackEndSolver:
 
 
 def _review(program: Transcription, derivatives: Derivatives) -> ca.Function:
-    """What a `Solution` needs to know of an answer. A solver's word that it converged is not taken.
+    """What an `Iterate` needs to know of an answer. A solver's word that it converged is not taken.
 
     "errors" has the largest broken row or bound, error of optimality, and slack of a constraint.
     "felt" is nonzero for each element of a node on which the cost depends there, to second order.
@@ -196,7 +196,7 @@ def _review(program: Transcription, derivatives: Derivatives) -> ca.Function:
     return ca.Function("review", arguments | results, list(arguments), list(results))
 
 
-def _a_stage_later(entries: list[Entry]) -> Any:
+def _a_stage_later(entries: list[Element]) -> Any:
     """The place of each entry's counterpart in the next stage; its own where there is none."""
     places = {(entry.stage, entry.name): place for place, entry in enumerate(entries)}
     return np.array([places.get((k + 1, name), place) for (k, name), place in places.items()])

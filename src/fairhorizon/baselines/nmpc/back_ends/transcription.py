@@ -36,7 +36,7 @@ from fairhorizon.models.tracing import Expression
 from fairhorizon.solvers.sqp.program import PENALTY
 
 
-class Entry(NamedTuple):
+class Element(NamedTuple):
     """One variable or row, with its bounds. Its `name` is the same in every stage."""
 
     stage: int
@@ -70,8 +70,8 @@ class Transcription:
         stage, states, inputs = problem.stage, len(problem.states), len(problem.inputs)
         state_sizes, self._input_sizes = half_ranges(problem)
         self.node_sizes = np.concatenate([state_sizes, self._input_sizes[stage.remembered]])
-        self.variables: list[Entry] = []
-        self.rows: list[Entry] = []
+        self.variables: list[Element] = []
+        self.rows: list[Element] = []
         self.hinges: list[Expression] = []
         self.violations: list[Expression] = []
         self.cost: Expression = ca.SX(0)
@@ -131,14 +131,14 @@ class Transcription:
         self, k: int, name: str, low: float = -inf, high: float = inf, guess: Expression = 0
     ) -> Expression:
         symbol = ca.SX.sym(f"{name}_{k}")
-        self.variables.append(Entry(k, name, symbol, low, high, guess))
+        self.variables.append(Element(k, name, symbol, low, high, guess))
         return symbol
 
     def _constrain(
         self, k: int, name: str, rows: Expression, low: float = -inf, high: float = 0
     ) -> None:
         for index, row in enumerate(ca.vertsplit(rows)):
-            self.rows.append(Entry(k, f"{name} {index}", row, low, high))
+            self.rows.append(Element(k, f"{name} {index}", row, low, high))
 
     def _node(self, k: int) -> Expression:
         guesses = ca.vertsplit(self._guessed_nodes[:, k] / self.node_sizes)

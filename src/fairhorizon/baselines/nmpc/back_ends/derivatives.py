@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 import casadi as ca
 import numpy as np
 
-from fairhorizon.baselines.nmpc.dynamics import HUGE, Dynamics
-from fairhorizon.baselines.nmpc.transcription import Transcription
+from fairhorizon.baselines.nmpc.back_ends.dynamics import HUGE, Dynamics
+from fairhorizon.baselines.nmpc.back_ends.transcription import Transcription
 from fairhorizon.checks import Array
 from fairhorizon.models.tracing import Expression
 

@@ -29,7 +29,7 @@ import casadi as ca
 import cloudpickle
 from cloudpickle.cloudpickle import _extract_code_globals
 
-from fairhorizon.compare.execution.origins import is_users_module
+from fairhorizon.compare.sending.origins import is_users_module
 from fairhorizon.hashing import NotData, digest
 
 _LOCKS = type(threading.Lock()), type(threading.RLock())

@@ -14,7 +14,7 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from fairhorizon.baselines.nmpc.transcription import half_ranges
+from fairhorizon.baselines.nmpc.back_ends.transcription import half_ranges
 from fairhorizon.checks import Array
 from fairhorizon.codegen import emit, kernel, structs
 from fairhorizon.codegen.progress import reporting
@@ -207,6 +207,6 @@ class _RecordedOde(Ode):
         self.solutions = ca.vertcat(self.solutions, y)
         mass, rate = self.differential, self.function(y, u, p) + added
         residual = mass * (y - base) - (h * mass + (1 - mass)) * rate
-        solved = y - self.newton_matrix(self.slopes(y, u, p), h).solve(residual)
+        solved = y - self.newton_matrix(self.jacobian(y, u, p), h).solve(residual)
         self.evaluations.append((solved, added))
         return solved

@@ -1,0 +1,1 @@
+"""A user's objects and code, as a worker process gets them."""
