@@ -414,7 +414,10 @@ class Problem:
 
     def state(self, x: ArrayLike) -> Array:
         """A checked state, with any angle that is outside its period brought into it."""
-        state = checks.vector("x", x, len(self.states), "state")
+        return self.wrapped(checks.vector("x", x, len(self.states), "state"))
+
+    def wrapped(self, state: Array) -> Array:
+        """The same for an array that is known to be a state. It is changed in place."""
         for index, low, high in self._periods:
             if not low <= state.item(index) <= high:
                 state[index] = low + (state[index] - low) % (high - low)

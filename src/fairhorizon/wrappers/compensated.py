@@ -89,7 +89,7 @@ class _CompensatedController(DerivedController):
     def to_model(self, now: Situation) -> tuple[Array, Array, dict[str, Any]]:
         changed = [each for each in self._actuators if each.reads & now.parameters.changed.keys()]
         try:
-            curves = self._curves(now)
+            self._present = curves = self._curves(now)
             derived = {each.parameter: each.numbers(now.parameters) for each in changed}
         except NoActuator as reason:
             raise ValueError(f"with these parameters, an input {reason}") from None
@@ -103,7 +103,7 @@ class _CompensatedController(DerivedController):
         if not plan.status.applied:
             resting = self.problem.admissible(self.problem.rest, now.previous_input)
             return dataclasses.replace(plan, inputs=resting[None])
-        planned, curves = planned_inputs(plan.inputs, self.problem), self._curves(now)
+        planned, curves = planned_inputs(plan.inputs, self.problem), self._present
         inputs = self._inputs(planned, curves, now)
         for actuator, curve in zip(self._actuators, curves, strict=True):
             n, (first, last) = actuator.index, actuator.outputs

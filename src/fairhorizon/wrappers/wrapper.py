@@ -82,13 +82,13 @@ class DerivedController(CompiledController):
         self._inner.reset(seed)
 
     def solve(self, now: Situation) -> Plan:
-        given = now.parameters.changed
-        shared = {name: value for name, value in given.items() if name in self.model.parameters}
-        state, previous, derived = self.to_model(now)
-        self._inner.deadline = self.deadline
-        plan = self._inner.plan(
-            state, step=now.step, previous_input=previous, parameters=(shared | derived) or None
-        )
+        inner, (state, previous, changed) = self._inner, self.to_model(now)
+        for name, value in now.parameters.changed.items():
+            if name in self.model.parameters:
+                changed[name] = value
+        parameters = inner.problem.parameters.updated(changed)
+        inner.deadline = self.deadline
+        plan = inner.solve(Situation(self.model.wrapped(state), now.step, previous, parameters))
         return self.from_model(plan, now)
 
     @abstractmethod

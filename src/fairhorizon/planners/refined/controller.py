@@ -44,7 +44,7 @@ class RefinedController(MultiStartController):
         # 1. The SQP moves its own last optimum a step on.
         if sqp:
             sqp.follow(predictor, now, forget=self._forgets)
-        stop = limit_time(predictor, self._search_time)
+            stop = limit_time(predictor, self._search_time)
         # 2. The tree searches broadly, from nothing.
         guesses, tree_calls = self.no_guesses, 0
         if tree:
@@ -52,9 +52,9 @@ class RefinedController(MultiStartController):
             guesses = tree.guesses
         # 3. iLQR refines the tree's answer, the last plan's best candidates and random sequences.
         found = self.refine(predictor, guesses, self.fresh or self._forgets)
-        restore_time(predictor, stop)
         # 4. If that beats its own optimum, the SQP finishes it. The better of the two is the plan.
         if sqp:
+            restore_time(predictor, stop)
             found = sqp.finish(predictor, self.best, found)
         value, violation, calls, unresolved = found
         return value, violation, tree_calls + calls, unresolved

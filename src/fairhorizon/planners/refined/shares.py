@@ -51,8 +51,6 @@ class Shares(NamedTuple):
     @property
     def search_time(self) -> float:
         """The share of what is then left that the tree and the lanes may take."""
-        if not self.sqp_iterations:
-            return 1.0
         return 1 - _LEAST_TIME if self.iterate else _LEAST_TIME
 
 
