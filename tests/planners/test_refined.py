@@ -55,8 +55,11 @@ def test_it_reaches_the_best_known_swing_up():
 @pytest.mark.parametrize("derivatives", [True, False])
 def test_it_beats_a_far_larger_tree_behind_a_deadzone(derivatives):
     problem = fh.models.deadzone_pendulum()
-    refined = fh.simulate(problem, fh.RefinedSOPC(30_000, derivatives=derivatives))
-    assert refined.discounted_return > fh.simulate(problem, fh.SOPC(100_000)).discounted_return
+    method = fh.RefinedSOPC(30_000, derivatives=derivatives)
+    refined = np.array([fh.simulate(problem, method, seed=n).discounted_return for n in range(10)])
+    # Without derivatives it is a random search, which loses with about one seed in fifteen.
+    wins = (refined > fh.simulate(problem, fh.SOPC(100_000)).discounted_return).sum()
+    assert wins >= (10 if derivatives else 8)
 
 
 def test_it_swings_up_gymnasiums_pendulum():
