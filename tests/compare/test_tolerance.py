@@ -1,8 +1,6 @@
-import numpy as np
 import pytest
 
 import fairhorizon as fh
-from fairhorizon.compare.tolerance import constraint_records
 from study_tools import (
     aims_at,
     ranked,
@@ -32,47 +30,40 @@ def test_a_tolerance_is_an_excess_allowed_at_every_step(tolerance, expected):
     )
 
 
-@pytest.mark.parametrize(
-    "plant",
-    [
-        fh.Plant(wall(), process_noise=1e-4),
-        fh.Plant(wall(), process_noise=0.04),
-        fh.Plant(wall(), measurement_noise=0.03),
-        wall(step=lambda x, u: x + 1.15 * u),
-        wall(step=lambda x, u: x + u + 0.05),
-    ],
-    ids=["faint noise", "loud noise", "sensor", "gain", "offset"],
-)
-def test_by_default_riding_a_limit_is_ranked_on_any_plant_and_crossing_it_is_not(plant):
-    methods = {"rides": aims_at(1), "crosses": aims_at(1.3)}
-    results = fh.Study(wall(), methods, starts=16, plant=plant).run()
-    assert row(results, "rides").violation > 0
-    assert ranked(results) - {"Idle"} == {"rides"}
-    assert "rides breaks constraints" in results.verdict()[0]
+INEXACT = {
+    "noise": fh.Plant(wall(), process_noise=0.04),
+    "sensor": fh.Plant(wall(), measurement_noise=0.03),
+    "gain": wall(step=lambda x, u: x + 1.15 * u),
+    "offset": wall(step=lambda x, u: x + u + 0.05),
+}
 
 
-def test_noise_that_reaches_the_limit_through_another_state_is_allowed_for():
-    problem = wall(
-        states=[fh.State("x", span=(0, 0.9), limits=(None, 1)), fh.State("v", span=(-0.01, 0.01))],
-        inputs=[fh.Input("u", -3, 3)],
-        step=lambda x, u: [x[0] + x[1], x[1] + u[0]],
-        cost=lambda x, u: (x[0] - 2) ** 2,
-        start=[0, 0],
-    )
-    methods = {"rides": lambda x: 1 - x[0] - 2 * x[1], "crosses": lambda x: 1.3 - x[0] - 2 * x[1]}
-    plant = fh.Plant(problem, process_noise=[0, 0.02])
-    assert ranked(fh.Study(problem, methods, starts=16, plant=plant).run()) - {"Idle"} == {"rides"}
+@pytest.mark.parametrize("name", INEXACT)
+def test_by_default_one_that_backs_off_beats_one_that_is_pushed_over(name):
+    methods = {"rides": aims_at(1), "backs off": aims_at(0.8)}
+    results = fh.Study(wall(), methods, starts=16, plant=INEXACT[name]).run()
+    (record,) = results.manifest["constraints"]
+    assert record["tolerance"] == pytest.approx(0.01 * record["size"])
+    assert ranked(results) - {"Idle"} == {"backs off"}
+    gain = row(results, "rides").discounted_return - row(results, "backs off").discounted_return
+    (text,) = results.verdict()
+    assert f"The constraints cost {gain:.3g} of return, which rides gains by passing x" in text
+    assert "break them least" not in text
 
 
-def test_noise_is_judged_where_a_curved_constraint_binds():
-    problem = fh.Problem(
-        states=[fh.State("v", span=(-0.1, 0.1))],
-        inputs=[fh.Input("u", -0.01, 0.01)],
-        step=lambda x, u: x + u,
-        cost=lambda x, u: -x,
-        constraints=lambda x, u: x**2 - 4,
-        discount=0.9,
-    )
-    plant, starts = fh.Plant(problem, process_noise=1e-3), np.linspace(-0.1, 0.1, 16)[:, None]
-    (record,) = constraint_records(problem, plant, None, None, starts)
-    assert record["tolerance"] == pytest.approx(5.5 * 2 * 2 * 1e-3, rel=0.25)
+def test_where_only_doing_nothing_keeps_a_limit_the_least_breaking_is_ranked():
+    problem = wall(states=[fh.State("x", span=(0, 0.9), limits=(None, 1), unit="m")])
+    methods = {"leans": aims_at(1.25), "crosses": aims_at(1.5)}
+    results = fh.Study(problem, methods, starts=8).run()
+    assert results.ranking().query("ranked").method.tolist() == ["leans", "Idle"]
+    assert (row(results, "leans").regret, row(results, "Idle").regret) == (0, 1)
+    (text,) = results.verdict()
+    assert text.startswith("Only doing nothing keeps the constraints, so the methods that break")
+    assert "It passes x by up to 0.25 m" in text
+    assert "which crosses gains by passing x by up to 0.5 m" in text
+
+
+def test_where_nothing_keeps_it_the_verdict_begins_with_that():
+    drifting = wall(step=lambda x, u: x + u + 1.1)
+    (text,) = fh.Study(drifting, {"brakes": lambda x: -1}, starts=3).run().verdict()
+    assert text.startswith("No method keeps the constraints")

@@ -132,7 +132,7 @@ def test_tuning_meets_other_plants_than_are_scored(ran):
     assert scored.isdisjoint(values)
 
 
-def test_the_tolerance_allows_for_an_estimators_error_and_no_more():
+def test_under_an_estimators_error_the_method_that_passes_least_is_ranked():
     problem = wall(outputs=lambda x: 100 * x)
     plant = fh.Plant(problem, measurement_noise=2, process_noise=0.01)
     methods = {"rides": aims_at(1), "crosses": aims_at(1.5)}

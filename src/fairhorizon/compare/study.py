@@ -33,9 +33,8 @@ from fairhorizon.compare.starts import scored_starts, tuning_starts
 from fairhorizon.compare.storage.journal import Journal
 from fairhorizon.controller import Method
 from fairhorizon.estimators.choice import chosen, observer_for
-from fairhorizon.estimators.contract import Observer
 from fairhorizon.loop.accuracy import warn_if_coarse
-from fairhorizon.loop.plants.plant import Plant, PlantLike, as_plant
+from fairhorizon.loop.plants.plant import PlantLike, as_plant
 from fairhorizon.loop.plants.simulation import Simulation
 from fairhorizon.models.problem import Problem
 
@@ -60,8 +59,8 @@ class Study:
         estimator: tells every method the state, on that method's clock. By default `EKF()`, if the
             problem has `outputs`.
         tolerance: the excess at a step that does not cost a method its rank: a share of each
-            constraint's size, or name -> amount in its own unit. By default it is tight on an
-            exact plant, and otherwise covers what the model cannot foresee.
+            constraint's size, or name -> amount in its own unit. By default it is 0.01% on an
+            exact plant, and 1% on any other.
         deadline: whether a plan that takes longer than the target is "late", and not applied.
         timeout: seconds after which an episode is killed, building apart.
         trials: the settings that tuning tries for each method and time. 0 turns tuning off.
@@ -193,8 +192,8 @@ class Study:
                 "with casadi.external; or run it in this process, with fh.simulate"
             ) from None
 
-    def _rehearse(self) -> tuple[Plant, Observer | None]:
-        """The plant and the built estimator, for use in this process. Raises if they do not fit.
+    def _rehearse(self) -> None:
+        """Start the plant and build the estimator here, so that a misfit is refused at once.
 
         A simulator and an estimator change as they run, so these are copies. Workers get the
         originals, which therefore hash the same when the study is resumed.
@@ -208,12 +207,12 @@ class Study:
                 f"to them ({error}). Open files and handles when they are first needed"
             ) from None
         Simulation(self.problem, plant, self.starts[0], 0)
-        return plant, observer_for(self.problem, estimator, plant.conditions(self.problem))
+        observer_for(self.problem, estimator, plant.conditions(self.problem))
 
     def _design(self) -> Design:
-        starts = self.tuning_starts()
+        starts, plant = self.tuning_starts(), as_plant(self.plant, self.problem)
         constraints = tolerances.constraint_records(
-            self.problem, *self._rehearse(), self.tolerance, starts
+            self.problem, plant, self.tolerance, estimated=self.estimator is not None
         )
         derived = {"tuning_starts": starts, "constraints": constraints}
         given = {f.name: getattr(self, f.name) for f in fields(Design) if f.name not in derived}

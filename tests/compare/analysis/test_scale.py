@@ -54,5 +54,5 @@ def test_in_regulation_the_relative_gap_is_a_share_of_the_best_cost():
 def test_where_only_doing_nothing_is_safe_it_says_so_and_the_others_can_be_compared():
     results = fh.Study(wall(), {"far": aims_at(1.6), "near": aims_at(1.2)}, starts=6).run()
     assert "Only doing nothing keeps the constraints" in results.verdict()[0]
-    assert row(results, "far").gap < row(results, "near").gap < 0
+    assert row(results, "far").gap < row(results, "near").gap == 0
     assert np.isfinite(results.summary()["relative_gap"]).all()

@@ -1,5 +1,6 @@
 """The sentences of a verdict, and how far it can be trusted."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,8 +55,7 @@ def test_it_counts_the_breaches_of_every_method_alike():
     methods = {"near": going_to(1.04), "drifts": drifts}
     study = fh.Study(wall(), methods, starts=[0.1, 0.4, 0.5], tolerance={"x": 0.1})
     (text,) = study.run().verdict()
-    passed, allowed = (100 * each / wall().scales.constraints["x"] for each in (0.04, 0.1))
-    assert f"x by up to {passed:.2g}% of its size, where the tolerance is {allowed:.2g}%" in text
+    assert "x by up to 0.04, where the tolerance is 0.1," in text
     assert "because that is within the tolerance" in text
     assert "drifts (breaks constraints in 3 of 3 episodes, beyond the tolerance in 1, on x)" in text
 
@@ -152,7 +152,12 @@ def test_units_offsets_labels_and_order_change_no_verdict(case):
     (text,) = other.verdict()
     for new, old in names.items():
         text = text.replace(new, old)
-    assert [text] == plain.verdict()
+    amounts = re.compile(r"(cost|up to|tolerance is) (\d[\d.e+-]*\d|\d)")
+    (expected,) = plain.verdict()
+    assert amounts.sub("", text) == amounts.sub("", expected)
+    for (kind, new), (_, old) in zip(amounts.findall(text), amounts.findall(expected), strict=True):
+        factor = worth if kind == "cost" else unit
+        assert float(new) == pytest.approx(factor * float(old), rel=0.1)
     ours, theirs = (r.summary().replace(names).sort_values("method") for r in (plain, other))
     for column in ("regret", "relative_gap", "total_violation"):
         np.testing.assert_allclose(theirs[column], ours[column], rtol=1e-4, atol=1e-6)

@@ -33,7 +33,7 @@ class Standings:
         each: the same as an array (entries, episodes), in the order of `Dataset.grid`.
         lost: an array of `Cases.shape`, of whether that episode was lost.
         best: each case's best return among those that keep the constraints.
-        safe: whether each entry keeps the constraints well enough to be ranked.
+        safe: whether each entry keeps the constraints as well as can be asked.
         idle: the number of the entry that does nothing.
     """
 
@@ -56,9 +56,13 @@ class Standings:
         whole = self._ran[:, None] & ~self.lost.any(axis=2)
         avoidable = violations.avoidable(dataset.grid, manifest["constraints"])
         avoidable = avoidable.reshape(shape).sum(axis=2)
-        totals = avoidable.sum(axis=1)
-        self.safe = (totals == 0) | violations.safest(np.where(whole.all(axis=1), totals, np.inf))
+        self._totals = totals = avoidable.sum(axis=1)
+        complete = whole.all(axis=1)
+        self.safe = (totals == 0) | violations.safest(np.where(complete, totals, np.inf))
         eligible = whole & violations.safest(np.where(whole, avoidable, np.inf))
+        self._counted = self.safe.copy()
+        self._counted[self._least_unsafe(np.flatnonzero(complete).tolist())] = True
+        eligible[self._counted & ~self.safe] = True
         counted = np.where(eligible, self.returns, -np.inf)
         found = counted.max(axis=0)
         self.best = (
@@ -119,25 +123,51 @@ class Standings:
             # Equal returns go by label, so that the order in which methods were given drops out.
             return barred, gap, number != self.idle, self._entries[number]["method"]
 
+        return sorted(self._members(target), key=place)
+
+    def _members(self, target: float | None) -> list[int]:
         ran = np.flatnonzero(self._ran).tolist()
-        members = [n for n in ran if self._entries[n]["target_seconds"] in (None, target)]
-        return sorted(members, key=place)
+        return [n for n in ran if self._entries[n]["target_seconds"] in (None, target)]
+
+    def _least_unsafe(self, numbers: list[int]) -> list[int]:
+        """If none of these but the idle entry is `safe`: those that break the constraints least.
+
+        Doing nothing often keeps a limit by staying far from it, and that decides nothing.
+        """
+        rivals = np.array([number for number in numbers if number != self.idle], dtype=int)
+        if self.safe[rivals].any():
+            return []
+        least: list[int] = rivals[violations.safest(self._totals[rivals])].tolist()
+        return least
+
+    def _excused(self, target: float | None) -> list[int]:
+        """The entries that are ranked at `target` although they are not `safe`."""
+        return self._least_unsafe([n for n in self._members(target) if not self._faults(n, target)])
 
     def objections(self, number: int, target: float | None) -> list[str]:
         """Why an entry is not ranked at `target`, or at its own time; empty if it is."""
-        entry, lost = self._entries[number], self.lost[number]
+        entry = self._entries[number]
         if entry["unavailable"]:
             return [entry["unavailable"]]
-        found = []
+        target = entry["target_seconds"] or target
+        found = self._faults(number, target)
+        if not self.safe[number] and number not in self._excused(target):
+            found.append(self.breaches(number))
+        return found
+
+    def _faults(self, number: int, target: float | None) -> list[str]:
+        """Its objections, but for the constraints."""
+        lost, found = self.lost[number], []
         if lost.any():
             found.append(f"lost {lost.sum()} of {lost.size} episodes")
-        if (slowness := self.slowness(number, entry["target_seconds"] or target)) > TOO_SLOW:
-            found.append(f"too slow: takes {slowness:,.{int(slowness < 10)}f} times the target")
-        if not self.safe[number]:
-            found.append(self.breaches(number))
+        slowness = self.slowness(number, target)
+        if slowness > TOO_SLOW:
+            digits = 1 if slowness < 10 else 0
+            found.append(f"too slow: takes {slowness:,.{digits}f} times the target")
         if not self._telling.any():
             found.append(f"diverges from every {self.dataset.cases.name}")
-        if count := (np.isinf(self._gaps[number]) & ~lost.any(axis=1)[self._telling]).sum():
+        count = (np.isinf(self._gaps[number]) & ~lost.any(axis=1)[self._telling]).sum()
+        if count:
             found.append(f"diverges from {count} of {len(lost)} {self.dataset.cases.name}s")
         return found
 
@@ -154,7 +184,7 @@ class Standings:
     def breaches(self, number: int) -> str:
         """How often an entry breaks constraints, and which; empty if it never does.
 
-        For one that loses its rank by them, the names are of those that pass their tolerances.
+        For one that is not `safe`, the names are of those that pass their tolerances.
         """
         episodes, known = self.dataset.episodes_of(number), self.dataset.manifest["constraints"]
         count, names = violations.broken(episodes, known, forgive=False)
@@ -179,7 +209,7 @@ class Standings:
         ]
         distance = self._gaps[self.idle]
         # An idle entry that ties with the best method leads too: there is nothing between them.
-        leads = not (self._gaps[self.safe].sum(axis=1) < distance.sum()).any()
+        leads = not (self._gaps[self._counted].sum(axis=1) < distance.sum()).any()
         leads &= not self._outside
         idle = self.dataset.episodes_of(self.idle)
         return scale.measure(best, idle, self._gaps, distance, leads, weights)

@@ -32,9 +32,10 @@ def verdict(standings: Standings, target: float | None) -> str:
     members = standings.group(target)
     objections = {number: standings.objections(number, target) for number in members}
     ranked = [number for number in members if not objections[number]]
-    sentences = _ranking(standings, ranked, target)
+    sentences = _if_nobody_keeps(standings, ranked) + _ranking(standings, ranked, target)
     if ranked:
         sentences += _about_the_leader(standings, ranked[0])
+        sentences += _cost_of_keeping(standings, ranked[0], members[len(ranked) :])
         sentences += _about_the_worst(standings, ranked)
     if barred := members[len(ranked) :]:
         reasons = [f"{entries[n]['method']} ({'; '.join(objections[n])})" for n in barred]
@@ -110,29 +111,58 @@ def _ranking(standings: Standings, ranked: list[int], target: float | None) -> l
     return sentences
 
 
+def _within_tolerance(standings: Standings, number: int) -> bool:
+    dataset = standings.dataset
+    known = dataset.manifest["constraints"]
+    beyond, _ = violations.broken(dataset.episodes_of(number), known, forgive=True)
+    return not beyond
+
+
+def _if_nobody_keeps(standings: Standings, ranked: list[int]) -> list[str]:
+    rivals = [number for number in ranked if number != standings.idle]
+    if not rivals or any(_within_tolerance(standings, number) for number in rivals):
+        return []
+    who = "Only doing nothing" if _within_tolerance(standings, standings.idle) else "No method"
+    return [f"{who} keeps the constraints, so the methods that break them least are ranked."]
+
+
+def _worst_excess(standings: Standings, number: int) -> tuple[str, str] | None:
+    """How far an entry passes the constraint that it passes furthest, and the tolerance there."""
+    dataset = standings.dataset
+    worst = violations.worst(dataset.episodes_of(number), dataset.manifest["constraints"])
+    if worst is None:
+        return None
+    constraint, excess = worst
+    units = {state.name: state.unit for state in dataset.layout.states}
+    unit = units.get(constraint["name"], "")
+    passed, allowed = (f"{each:.3g} {unit}".strip() for each in (excess, constraint["tolerance"]))
+    return f"{constraint['name']} by up to {passed}", allowed
+
+
 def _why_ranked(standings: Standings, leader: int) -> str:
     """For a leader that breaks constraints: by how much at worst, and why that costs it no rank."""
-    episodes, known = (
-        standings.dataset.episodes_of(leader),
-        standings.dataset.manifest["constraints"],
-    )
-    beyond, _ = violations.broken(episodes, known, forgive=True)
-    reason = "no method does much better" if beyond else "that is within the tolerance"
-    if (worst := violations.worst(episodes, known)) is None:
+    within = _within_tolerance(standings, leader)
+    reason = "that is within the tolerance" if within else "no method does much better"
+    worst = _worst_excess(standings, leader)
+    if worst is None:
         return f"It is ranked because {reason}."
-    constraint, excess = worst
-    passed, allowed = (
-        _share(each / constraint["size"]) for each in (excess, constraint["tolerance"])
-    )
     return (
-        f"It passes {constraint['name']} by up to {passed} of its size, where the tolerance is "
-        f"{allowed}, and is ranked because {reason}."
+        f"It passes {worst[0]}, where the tolerance is {worst[1]}, and is ranked because {reason}."
     )
 
 
-def _share(share: float) -> str:
-    """In percent, to two digits."""
-    return f"{float(f'{100 * share:.2g}'):g}%"
+def _cost_of_keeping(standings: Standings, leader: int, barred: list[int]) -> list[str]:
+    """What the best of those that the constraints bar earns beyond the leader."""
+    means = standings.returns.mean(axis=1)
+    richer = [n for n in barred if not standings.safe[n] and means[n] > means[leader]]
+    if not richer:
+        return []
+    best = max(richer, key=means.__getitem__)
+    worst = _worst_excess(standings, best)
+    how = f"passing {worst[0]}" if worst else "breaking them"
+    label = standings.dataset.manifest["entries"][best]["method"]
+    gain = means[best] - means[leader]
+    return [f"The constraints cost {gain:.3g} of return, which {label} gains by {how}."]
 
 
 def _about_the_leader(standings: Standings, leader: int) -> list[str]:
@@ -196,13 +226,6 @@ def _about_the_scale(standings: Standings) -> list[str]:
         return [f"Doing nothing diverges, {_NO_REGRET}"]
     if not standings.safe[standings.idle]:
         return [f"Doing nothing earns the most by breaking constraints, {_NO_REGRET}"]
-    entries = standings.dataset.manifest["entries"]
-    rivals = [n for n, e in enumerate(entries) if e["role"] != "idle" and not e["unavailable"]]
-    if rivals and not standings.safe[rivals].any():
-        return [
-            f"Only doing nothing keeps the constraints, {_NO_REGRET} To rank the others, widen "
-            "the study's tolerance, or let them plan on a tightened problem."
-        ]
     return [f"No method beats doing nothing, {_NO_REGRET}"]
 
 
