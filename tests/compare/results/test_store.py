@@ -103,7 +103,10 @@ def test_another_tolerance_runs_nothing_and_keeps_the_earlier_verdict(tmp_path, 
     for tolerance in (0, 1):
         fh.Study(wall(), {"leans": leans}, tolerance=tolerance).run(tmp_path)
     assert len(ran) == 2
-    assert not row(fh.Results.load(tmp_path / "earlier" / "1"), "leans").ranked
+    (earlier,) = fh.Results.load(tmp_path / "earlier" / "1").verdict()
+    (latest,) = fh.Results.load(tmp_path).verdict()
+    assert earlier.startswith("Only doing nothing keeps the constraints")
+    assert "because that is within the tolerance" in latest
     assert row(fh.Results.load(tmp_path), "leans").ranked
 
 
