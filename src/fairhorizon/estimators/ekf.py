@@ -146,8 +146,8 @@ class Filter(Rebuilt):
             name: fields["z"][place].reshape(np.shape(problem.parameters[name]), order="F")
             for name, place in model.places.items()
         }
-        lengths = [len(signal.values) for signal in problem.parameters.signals.values()]
-        self._signals = problem.parameters.trajectory(max(lengths)) if lengths else None
+        known = problem.parameters
+        self._signals = known.trajectory(known.length) if known.signals else None
 
     def reset(self) -> None:
         """Go back to the problem's start, as unsure as at first."""

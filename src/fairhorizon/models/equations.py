@@ -48,7 +48,7 @@ class Equations:
         terminal_reward: (x, p) -> minus the terminal cost, or 0.
         transition: (x, u, previous, p) -> (next state, reward).
         groups: the rows that are `hard`, the `guards` of `failed`, `terminal` and `soft` rows.
-        state_constraints, input_constraints: the two functions of the hard rows.
+        state_constraints: the function of the hard rows that are on the state alone.
     """
 
     def __init__(
@@ -115,7 +115,7 @@ class Equations:
             group(rows_of("terminal_constraints", "terminal constraint")),
             group([pair for pair in rows if pair[0].name in penalties]),
         )
-        self.state_constraints, self.input_constraints = self.hard.on_state, self.hard.on_input
+        self.state_constraints = self.hard.on_state
 
         penalty = constraints.penalty(rows, penalties)
         reward = given("reward") - given("cost") - penalty

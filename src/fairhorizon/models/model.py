@@ -5,6 +5,7 @@ agree on what a step is. A model that is made from another goes through `derive`
 both.
 """
 
+from collections.abc import Mapping
 from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any
@@ -17,7 +18,7 @@ from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.hashing import digest
 from fairhorizon.models.equations import Equations
-from fairhorizon.models.integrators import INTEGRATORS, RK4, Implicit, Integrator
+from fairhorizon.models.integrators import INTEGRATORS, RK4, Implicit
 from fairhorizon.models.integrators.accuracy import (
     MOST_SUBSTEPS,
     TRUSTED,
@@ -83,14 +84,6 @@ class Model(Problem):
     def model(self) -> "Model":
         return self
 
-    @property
-    def integrator(self) -> Integrator:
-        return self.integration.integrator
-
-    @property
-    def substeps(self) -> int:
-        return self.integration.substeps
-
     @cached_property
     def equations(self) -> Equations:
         return self.equations_by(self.integration)
@@ -130,18 +123,21 @@ class Model(Problem):
         Args:
             input_ranges: rows low and high, if the new inputs are other quantities.
         """
-        problem = self._with(changes)
+        return self._inherited_by(self._with(changes), changes, input_ranges)
+
+    def _inherited_by(
+        self, problem: Problem, changes: Mapping[str, Any], input_ranges: Array | None = None
+    ) -> "Model":
         if input_ranges is None:
             usual = dict(zip(_names(self), self._ranges[1].T, strict=True))
             input_ranges = np.transpose([usual[name] for name in _names(problem)])
-        regions = _regions(problem)
-        inside = np.clip(input_ranges, *regions)
+        inside = np.clip(input_ranges, *problem.input_regions)
         written = changes.get("parameters") or ()
         resolution = replace(
             self.resolution,
             fingerprint=problem.fingerprint,
             state_ranges=self._ranges[0],
-            input_ranges=np.where(inside[0] < inside[1], inside, regions),
+            input_ranges=np.where(inside[0] < inside[1], inside, problem.input_regions),
             chosen_parameters=tuple(
                 name for name in self.resolution.chosen_parameters if name not in written
             ),
@@ -156,7 +152,7 @@ class Model(Problem):
         problem = super().replace(**changes)
         if not _ODE_ARGUMENTS.isdisjoint(changes):
             return problem
-        return self.derive(**changes).amended(origin=problem.fingerprint, steps=0)
+        return self._inherited_by(problem, changes).amended(origin=problem.fingerprint, steps=0)
 
     def amended(self, **changes: Any) -> "Model":
         """This model with some of its resolution changed."""
@@ -240,6 +236,12 @@ class Model(Problem):
         """Where a step that was not trusted leads. None if no number of substeps can tell."""
         return self._judge.refined(x, u, p, self.resolution.motion)
 
+    def corrected(self, x: Array, u: Array, p: Array) -> Array | None:
+        """`refined`, if the step needs it and its substeps were chosen; otherwise None."""
+        if not self.chosen or self.checked(x, u, p)[1]:
+            return None
+        return self.refined(x, u, p)
+
     def substeps_from(self, starts: ArrayLike) -> int | None:
         """The substeps that the first steps from `starts` need: its own, if those will do.
 
@@ -247,7 +249,7 @@ class Model(Problem):
         """
         if self.ode is None:
             return self.substeps
-        steps = self._probes(_regions(self)).first_steps(
+        steps = self._probes(self.input_regions).first_steps(
             np.atleast_2d(starts), self.resolution.motion
         )
         return self._judge.fewest(self.integration, steps, steps.motion, _WARNED, MOST_SUBSTEPS)
@@ -272,10 +274,9 @@ class Model(Problem):
         x, u = self.state(x), checks.vector("u", u, len(self.inputs), "input")
         p = self.parameters.updated(parameters).at(checks.count("step", step, 0))
         state, reward = self.equations.transition(x, u, self.previous(previous_input), p)
-        if self.chosen and not self.checked(x, u, p)[1]:
-            refined = self.refined(x, u, p)
-            if refined is not None:
-                state = self.stage.settle(refined)
+        corrected = self.corrected(x, u, p)
+        if corrected is not None:
+            state = self.stage.settle(corrected)
         return state.full().reshape(-1), float(reward)
 
 
@@ -302,7 +303,7 @@ def _input_ranges(usual: Model) -> Array:
     Where the usual one is unstable, it makes a large input look useless, and the range may then
     be too narrow to show why. So if it fails just beyond the range, a better one measures again.
     """
-    ranges, regions, rest = usual._ranges[1], _regions(usual), usual.rest
+    ranges, regions, rest = usual._ranges[1], usual.input_regions, usual.rest
     if np.array_equal(ranges, regions):
         return ranges
     wider = np.clip(rest + AMPLITUDE_RATIO * (ranges - rest), *regions)
@@ -338,10 +339,6 @@ def _lengthened(model: Model, steps: int) -> Model:
 
 def _names(problem: Problem) -> list[str]:
     return [channel.name for channel in problem.inputs]
-
-
-def _regions(problem: Problem) -> Array:
-    return np.transpose([channel.region for channel in problem.inputs])
 
 
 def _bounds(rows: Array) -> Array:

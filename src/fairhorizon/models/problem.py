@@ -354,12 +354,12 @@ class Problem:
     @property
     def integrator(self) -> Integrator:
         """The one that was given, or else chosen."""
-        return self.given_integrator or self.model.integrator
+        return self.given_integrator or self.model.integration.integrator
 
     @property
     def substeps(self) -> int:
         """As many as were given, or else chosen."""
-        return self.given_substeps or self.model.substeps
+        return self.given_substeps or self.model.integration.substeps
 
     @cached_property
     def equations(self) -> Equations:
@@ -473,6 +473,11 @@ class Problem:
         return _read_only([channel.high for channel in self.inputs])
 
     @cached_property
+    def input_regions(self) -> Array:
+        """Rows low and high of where to look for each input."""
+        return _read_only(np.transpose([channel.region for channel in self.inputs]))
+
+    @cached_property
     def rest(self) -> Array:
         """Each input's value when nobody is in control."""
         return _read_only([channel.rest for channel in self.inputs])
@@ -499,7 +504,7 @@ class Problem:
         declared = declared or self.reward_range
         if not declared:
             return None
-        largest = np.minimum(self.max_change, np.ptp([c.region for c in self.inputs], axis=1))
+        largest = np.minimum(self.max_change, np.ptp(self.input_regions, axis=0))
         changing = float(np.dot([channel.change_cost for channel in self.inputs], largest**2))
         low, high = declared[0] - changing, declared[1]
         return (min(low, 0.0), max(high, 0.0)) if self.ends else (low, high)

@@ -109,7 +109,7 @@ class ShootingController(CompiledController):
         self.compiled = CompiledModel(problem, discount or problem.discount, horizon)
         self.noise = new_noise(horizon, len(problem.inputs), colour)
         self.best = np.zeros((horizon, len(problem.inputs)))
-        low, high = np.transpose([channel.region for channel in problem.inputs])
+        low, high = problem.input_regions
         resting = np.clip((2 * problem.rest - low - high) / (high - low), -1, 1)
         # The action of an input with a `max_change` is relative: 0 holds it.
         self.resting = np.where(problem.max_change < high - low, 0, resting)

@@ -179,7 +179,7 @@ def check_drift(problem: Problem) -> None:
     x, u = (
         # Half of the numbers are at an end of their range, where the extremes usually are.
         np.clip(random.uniform(a - (b - a) / 2, b + (b - a) / 2, (_SAMPLES, len(a))), a, b).T
-        for a, b in ((low, high), np.transpose([c.region for c in problem.inputs]))
+        for a, b in ((low, high), problem.input_regions)
     )
     p = problem.parameters.trajectory(problem.steps)[random.integers(problem.steps, size=_SAMPLES)]
     moves = problem.equations.transition(x, u, u, ca.DM(p.T))[0].full() - x

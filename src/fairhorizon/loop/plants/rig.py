@@ -98,13 +98,9 @@ class SimulatedRig:
 
     def _period_end(self) -> Array:
         """The present state; or, if the substeps did not follow this period, where it truly led."""
-        model = self._problem
-        if not model.chosen:
-            return self._state
-        p = model.parameters.at(self._ticks // self._ticks_per_period)
-        step = self._period_start, self._previous, p
-        refined = None if model.checked(*step)[1] else model.refined(*step)
-        return self._state if refined is None else refined
+        p = self._problem.parameters.at(self._ticks // self._ticks_per_period)
+        corrected = self._problem.corrected(self._period_start, self._previous, p)
+        return self._state if corrected is None else corrected
 
     def _integrated(self, until: float) -> Array:
         """The state at the time `until`, in ticks, which is within the present substep."""
