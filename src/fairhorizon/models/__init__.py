@@ -6,7 +6,16 @@ from fairhorizon.models import plants
 from fairhorizon.models.black_box.box import BlackBox
 from fairhorizon.models.importers.do_mpc import from_do_mpc
 from fairhorizon.models.importers.mujoco import from_mujoco
-from fairhorizon.models.nonsmooth import asymmetric_gain, coulomb_friction, deadzone
+from fairhorizon.models.nonsmooth import (
+    asymmetric_gain,
+    bouc_wen,
+    coulomb_friction,
+    deadzone,
+    play,
+    quantise,
+    relay,
+    stiction,
+)
 from fairhorizon.models.parameters import Signal
 from fairhorizon.models.plants import *  # noqa: F403
 from fairhorizon.models.plants.published import OPTIMA
@@ -27,9 +36,14 @@ __all__ = [
     "Signal",
     "State",
     "asymmetric_gain",
+    "bouc_wen",
     "coulomb_friction",
     "deadzone",
     "from_do_mpc",
     "from_mujoco",
+    "play",
+    "quantise",
+    "relay",
+    "stiction",
 ]
 __all__ += plants.__all__
