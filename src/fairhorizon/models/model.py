@@ -133,7 +133,10 @@ class Model(Problem):
         Args:
             input_ranges: rows low and high, if the new inputs are other quantities.
         """
-        return self._inherited_by(self._with(changes), changes, input_ranges)
+        # The rows of its grids go with it as plain constraints, whatever becomes of the splines.
+        rows = {name: self.traced.get(name) for name in ("constraints", "terminal_constraints")}
+        problem = self._with({**rows, "keep_grids": False, **changes})
+        return self._inherited_by(problem, changes, input_ranges)
 
     def _inherited_by(
         self, problem: Problem, changes: Mapping[str, Any], input_ranges: Array | None = None

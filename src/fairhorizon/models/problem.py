@@ -23,6 +23,7 @@ from fairhorizon.models.black_box.node import (
 )
 from fairhorizon.models.constraints import FAILED, Kind, row_names
 from fairhorizon.models.equations import Equations
+from fairhorizon.models.graphs.grids import with_grid_rows
 from fairhorizon.models.graphs.tables import FETCH, with_tables_lowered
 from fairhorizon.models.integrators import INTEGRATORS, Integrator
 from fairhorizon.models.integrators.accuracy import MOST_SUBSTEPS, Integration
@@ -79,6 +80,7 @@ class Problem:
         parameters: name -> a number, a vector, a matrix or a `Signal`.
         constraints: returns g, with g <= 0 wanted: a list, or a dict by name.
         equalities: likewise h, with h = 0 wanted.
+        keep_grids: whether the grid of each spline is a constraint, named as "grid of drag".
         penalties: name -> weight. That limit or constraint is soft: weight x excess is a cost.
         terminated: true when the episode ends with this step; later rewards are 0.
         failed: the same for a bad end, which counts as a broken constraint.
@@ -111,6 +113,7 @@ class Problem:
     terminal_constraints: Traced | None
     failed: Traced | None
     outputs: Traced | None
+    keep_grids: bool
     penalties: Mapping[str, float]
     time_unit: str
     given_integrator: Integrator | None
@@ -142,6 +145,7 @@ class Problem:
         terminal_constraints: Equation | None = None,
         failed: Equation | None = None,
         outputs: Equation | None = None,
+        keep_grids: bool = True,
         penalties: Mapping[str, float] | None = None,
         integrator: str | Integrator | None = None,
         time_unit: str | None = None,
@@ -176,6 +180,7 @@ class Problem:
             parameters=Parameters({} if parameters is None else parameters),
             given_integrator=None if integrator is None else _integrator(integrator),
             time_unit="s" if time_unit is None else checks.text("time_unit", time_unit),
+            keep_grids=checks.flag("keep_grids", keep_grids),
             finite=checks.flag("finite", finite),
             delay=checks.delay(delay),
         )
@@ -196,8 +201,8 @@ class Problem:
                 self, **{field: None if equation is None else self._trace(field, equation)}
             )
         checks.settle(self, outputs=None if outputs is None else self._trace_outputs(outputs))
-        penalties = {} if penalties is None else penalties
-        checks.settle(self, penalties=self._checked_penalties(penalties))
+        checks.settle(self, penalties={} if penalties is None else penalties)
+        checks.settle(self, penalties=self._checked_penalties(self.penalties))
 
     def _checked_penalties(self, penalties: object) -> dict[str, float]:
         if not isinstance(penalties, Mapping):
@@ -332,10 +337,13 @@ class Problem:
         """The arguments that build this problem again."""
         return {f.name.removeprefix("given_"): getattr(self, f.name) for f in fields(self)}
 
-    @property
+    @cached_property
     def traced(self) -> dict[str, Traced]:
         """The equations that methods plan with, by the name of their argument."""
-        return {field: getattr(self, field) for field in _EQUATIONS if getattr(self, field)}
+        given = {field: getattr(self, field) for field in _EQUATIONS if getattr(self, field)}
+        if not self.keep_grids:
+            return given
+        return with_grid_rows(given, self.states, self.inputs, self.parameters, self.penalties)
 
     @property
     def _written(self) -> dict[str, Traced]:

@@ -55,8 +55,11 @@ def backed_off(model: Model) -> Model:
     names = movable(model)
 
     def moved(kind: Kind, traced: Traced, values: Expression, p: Any) -> dict[str, Expression]:
-        rows = zip(row_names(kind, traced), ca.vertsplit(values), strict=True)
-        return {name: g + p[AMOUNTS][names.index(name)] if name in names else g for name, g in rows}
+        rows: dict[str, list[Expression]] = {}
+        for name, g in zip(row_names(kind, traced), ca.vertsplit(values), strict=True):
+            amount = p[AMOUNTS][names.index(name)] if name in names else 0
+            rows.setdefault(name, []).append(g + amount)
+        return rows
 
     def constraints(x: Expression, u: Expression, p: Any) -> dict[str, Expression]:
         rows = {}
@@ -68,15 +71,16 @@ def backed_off(model: Model) -> Model:
                     rows[f"lower limit of {state.name}"] = low - x[index] + amount
                 if high < math.inf:
                     rows[f"upper limit of {state.name}"] = x[index] - high + amount
-        if model.constraints:
-            rows |= moved("constraint", model.constraints, model.constraints(x, u, p), p)
+        given = model.traced.get("constraints")
+        if given:
+            rows |= moved("constraint", given, given(x, u, p), p)
         return rows
 
     changes: dict[str, Any] = {"parameters": {AMOUNTS: np.zeros(len(names))}}
     changes["states"] = [replace(s, limits=None) if s.name in names else s for s in model.states]
     if any(row.kind != "equality" for row in model.stage.rows):
         changes["constraints"] = constraints
-    terminal = model.terminal_constraints
+    terminal = model.traced.get("terminal_constraints")
     if terminal and model.finite:
         changes["terminal_constraints"] = lambda x, p: moved(
             "terminal constraint", terminal, terminal(x, p), p

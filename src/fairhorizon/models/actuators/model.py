@@ -22,9 +22,9 @@ import numpy as np
 from fairhorizon.checks import Array, Interval
 from fairhorizon.models.actuators import search
 from fairhorizon.models.actuators.curve import Curve
-from fairhorizon.models.actuators.graph import Graph
 from fairhorizon.models.actuators.search import Found, NoActuator, Probe
 from fairhorizon.models.actuators.splines import MOST_KNOTS, Form
+from fairhorizon.models.graphs.graph import Graph
 from fairhorizon.models.model import Model
 from fairhorizon.models.parameters import Parameters, Signal
 from fairhorizon.models.problem import Problem, per_problem

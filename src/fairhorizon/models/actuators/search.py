@@ -20,7 +20,7 @@ import casadi as ca
 import numpy as np
 
 from fairhorizon.checks import Array, Interval
-from fairhorizon.models.actuators.graph import Graph
+from fairhorizon.models.graphs.graph import Graph
 from fairhorizon.models.tracing import Expression
 
 # The operations that deadzones, gains and saturations are written with. A call may be a table.

@@ -5,13 +5,17 @@ and evaluate the polynomial. Only the fetch is not plain arithmetic, and it has 
 
 The coefficients come from sampling the interpolant in every cell, and are then checked against it
 at other points. A table that fails the check, or is too large, stays a call.
+
+CasADi's spline drops to 0 outside its grid. A plan that rides the edge would then have the
+integrator's stages fall off it. So here it goes on along its tangent, as a linear table does; or,
+if it stays a call, at the edge's value. `grids` has the constraint that keeps plans inside.
 """
 
 import math
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -19,7 +23,7 @@ import casadi as ca
 import numpy as np
 
 from fairhorizon.checks import Array
-from fairhorizon.models.graphs.rewriting import Instruction, apply, rewrite
+from fairhorizon.models.graphs.rewriting import Instruction, apply, call_on_nonzeros, rewrite
 from fairhorizon.models.tracing import Expression, Traced
 
 FETCH = "fh_fetch"
@@ -45,9 +49,9 @@ def with_tables_lowered(traced: Traced) -> Traced:
     """`traced` with each interpolant that it calls written as a piecewise polynomial."""
     function = traced.function
     tables = {hash(f): f for f in function.find_functions(0) if f.class_name() in _DEGREES}
-    lowered = {key: found for key, table in tables.items() if (found := _polynomials(table))}
-    if not lowered:
+    if not tables:
         return traced
+    lowered = {key: _polynomials(table) or partial(_held, table) for key, table in tables.items()}
 
     def rule(instruction: Instruction, operands: Sequence[Expression]) -> list[Expression]:
         found = lowered.get(hash(instruction.callee))
@@ -57,6 +61,22 @@ def with_tables_lowered(traced: Traced) -> Traced:
     return replace(
         traced, function=ca.Function("traced", symbols, [rewrite(function, symbols, rule)])
     )
+
+
+def spline_grids(function: ca.Function) -> list[Array]:
+    """The grid along each axis of a spline. Any other function has none."""
+    if function.class_name() != "BSplineInterpolant":
+        return []
+    return _grids(function)
+
+
+def _held(table: ca.Function, operands: Sequence[Expression]) -> list[Expression]:
+    """A call of `table`, which holds a spline's value beyond each edge."""
+    clipped = list(operands)
+    for axis, grid in enumerate(spline_grids(table)):
+        x = operands[axis]
+        clipped[axis] = ca.if_else(x < grid[0], grid[0], ca.if_else(x > grid[-1], grid[-1], x))
+    return call_on_nonzeros(table, clipped)
 
 
 def without_slopes_of_fetches(function: ca.Function) -> ca.Function:
@@ -101,8 +121,12 @@ def _polynomials(table: ca.Function) -> Callable[[Sequence[Expression]], list[Ex
         return None
     for degree in _DEGREES[table.class_name()]:
         count = table.nnz_out(0) * math.prod((len(grid) - 1) * (degree + 1) for grid in grids)
-        if count <= _MOST_COEFFICIENTS and (rows := _fit(table, grids, degree)) is not None:
-            return _Piecewise(grids, degree, rows, table.class_name() == "LinearInterpolant")
+        coefficients = _fit(table, grids, degree) if count <= _MOST_COEFFICIENTS else None
+        if coefficients is None:
+            continue
+        if degree > 1:
+            grids, coefficients = _with_tangents(grids, coefficients)
+        return _Piecewise(grids, degree, coefficients)
     return None
 
 
@@ -120,7 +144,7 @@ def _grids(table: ca.Function) -> list[Array]:
 
 
 def _fit(table: ca.Function, grids: list[Array], degree: int) -> Array | None:
-    """A row for each cell: each output's coefficients, in powers of the shares of the cell."""
+    """In powers of a cell's shares: (outputs, cells along the first axis, powers, cells, ...)."""
 
     def sample(shares: Array) -> Array:
         """An array (outputs, cells along the first axis, shares, cells along the second, ...)."""
@@ -141,16 +165,29 @@ def _fit(table: ca.Function, grids: list[Array], degree: int) -> Array | None:
     found = along_shares(np.vander(others, degree + 1, increasing=True), coefficients)
     if not np.abs(found - (wanted := sample(others))).max() <= _AGREEMENT * np.abs(wanted).max():
         return None
-    cells, powers = range(1, found.ndim, 2), range(2, found.ndim, 2)
-    by_cell = coefficients.transpose(*cells, 0, *powers)
-    return by_cell.reshape(math.prod(by_cell.shape[: len(grids)]), -1)
+    return coefficients
+
+
+def _with_tangents(grids: list[Array], coefficients: Array) -> tuple[list[Array], Array]:
+    """The table with one more cell at each end of each axis, in which it is its own tangent."""
+    for axis in range(1, coefficients.ndim, 2):
+        cells = np.moveaxis(coefficients, (axis, axis + 1), (0, 1))
+        first, last = cells[0], cells[-1]
+        before, after = np.zeros((2, 1, *first.shape))
+        before[0, :2] = first[0] - first[1], first[1]
+        after[0, :2] = last.sum(axis=0), np.tensordot(np.arange(len(last)), last, 1)
+        coefficients = np.moveaxis(np.concatenate([before, cells, after]), (0, 1), (axis, axis + 1))
+    return [np.pad(grid, 1, "reflect", reflect_type="odd") for grid in grids], coefficients
 
 
 class _Piecewise:
-    """A table as polynomials. Outside its grid it `extends` its last cells, or else is 0."""
+    """A table as polynomials. Outside its grid it extends its last cells."""
 
-    def __init__(self, grids: list[Array], degree: int, rows: Array, extends: bool) -> None:
-        self._grids, self._degree, self._extends = grids, degree, extends
+    def __init__(self, grids: list[Array], degree: int, coefficients: Array) -> None:
+        self._grids, self._degree = grids, degree
+        cells, powers = range(1, coefficients.ndim, 2), range(2, coefficients.ndim, 2)
+        by_cell = coefficients.transpose(*cells, 0, *powers)
+        rows = by_cell.reshape(math.prod(by_cell.shape[: len(grids)]), -1)
         self._coefficients, self._locators = _fetch(rows), list(map(_locator, grids))
 
     def __call__(self, point: Sequence[Expression]) -> list[Expression]:
@@ -165,10 +202,7 @@ class _Piecewise:
                 reduce(lambda total, c: total * share + c, reversed(values[n : n + width]))
                 for n in range(0, len(values), width)
             ]
-        if self._extends:
-            return values  # type: ignore[no-any-return]
-        beyond = [ca.logic_or(x < g[0], x > g[-1]) for x, g in zip(point, self._grids, strict=True)]
-        return [ca.if_else(reduce(ca.logic_or, beyond), 0, value) for value in values]
+        return values  # type: ignore[no-any-return]
 
 
 def _locator(grid: Array) -> Callable[[Expression], tuple[Expression, Expression]]:
