@@ -32,6 +32,7 @@ from .loop.plants.simulator import SimulatorStep as SimulatorStep
 from .loop.realtime import SimulatedRig as SimulatedRig
 from .loop.realtime import run_realtime as run_realtime
 from .models import BlackBox as BlackBox
+from .models import Event as Event
 from .models import Input as Input
 from .models import Problem as Problem
 from .models import Signal as Signal

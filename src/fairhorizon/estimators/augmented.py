@@ -81,6 +81,15 @@ class Augmented:
             symbols[1] = varied if self._rows else ca.SX(0)
             expand = linearised(advance, ode, how, problem.dt)
         moved, jacobian = expand(*symbols)
+        hybrid = problem.equations.hybrid
+        if hybrid and hybrid.loops:
+            # The covariance goes through impacts, but not through sticking. That would make the
+            # filter sure of a speed of 0, and deaf to the readings of a body that does move.
+            point = self._x, self._u, self._values
+            moved = problem.equations.advance(*point)
+            if hybrid.has_events:
+                flow = hybrid.flow(how.integrator, switches=False)
+                _, jacobian = flow.linearised(*point, how.substeps, self._z)
         # An algebraic state has no uncertainty of its own: `observe` takes it from the others.
         return self._function(
             "fh_predict", moved, (ca.diag(self._differential) @ jacobian[:, : self._z.numel()]).T

@@ -102,7 +102,7 @@ class EKF:
                     f"the EKF is to estimate {name!r}, which the problem knows as a Signal: give "
                     "the problem a constant, and the Signal to the plant"
                 )
-            dynamics = problem.ode or problem.step, problem.outputs
+            dynamics = problem.ode or problem.step, problem.events, problem.outputs
             if not any(each and name in each.reads for each in dynamics):
                 raise ValueError(
                     f"the EKF cannot estimate {name!r}: neither dynamics nor outputs read it"

@@ -15,10 +15,11 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
+from fairhorizon.models.description.events import split_events
 from fairhorizon.models.model import Model
 from fairhorizon.models.parameters import Signal
 from fairhorizon.models.problem import per_problem
-from fairhorizon.models.tracing import Traced
+from fairhorizon.models.tracing import Expression, Traced
 from fairhorizon.models.variables import Input, State
 
 DISTURBANCE = "disturbance in hindsight"
@@ -97,6 +98,8 @@ def _disturbed(model: Model) -> Model:
     rate = model.ode.function(z - share * w, *others) + differential * w / model.dt
     ode = ca.Function("traced", [state, *others, w], [ca.vertcat(rate, 1 / model.dt)])
     changes["ode"] = replace(model.ode, function=ode, reads=(*model.ode.reads, DISTURBANCE))
+    if model.events:
+        changes["events"] = _disturbed_events(model.events, z, share, w)
     longer = model.derive(
         states=[*model.states, _SHARE], start=[*model.start, 0], parameters=parameters, **changes
     )
@@ -105,3 +108,13 @@ def _disturbed(model: Model) -> Model:
         motion=np.vstack([model.resolution.motion, [1.0]]),
         visited=np.column_stack([model.resolution.visited, [0, 0]]),
     )
+
+
+def _disturbed_events(events: Traced, z: Expression, share: Expression, w: Expression) -> Traced:
+    """The `events` of the undisturbed state, which is z less the `share` of w that is in it."""
+    _, *others = events.function.sx_in()
+    x, parts = z - share * w, []
+    for when, then in split_events(events.function(x, *others), z.numel()):
+        parts += [when, z + (then - x), share]
+    function = ca.Function("traced", [ca.vertcat(z, share), *others, w], [ca.vertcat(*parts)])
+    return replace(events, function=function, reads=(*events.reads, DISTURBANCE))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from fairhorizon.models import plants
 from fairhorizon.models.black_box.box import BlackBox
+from fairhorizon.models.description.events import Event, hard_stop
 from fairhorizon.models.importers.do_mpc import from_do_mpc
 from fairhorizon.models.importers.mujoco import from_mujoco
 from fairhorizon.models.nonsmooth import (
@@ -31,6 +32,7 @@ __all__ = [
     "CATALOGUE",
     "OPTIMA",
     "BlackBox",
+    "Event",
     "Input",
     "Problem",
     "Signal",
@@ -41,6 +43,7 @@ __all__ = [
     "deadzone",
     "from_do_mpc",
     "from_mujoco",
+    "hard_stop",
     "play",
     "quantise",
     "relay",

@@ -12,6 +12,8 @@ from fairhorizon.checks import Array
 from fairhorizon.models import constraints
 from fairhorizon.models.constraints import Kind, Row, Rows
 from fairhorizon.models.integrators.accuracy import Integration
+from fairhorizon.models.integrators.hybrid.switches import LEVELS, Switches
+from fairhorizon.models.integrators.hybrid.system import Hybrid
 from fairhorizon.models.integrators.ode import Ode
 from fairhorizon.models.parameters import Parameters
 from fairhorizon.models.tracing import Expression, Traced
@@ -35,9 +37,13 @@ class RowGroup(NamedTuple):
 class Equations:
     """SX functions of the state `x`, input `u`, `previous` input and stacked parameters `p`.
 
+    Args:
+        located: whether the step locates the ode's `switches`.
+
     Attributes:
         rate: (x, u, p) -> dx/dt and the algebraic states' residuals; None for a discrete plant.
         ode: that function as an `Ode`.
+        hybrid: that with its kinks, switches and events; None if it has none.
         advance: (x, u, p) -> the next state, before it is wrapped and saturated.
         wrap: x -> x with its periodic states wrapped.
         saturate: x -> x clipped to its stops. NaN stays NaN, so that a blown-up rollout loses.
@@ -61,6 +67,9 @@ class Equations:
         start: Array,
         dt: float | None,
         integration: Integration,
+        switches: Switches,
+        *,
+        located: bool,
     ) -> None:
         self.states, self.inputs, self.can_fail = states, inputs, "failed" in traced
         x = ca.SX.sym("x", len(states))
@@ -94,12 +103,23 @@ class Equations:
 
         self.rate = function("rate", [x, u, p], given("ode")) if "ode" in traced else None
         self.ode: Ode | None = None
+        self.hybrid: Hybrid | None = None
         if self.rate is not None and dt:
             algebraic = [index for index, state in enumerate(states) if state.algebraic]
             rest = np.array([channel.rest for channel in inputs])
             self.ode = Ode(self.rate, algebraic, (start, rest, parameters.at(0)))
-            integrator, substeps = integration
-            moved = integrator.integrate(self.ode.held(u, p), x, dt, substeps)
+            if switches.kinked or "events" in traced:
+                levels = ca.SX.sym("levels", len(switches.each))
+                both = (switches.frozen or traced["ode"])(x, u, named | {LEVELS: levels})
+                parts = ca.vertsplit(both, [0, x.numel(), both.numel()])
+                frozen = function("frozen", [x, u, p, levels], *parts)
+                events = function("events", [x, u, p], given("events", ca.SX(0, 1)))
+                self.hybrid = Hybrid(self.ode, dt, switches.each, frozen, events, located=located)
+            if self.hybrid and self.hybrid.loops:
+                moved = self.hybrid.advance(integration, x, u, p)
+            else:
+                integrator, substeps = integration
+                moved = integrator.integrate(self.ode.held(u, p), x, dt, substeps)
         else:
             moved = given("step")
         self.advance = function("advance", [x, u, p], moved)

@@ -20,7 +20,7 @@ from fairhorizon.hashing import digest
 from fairhorizon.models.black_box import failures
 from fairhorizon.models.black_box.differences import differenced, to_first_order
 from fairhorizon.models.equations import Equations
-from fairhorizon.models.integrators import INTEGRATORS, RK4, Implicit
+from fairhorizon.models.integrators import INTEGRATORS, RK4, Implicit, Integrator
 from fairhorizon.models.integrators.accuracy import (
     MOST_SUBSTEPS,
     TRUSTED,
@@ -28,6 +28,7 @@ from fairhorizon.models.integrators.accuracy import (
     Judge,
     Steps,
 )
+from fairhorizon.models.integrators.hybrid.judge import HybridJudge
 from fairhorizon.models.integrators.sensitivity import linearised
 from fairhorizon.models.parameters import ParameterValues
 from fairhorizon.models.problem import Problem, per_problem
@@ -45,7 +46,7 @@ _USUAL_SUBSTEPS = 4  # the fewest that are chosen for an explicit integrator
 _WARNED = 2e-2  # the error, as a share of a state's motion, of which the user is told
 _MOST_FAR_STARTS = 4  # Beyond the farthest few, only a start's first steps are probed.
 _MOST_DOUBTS = 32  # steps of a run that are integrated again, which may take thousands of substeps
-_ODE_ARGUMENTS = {"states", "inputs", "ode", "step", "dt", "substeps", "integrator"}
+_ODE_ARGUMENTS = {"states", "inputs", "ode", "step", "dt", "substeps", "integrator", "events"}
 
 
 class Model(Problem):
@@ -118,12 +119,41 @@ class Model(Problem):
         if self.black_boxes:
             widths = np.ptp(np.hstack(self._ranges), axis=0)
             return differenced(self.equations.advance, self.states, widths, self.high)
-        return linearised(self.equations.advance, self.equations.ode, self.integration, self.dt)
+        advance, hybrid = self.equations.advance, self.equations.hybrid
+        if hybrid and hybrid.loops:
+            x, u, p = symbols = advance.sx_in()
+            flow = hybrid.flow(self.integrator)
+            results = flow.linearised(x, u, p, self.substeps, ca.vertcat(x, u))
+            return ca.Function("linearised", symbols, list(results))
+        return linearised(advance, self.equations.ode, self.integration, self.dt)
+
+    @cached_property
+    def linearised_freely(self) -> ca.Function:
+        """The same with no switch or event located, for the design of a linear controller.
+
+        The true Jacobian says that no input moves a body which is stuck, or lies against a stop.
+        """
+        ode = self.equations.ode
+        if not (self.locates and ode and self.dt):
+            return self.linearised
+        x, u, p = symbols = ode.function.sx_in()
+        moved = self.integrator.integrate(ode.held(u, p), x, self.dt, self.substeps)
+        return linearised(ca.Function("advance", symbols, [moved]), ode, self.integration, self.dt)
+
+    @property
+    def locates(self) -> bool:
+        """Whether its step is a loop that locates switches or events."""
+        return bool(self.equations.hybrid and self.equations.hybrid.loops)
+
+    @property
+    def first_order(self) -> bool:
+        """Whether its step is to be differentiated only by `linearised`, and so has no Hessian."""
+        return bool(self.black_boxes) or self.locates
 
     @cached_property
     def differentiable_advance(self) -> ca.Function:
         """`equations.advance`, for a solver of CasADi's that differentiates it."""
-        return to_first_order(self.linearised) if self.black_boxes else self.equations.advance
+        return to_first_order(self.linearised) if self.first_order else self.equations.advance
 
     # Derived models.
 
@@ -146,8 +176,13 @@ class Model(Problem):
             input_ranges = np.transpose([usual[name] for name in _names(problem)])
         inside = np.clip(input_ranges, *problem.input_regions)
         written = changes.get("parameters") or ()
+        substeps = self.substeps
+        if self.chosen and problem.ode and problem.given_substeps is None:
+            # A switch that has been smoothed is no longer located.
+            substeps = max(substeps, _fewest_substeps(problem, self.integrator))
         resolution = replace(
             self.resolution,
+            substeps=substeps,
             fingerprint=problem.fingerprint,
             state_ranges=self._ranges[0],
             input_ranges=np.where(inside[0] < inside[1], inside, problem.input_regions),
@@ -227,6 +262,8 @@ class Model(Problem):
 
     @cached_property
     def _judge(self) -> Judge:
+        if self.equations.hybrid:
+            return HybridJudge(self.equations.hybrid)
         assert self.equations.ode is not None
         assert self.dt is not None
         return Judge(self.equations.ode, self.dt)
@@ -247,7 +284,17 @@ class Model(Problem):
 
     def refined(self, x: Array, u: Array, p: Array) -> Array | None:
         """Where a step that was not trusted leads. None if no number of substeps can tell."""
-        return self._judge.refined(x, u, p, self.resolution.motion)
+        if self.equations.hybrid:
+            moved = self.true_step(x, u, p)
+        else:
+            moved = self._judge.refined(x, u, p, self.resolution.motion)
+        return None if np.isnan(moved).any() else moved
+
+    def true_step(self, x: Array, u: Array, p: Array, share: float = 1.0) -> Array:
+        """Where an ode with kinks, switches or events leads in a `share` of a step."""
+        assert self.equations.hybrid
+        reference, motion = self.equations.hybrid.reference, self.resolution.motion[:, 0]
+        return reference.step(x, u, p, motion, share=share, stiff=self.integrator.implicit)[0]
 
     def corrected(self, x: Array, u: Array, p: Array) -> Array | None:
         """`refined`, if the step needs it and its substeps were chosen; otherwise None."""
@@ -271,6 +318,8 @@ class Model(Problem):
         """The same for steps that were taken, as columns."""
         motion = self.resolution.motion
         doubtful = self._judge.doubtful(self.integration, x, u, p, motion, _WARNED)
+        if doubtful.mean() <= self._judge.excused:
+            return self.substeps
         some = np.flatnonzero(doubtful)[:_MOST_DOUBTS]
         steps = self._judge.true_steps(x[:, some], u[:, some], p[:, some], motion, thorough=True)
         return self._judge.fewest(self.integration, steps, motion, _WARNED, MOST_SUBSTEPS)
@@ -298,9 +347,9 @@ def resolve(problem: Problem) -> Model:
     """The model of `problem` for its own start, spans, signals and episode."""
     algebraic = any(state.algebraic for state in problem.states)
     integrator = problem.given_integrator or (Implicit() if algebraic else RK4())
-    substeps = problem.given_substeps or (1 if integrator.implicit else _USUAL_SUBSTEPS)
+    substeps = problem.given_substeps or _fewest_substeps(problem, integrator)
     still, start = np.zeros((len(problem.states), 1)), np.array([problem.start] * 2)
-    mark, dynamics = problem.fingerprint, digest(problem.ode, problem.dt, any_call=True)
+    mark, dynamics = problem.fingerprint, digest(*_dynamics(problem), any_call=True)
     unprobed = Resolution(mark, mark, dynamics, integrator.name, substeps, 0, still, start)
     usual = Model(problem, unprobed)
     if not usual.chosen:
@@ -309,6 +358,18 @@ def resolve(problem: Problem) -> Model:
     best = usual._integrated(usual._cheapest(steps, steps.motion)).measured()
     visited = _bounds(np.vstack([problem.start, steps.x.T]))
     return best.amended(steps=problem.steps, motion=steps.motion, visited=visited)
+
+
+def _fewest_substeps(problem: Problem, integrator: Integrator) -> int:
+    """Those that are chosen for the easiest ode. Each crossing that is located adds one more."""
+    if integrator.implicit:
+        return 1
+    return _USUAL_SUBSTEPS // 2 if problem.events or problem.switches.each else _USUAL_SUBSTEPS
+
+
+def _dynamics(problem: Problem) -> list[object]:
+    """All that its integration depends on. Stored records have no hash of absent events."""
+    return [problem.ode, problem.dt, *([problem.events] if problem.events else [])]
 
 
 def _input_ranges(usual: Model) -> Array:

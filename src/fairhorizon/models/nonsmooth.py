@@ -85,6 +85,13 @@ def bouc_wen(
     return (rate - limiting * size ** (n - 1)) / width
 
 
-def coulomb_friction(speed: Expression, force: Expression) -> Expression:
-    """A `force` of constant size against the motion, 0 at rest. Add it to the other forces."""
-    return -force * ca.sign(speed)
+def coulomb_friction(
+    speed: Expression, force: Expression, static: Expression | None = None
+) -> Expression:
+    """A `force` of constant size against the motion. Add it to the other forces in an ode.
+
+    A body at rest stays there until the other forces exceed it, or exceed `static` if that is
+    given. That takes the default integration: with `substeps` given, a stuck body creeps.
+    """
+    size = force if static is None else ca.if_else(speed == 0, static, force)
+    return -size * ca.sign(speed)

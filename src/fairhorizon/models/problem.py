@@ -22,15 +22,17 @@ from fairhorizon.models.black_box.node import (
     with_boxes,
 )
 from fairhorizon.models.constraints import FAILED, Kind, row_names
+from fairhorizon.models.description.events import Event, traced_events
 from fairhorizon.models.equations import Equations
 from fairhorizon.models.graphs.grids import with_grid_rows
 from fairhorizon.models.graphs.tables import FETCH, with_tables_lowered
 from fairhorizon.models.integrators import INTEGRATORS, Integrator
 from fairhorizon.models.integrators.accuracy import MOST_SUBSTEPS, Integration
+from fairhorizon.models.integrators.hybrid.switches import Switches, find_switches
 from fairhorizon.models.parameters import Parameters, ParameterValues
 from fairhorizon.models.resolving.scaling import Scales
 from fairhorizon.models.stage import Stage
-from fairhorizon.models.tracing import Equation, Traced, operations, trace
+from fairhorizon.models.tracing import TRUTH_VALUES, Equation, Traced, operations, trace
 from fairhorizon.models.variables import Input, State
 
 if TYPE_CHECKING:
@@ -47,7 +49,6 @@ _ROWS: dict[str, Kind] = {
     "equalities": "equality",
     "terminal_constraints": "terminal constraint",
 }
-_TRUTH_VALUES = (ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE, ca.OP_AND, ca.OP_OR, ca.OP_NOT)
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -63,6 +64,8 @@ class Problem:
 
     Args:
         ode: dx/dt, integrated over `dt` in `substeps` equal steps with the input held.
+            Without `substeps` its switches are located, so that dry friction truly sticks.
+        events: `Event`s: impacts, and other jumps of the state within a step.
         integrator: "rk4", "implicit" or an `Integrator`. Without `substeps`, what is not given
             is chosen to follow the ode; with them, it is "rk4" unless a state is algebraic.
         step: or the next state itself; `dt` then only labels time. It may be a `BlackBox`.
@@ -119,6 +122,7 @@ class Problem:
     given_integrator: Integrator | None
     finite: bool
     delay: int
+    events: Traced | None
 
     def __init__(
         self,
@@ -151,6 +155,7 @@ class Problem:
         time_unit: str | None = None,
         finite: bool = False,
         delay: int = 0,
+        events: Sequence[Event] | None = None,
     ) -> None:
         _exactly_one(ode=ode, step=step)
         _exactly_one(cost=cost, reward=reward)
@@ -200,6 +205,7 @@ class Problem:
             checks.settle(
                 self, **{field: None if equation is None else self._trace(field, equation)}
             )
+        checks.settle(self, events=None if events is None else self._trace_events(events))
         checks.settle(self, outputs=None if outputs is None else self._trace_outputs(outputs))
         checks.settle(self, penalties={} if penalties is None else penalties)
         checks.settle(self, penalties=self._checked_penalties(self.penalties))
@@ -251,6 +257,15 @@ class Problem:
             raise ValueError(f"{field} returns {size} values: it must return one")
         elif field in ("terminated", "failed"):
             _require_truth(field, traced)
+        return traced
+
+    def _trace_events(self, events: Sequence[Event]) -> Traced | None:
+        traced = traced_events(events, len(self.states), len(self.inputs), self.parameters.shapes)
+        if traced and self.ode is None:
+            raise ValueError(
+                "events happen within a step, so they need an ode. "
+                "In a step function, write the jump with casadi.if_else"
+            )
         return traced
 
     def _trace_outputs(self, outputs: Equation) -> Traced:
@@ -340,7 +355,8 @@ class Problem:
     @cached_property
     def traced(self) -> dict[str, Traced]:
         """The equations that methods plan with, by the name of their argument."""
-        given = {field: getattr(self, field) for field in _EQUATIONS if getattr(self, field)}
+        names = (*_EQUATIONS, "events")
+        given = {field: getattr(self, field) for field in names if getattr(self, field)}
         if not self.keep_grids:
             return given
         return with_grid_rows(given, self.states, self.inputs, self.parameters, self.penalties)
@@ -370,7 +386,15 @@ class Problem:
     def equations_by(self, integration: Integration) -> Equations:
         """The equations as CasADi functions, with the ode integrated in this way."""
         described = self.states, self.inputs, self.parameters, self._lowered, self.penalties
-        return Equations(*described, self.start, self.dt, integration)
+        located = self.given_substeps is None
+        return Equations(
+            *described, self.start, self.dt, integration, self.switches, located=located
+        )
+
+    @cached_property
+    def switches(self) -> Switches:
+        """Where its ode jumps."""
+        return find_switches(self.ode) if self.ode else Switches()
 
     @property
     def canonical(self) -> object:
@@ -595,7 +619,7 @@ def _exactly_one(**pair: object) -> None:
 def _require_margins(field: str, constraints: Traced) -> None:
     """Refuse `x[0] <= 1`: it is 1 where it holds, so g <= 0 would ask for its opposite."""
     rows = constraints.function.call(constraints.function.sx_in())[0].nonzeros()
-    if any(row.op() in _TRUTH_VALUES for row in rows):
+    if any(row.op() in TRUTH_VALUES for row in rows):
         wanted, relation = (
             ("h, with h = 0", "==") if field == "equalities" else ("g, with g <= 0", "<=")
         )
@@ -608,7 +632,7 @@ def _require_margins(field: str, constraints: Traced) -> None:
 def _require_truth(field: str, terminated: Traced) -> None:
     """Refuse `x[0] - 5`: it is true wherever it is not 0, so it would end the episode at once."""
     varies = any(terminated.function.jac_sparsity(0, index).nnz() for index in range(2))
-    if varies and operations(terminated.function).isdisjoint(_TRUTH_VALUES):
+    if varies and operations(terminated.function).isdisjoint(TRUTH_VALUES):
         raise ValueError(f"{field} returns a number, but it must be a comparison, as x[0] > 5")
 
 

@@ -35,7 +35,7 @@ from fairhorizon.models.tracing import Expression, Traced, operations
 WIDTH = "smoothing_width"
 """The parameter that holds the width in a smoothed problem."""
 
-_YES_OR_NO = ("terminated", "failed")
+_KEPT = ("terminated", "failed", "events")
 """The equations that are left alone: an episode cannot half end."""
 
 _KINKS: dict[int, Callable[..., Expression]] = {
@@ -71,14 +71,14 @@ def smooth(problem: Problem, width: float | None = None) -> Model:
     its own argument's usual spread, whatever the units; the parameter is then that share, which a
     study tunes.
 
-    These stay as they are: `terminated`, `failed`, wrapping, `saturate`, `==`, `floor`, and an
-    `if_else` that keeps a branch inside its domain, such as `if_else(x > 0, sqrt(x), 0)`.
+    These stay as they are: `terminated`, `failed`, events, wrapping, `saturate`, `==`, `floor`,
+    and an `if_else` that keeps a branch inside its domain, such as `if_else(x > 0, sqrt(x), 0)`.
     """
     given = _USUAL_SHARE if width is None else checks.positive("width", width)
     changed: dict[str, Any] = {
         name: _smoothed(name, traced, problem if width is None else None)
         for name, traced in problem.traced.items()
-        if name not in _YES_OR_NO
+        if name not in _KEPT
     }
     model = problem.model.derive(parameters={WIDTH: given}, **changed)
     return model.amended(chosen_parameters=(WIDTH,)) if width is None else model

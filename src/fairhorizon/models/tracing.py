@@ -23,6 +23,10 @@ _GRAPHS = ("SXFunction", "MXFunction")
 _NOT_A_FLOAT = "a symbol has no float value"
 _PLACES = {"x": 0, "u": 1}
 _TRACING = threading.RLock()
+_FINE = 2.0**200  # so large that flooring a multiple of it loses nothing
+
+TRUTH_VALUES = (ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE, ca.OP_AND, ca.OP_OR, ca.OP_NOT)
+"""The operations that give 0 or 1."""
 
 # What CasADi's and Python's messages mean for a user, by the words in them.
 _ADVICE = {
@@ -263,6 +267,11 @@ def _explain(error: Exception, arguments: Mapping[str, int]) -> str:
         return f"an index is out of bounds ({sizes} elements): check it, and states and inputs"
     advice = (text for signs, text in _ADVICE.items() if any(sign in message for sign in signs))
     return next(advice, f"{type(error).__name__}: {message}")
+
+
+def without_derivative(value: Expression) -> Expression:
+    """`value`, which CasADi then differentiates as a constant, since `floor` has no slope."""
+    return ca.floor(_FINE * value) / _FINE
 
 
 def finite_nonzeros(matrix: Expression) -> Expression:

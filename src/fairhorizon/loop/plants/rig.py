@@ -53,6 +53,7 @@ class SimulatedRig:
         self._ticks_per_period = 2 * (problem.substeps if problem.ode else 1)
         self._tick_seconds = period_of(problem) / self._ticks_per_period
         self._move, self._settle = _functions(problem)
+        self._moves_truly = problem.chosen and problem.equations.hybrid is not None
 
         self._origin: float | None = None
         self._ticks = 0  # those that have been dealt with
@@ -110,6 +111,8 @@ class SimulatedRig:
 
     def _period_end(self) -> Array:
         """The present state; or, if the substeps did not follow this period, where it truly led."""
+        if self._moves_truly:
+            return self._state
         p = self._problem.parameters.at(self._ticks // self._ticks_per_period)
         corrected = self._problem.corrected(self._period_start, self._previous, p)
         return self._state if corrected is None else corrected
@@ -122,6 +125,8 @@ class SimulatedRig:
 
     def _moved(self, periods: float) -> Array:
         p = self._problem.parameters.at(self._ticks // self._ticks_per_period)
+        if self._moves_truly:
+            return self._problem.true_step(self._state, self._input, p, periods)
         moved: Array = self._move(self._state, self._input, p, periods).full().reshape(-1)
         failures.raise_kept()
         return moved
@@ -149,6 +154,8 @@ def _functions(problem: Problem) -> tuple[ca.Function, ca.Function]:
     (x, u, p), periods = equations.advance.sx_in(), ca.SX.sym("periods")
     if equations.ode is None:
         moved = equations.advance(x, u, p)
+    elif equations.hybrid and equations.hybrid.loops:
+        moved = equations.hybrid.flow(problem.integrator).advance(x, u, p, periods * problem.dt, 1)
     else:
         moved = problem.integrator.substep(equations.ode.held(u, p), x, periods * problem.dt)
     return (

@@ -18,13 +18,12 @@ from fairhorizon.loop.plants.simulator import Simulator, SimulatorStep
 from fairhorizon.loop.streams import random_streams
 from fairhorizon.models.black_box import failures
 from fairhorizon.models.constraints import FAILED
-from fairhorizon.models.integrators.accuracy import JUMPS
 from fairhorizon.models.integrators.adaptive import adaptive_step
 from fairhorizon.models.model import Model
 from fairhorizon.models.parameters import Parameters, ParameterValues
 from fairhorizon.models.problem import per_problem
 from fairhorizon.models.stage import FEASIBLE, Stage
-from fairhorizon.models.tracing import Expression, operations
+from fairhorizon.models.tracing import Expression
 
 
 class Simulation:
@@ -207,13 +206,6 @@ class Simulation:
                     return
         except RuntimeError as error:  # CVODES raises where the solution does not exist.
             failures.raise_interrupt(error)
-        ode = self._problem.ode
-        if self._plant.adaptive and ode and operations(ode.function) & JUMPS:
-            raise ValueError(
-                f"CVODES could not integrate step {self._step}. It stalls where the state sticks "
-                "to a jump in the ode, as in dry friction: use integrator='rk4' with more "
-                "substeps, or fh.smooth(problem, width) with a small width"
-            )
         for result in self._stepper.results.values():
             result[:] = np.nan
 
@@ -276,7 +268,11 @@ def _functions(model: Model, plant: Plant) -> tuple[ca.Function, ...]:
         hard = (excesses[n] for n, name in enumerate(stage.names) if name not in stage.soft)
         return ca.mmax(ca.vertcat(0, *hard))
 
-    if plant.adaptive and problem.equations.ode and problem.dt:
+    if plant.adaptive and problem.equations.hybrid:
+        # CVODES knows of no event, and stalls where a state sticks. So every step is refined.
+        untrusted = [problem.equations.advance(x, u, p), 0]
+        advance = ca.Function("advance", [x, u, p], untrusted, [*"xup"], ["moved", "trusted"])
+    elif plant.adaptive and problem.equations.ode and problem.dt:
         flow = adaptive_step(problem.equations.ode, problem.dt)
         at = flow.mx_in()
         advance = ca.Function("advance", at, [flow(*at), 1], [*"xup"], ["moved", "trusted"])

@@ -13,10 +13,10 @@ from fairhorizon.checks import Array
 from fairhorizon.models.black_box.node import nodes_in
 from fairhorizon.models.equations import short_way
 from fairhorizon.models.graphs.loops import each
+from fairhorizon.models.tracing import without_derivative
 from fairhorizon.models.variables import State
 
 _LEAST_STEP = 1e-10  # of the variable itself, so that a step is not lost in its rounding
-_FINE = 2.0**200  # so large that flooring a multiple of it loses nothing
 
 
 def differenced(
@@ -52,8 +52,8 @@ def to_first_order(linearised: ca.Function) -> ca.Function:
     """
     symbols = linearised.sx_in()
     point = ca.vertcat(*symbols[:2])
-    # These two make the expansion a constant, the first in reverse mode and `floor` in forward.
+    # The expansion is a constant: in reverse mode by this option, and in forward mode as below.
     options = {"never_inline": True, "is_diff_in": [False] * 3}
     expansion = ca.Function("expansion", symbols, [point, *linearised(*symbols)], options)
-    centre, moved, jacobian = (ca.floor(_FINE * part) / _FINE for part in expansion(*symbols))
+    centre, moved, jacobian = map(without_derivative, expansion(*symbols))
     return ca.Function("advance", symbols, [moved + jacobian @ (point - centre)])

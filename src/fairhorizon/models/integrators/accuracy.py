@@ -3,14 +3,10 @@
 A step is judged against a *reference*: substeps are doubled until two results agree. Its error is
 measured, state by state, against how far that state moves in this step and in a usual one. So no
 unit or offset matters.
-
-Across a jump, as in dry friction, no step is accurate, and more substeps are no remedy. So only the
-smooth part is judged: each comparison and `sign` is frozen as it is where the step begins.
 """
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import casadi as ca
@@ -18,16 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairhorizon.checks import Array
-from fairhorizon.models.graphs.rewriting import Instruction, apply, rewrite
 from fairhorizon.models.integrators.base import Integrator
 from fairhorizon.models.integrators.implicit import Implicit
 from fairhorizon.models.integrators.ode import Ode
 from fairhorizon.models.integrators.rk4 import RK4
-from fairhorizon.models.tracing import Expression
 
 MOST_SUBSTEPS = 4096
-JUMPS = {ca.OP_SIGN, ca.OP_LT, ca.OP_LE, ca.OP_FLOOR, ca.OP_CEIL, ca.OP_FMOD, ca.OP_COPYSIGN}
-"""The operations that are not continuous."""
 
 TRUSTED = 5e-3
 """The error that a step may have once its integration has been chosen."""
@@ -69,6 +61,11 @@ class Steps(NamedTuple):
         return Steps(*(part[:, columns] for part in self))
 
     @property
+    def columns(self) -> int:
+        """How many they are."""
+        return self.x.shape[1]
+
+    @property
     def motion(self) -> Array:
         """The most that each state moves in one of them, as a column."""
         most: Array = np.abs(self.moved - self.x).max(axis=1, keepdims=True, initial=0)
@@ -92,66 +89,38 @@ class Judge:
 
     def __init__(self, ode: Ode, dt: float) -> None:
         self.ode, self._dt = ode, dt
-        self._substeps: dict[tuple[Integrator, bool], ca.Function] = {}
-        self._steps: dict[tuple[Integration, bool, bool], ca.Function] = {}
+        self.excused = 0.0  # the share of steps that an integration may miss
+        self._substeps: dict[Integrator, ca.Function] = {}
+        self._steps: dict[tuple[Integration, bool], ca.Function] = {}
 
-    @cached_property
-    def _frozen(self) -> Ode:
-        """The ode with its jumps as they are at a state that follows its parameters."""
-        function, ode = self.ode.function, self.ode
-        x, u, p = function.sx_in()
-        began, held = ca.SX.sym("began", x.numel()), {}
-
-        def note(instruction: Instruction, operands: Sequence[Expression]) -> list[Expression]:
-            values = apply(instruction, operands)
-            if instruction.code in (ca.OP_SIGN, ca.OP_LT, ca.OP_LE):
-                held[instruction.number] = values
-            return values
-
-        rewrite(function, [began, u, p], note)
-        rate = rewrite(
-            function, [x, u, p], lambda i, values: held.get(i.number) or apply(i, values)
-        )
-        frozen = ca.Function("frozen", [x, u, ca.vertcat(p, began)], [rate])
-        return Ode(frozen, ode.algebraic, [*ode.usual[:2], np.r_[ode.usual[2], ode.usual[0]]])
-
-    @cached_property
-    def jumps(self) -> bool:
-        """Whether the frozen ode differs from the true one."""
-        function = self.ode.function
-        codes = {function.instruction_id(n) for n in range(function.n_instructions())}
-        return not codes.isdisjoint((ca.OP_SIGN, ca.OP_LT, ca.OP_LE))
-
-    def step(self, how: Integration, *, frozen: bool = True, graded: bool = False) -> ca.Function:
+    def step(self, how: Integration, *, graded: bool = False) -> ca.Function:
         """(x, u, p) -> where the step ends. `graded` substeps begin very short, and grow."""
-        key = how, frozen and self.jumps, graded
-        if key not in self._steps:
-            x, u, p = self.ode.function.mx_in()
-            parameters = ca.vertcat(p, x) if key[1] else p
-            lengths = np.full(how.substeps, self._dt / how.substeps)
-            if graded:
-                lengths = self._dt * np.diff(np.linspace(0, 1, how.substeps + 1) ** 2)
-            fixed = ca.vertcat(ca.repmat(ca.vertcat(u, parameters), 1, how.substeps), lengths[None])
-            moved = self._substep(how.integrator, key[1]).fold(how.substeps)(x, fixed)
-            self._steps[key] = ca.Function("step", [x, u, p], [moved])
-        return self._steps[key]
+        if (how, graded) not in self._steps:
+            self._steps[how, graded] = self._built(how, graded=graded)
+        return self._steps[how, graded]
 
-    def _substep(self, integrator: Integrator, frozen: bool) -> ca.Function:
-        if (integrator, frozen) not in self._substeps:
-            ode = self._frozen if frozen else self.ode
-            (x, u, p), h = ode.function.sx_in(), ca.SX.sym("h")
-            moved = integrator.substep(ode.held(u, p), x, h)
-            self._substeps[integrator, frozen] = ca.Function(
-                "substep", [x, ca.vertcat(u, p, h)], [moved]
-            )
-        return self._substeps[integrator, frozen]
+    def _built(self, how: Integration, *, graded: bool) -> ca.Function:
+        x, u, p = self.ode.function.mx_in()
+        lengths = np.full(how.substeps, self._dt / how.substeps)
+        if graded:
+            lengths = self._dt * np.diff(np.linspace(0, 1, how.substeps + 1) ** 2)
+        fixed = ca.vertcat(ca.repmat(ca.vertcat(u, p), 1, how.substeps), lengths[None])
+        moved = self._substep(how.integrator).fold(how.substeps)(x, fixed)
+        return ca.Function("step", [x, u, p], [moved])
 
-    def run(self, how: Integration, x: Array, u: Array, p: Array, **options: bool) -> Array:
+    def _substep(self, integrator: Integrator) -> ca.Function:
+        if integrator not in self._substeps:
+            (x, u, p), h = self.ode.function.sx_in(), ca.SX.sym("h")
+            moved = integrator.substep(self.ode.held(u, p), x, h)
+            self._substeps[integrator] = ca.Function("substep", [x, ca.vertcat(u, p, h)], [moved])
+        return self._substeps[integrator]
+
+    def run(self, how: Integration, x: Array, u: Array, p: Array, *, graded: bool = False) -> Array:
         """Where the steps end. NaN if a solver inside the model gives up."""
         if not x.size:
             return x
         try:
-            moved: Array = self.step(how, **options)(x, u, ca.DM(p)).full()
+            moved: Array = self.step(how, graded=graded)(x, u, ca.DM(p)).full()
         except RuntimeError:
             return np.full(x.shape, np.nan)
         return moved
@@ -199,22 +168,18 @@ class Judge:
         moved, _ = self.reference(self.ladder(thorough=thorough), x, u, p, motion)
         return Steps(x, u, p, moved).only(np.isfinite(moved).all(axis=0))
 
-    def refined(self, x: Array, u: Array, p: Array, motion: Array) -> Array | None:
-        """Where one step truly leads, across its jumps. None if no number of substeps can tell."""
-        given, rungs = (x[:, None], u[:, None], p[:, None]), self.ladder(thorough=True)
-        moved, rung = self.reference(rungs, *given, motion)
-        if np.isnan(moved).any():
-            return None
-        return self.run(rungs[rung].doubled(), *given, frozen=False)[:, 0]
+    def refined(self, x: Array, u: Array, p: Array, motion: Array) -> Array:
+        """Where one step truly leads; NaN if no number of substeps can tell."""
+        rungs = self.ladder(thorough=True)
+        return self.reference(rungs, x[:, None], u[:, None], p[:, None], motion)[0][:, 0]
 
     def checked(self, advance: ca.Function, how: Integration, motion: Array) -> ca.Function:
         """(x, u, p) -> (`advance`, whether twice the substeps agree with it)."""
         x, u, p = advance.mx_in()
         moved = advance(x, u, p)
-        coarse = self.step(how)(x, u, p) if self.jumps else moved
         fine = self.step(how.doubled())(x, u, p)
         size = motion + ca.fabs(fine - x) + 1e-10 * ca.fabs(fine) + 1e-13 * ca.norm_inf(fine)
-        agree = ca.logic_and(ca.fabs(coarse - fine) <= TRUSTED * size, size < ca.inf)
+        agree = ca.logic_and(ca.fabs(moved - fine) <= TRUSTED * size, size < ca.inf)
         return ca.Function("checked", [x, u, p], [moved, ca.mmin(agree)], *self.CHECKED_NAMES)
 
     def doubtful(
@@ -225,8 +190,8 @@ class Judge:
         return ~(error(x, coarse, fine, motion) <= tolerance)
 
     def follows(self, how: Integration, steps: Steps, motion: Array, tolerance: float) -> bool:
-        """Whether all `steps` are integrated to within `tolerance`."""
-        return not self._missed(how, steps, motion, tolerance).x.size
+        """Whether all `steps` are integrated to within `tolerance`, but for those `excused`."""
+        return self._missed(how, steps, motion, tolerance).columns <= self.excused * steps.columns
 
     def _missed(self, how: Integration, steps: Steps, motion: Array, tolerance: float) -> Steps:
         moved = self.run(how, steps.x, steps.u, steps.p)
@@ -237,17 +202,18 @@ class Judge:
     ) -> int | None:
         """The fewest substeps, from `least`, that follow all `steps`; None if `most` do not."""
         count, suspects = least.substeps, steps.only([])
+        excused = int(self.excused * steps.columns)
         while True:
             how = Integration(least.integrator, count)
             # Most steps are easy, so try those that failed last before trying them all.
             missed = self._missed(how, suspects, motion, tolerance)
-            if not missed.x.size:
+            if missed.columns <= excused:
                 missed = self._missed(how, steps, motion, tolerance)
-            if not missed.x.size:
+            if missed.columns <= excused:
                 return count
             if count >= most:
                 return None
-            suspects = missed.only(slice(16))
+            suspects = missed.only(slice(16 + 2 * excused))
             count = min(count + max(1, count // 4), most)
 
     def cheapest(
@@ -257,8 +223,10 @@ class Judge:
         most = _MOST_CHOSEN if free or least.integrator.implicit else MOST_SUBSTEPS
         count = self.fewest(least, steps, motion, _CHOSEN, most)
         if free and (count is None or count > _WORTH_IMPLICIT):
-            implicit = self.fewest(Integration(Implicit(), 1), steps, motion, _CHOSEN, most)
-            if implicit and (count is None or implicit * self._implicit_price() < count):
+            price = self._implicit_price()
+            worth = most if count is None else math.ceil(count / price)
+            implicit = self.fewest(Integration(Implicit(), 1), steps, motion, _CHOSEN, worth)
+            if implicit and (count is None or implicit * price < count):
                 return Integration(Implicit(), implicit)
         count = count or max(most, least.substeps)
         if count > least.substeps and not least.integrator.implicit:

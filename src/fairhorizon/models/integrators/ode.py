@@ -10,7 +10,7 @@ import numpy as np
 from fairhorizon.checks import Array
 from fairhorizon.models.graphs.loops import UNTIL, loop
 from fairhorizon.models.integrators.sparse_lu import SparseLU
-from fairhorizon.models.tracing import Expression, finite_nonzeros
+from fairhorizon.models.tracing import Expression, finite_nonzeros, without_derivative
 
 _MOST_INLINED = 1500  # operations
 _NEWTON_ITERATIONS = 16  # from the last point, where two or three are usual
@@ -99,12 +99,25 @@ class Ode:
         solved = self._solver(_FIRST_NEWTON_ITERATIONS)(x, x, u, p, 0) if self.algebraic else x
         return ca.Function("consistent", symbols, [solved])
 
+    @cached_property
+    def differentiable(self) -> "Ode":
+        """This ode, with a `solve` whose derivative does not go through Newton's iterations.
+
+        It is that of one more iteration from the solution, which is the implicit function's.
+        """
+        return _Differentiable(self.function, self.algebraic, self.usual)
+
+    def _correction(
+        self, y: Expression, base: Expression, u: Expression, p: Expression, h: Expression
+    ) -> Expression:
+        rate, mass = self.function(y, u, p), self.differential
+        residual = mass * (y - base) - (h * mass + (1 - mass)) * rate
+        return self.newton_matrix(self.jacobian(y, u, p), h).solve(residual)
+
     def _solver(self, iterations: int) -> ca.Function:
         y, u, p = self.function.sx_in()
         base, h, done = ca.SX.sym("base", y.numel()), ca.SX.sym("h"), ca.SX.sym("done")
-        rate, mass = self.function(y, u, p), self.differential
-        residual = mass * (y - base) - (h * mass + (1 - mass)) * rate
-        correction = self.newton_matrix(self.jacobian(y, u, p), h).solve(residual)
+        correction = self._correction(y, base, u, p, h)
         # The last two terms are for rounding: a state's own, and what others pass on to one at 0.
         allowed = _SETTLED * ca.fabs(y - base) + 1e-11 * ca.fabs(y) + 1e-15 * ca.norm_inf(y)
         settled = ca.logic_not(ca.logic_any(ca.fabs(correction) > allowed))
@@ -113,6 +126,15 @@ class Ode:
         ended = loop(UNTIL, ca.vertcat(y, done), fixed, turn, iterations)(ca.vertcat(y, 0), fixed)
         solution = ended[:-1] + ca.if_else(ended[-1], 0, np.nan)
         return ca.Function("solve", [base, y, u, p, h], [solution])
+
+
+class _Differentiable(Ode):
+    @cached_property
+    def solve(self) -> ca.Function:
+        plain = self._solver(_NEWTON_ITERATIONS)
+        base, _, u, p, h = symbols = plain.sx_in()
+        y = without_derivative(plain(*symbols))
+        return ca.Function("solve", symbols, [y - self._correction(y, base, u, p, h)])
 
 
 class Rate(NamedTuple):

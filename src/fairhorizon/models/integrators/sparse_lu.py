@@ -1,6 +1,6 @@
 """Gaussian elimination on a sparse matrix of symbols, so that it becomes straight-line code."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import casadi as ca
 
@@ -10,19 +10,28 @@ from fairhorizon.models.tracing import Expression
 class SparseLU:
     """A = L U, with pivot n at (rows[n], columns[n]). The order is fixed, so nothing branches.
 
+    Args:
+        invert: (n, pivot) -> 1 / pivot. It may give 0, which leaves that row and column out.
+
     Attributes:
         entries: by (n, m) in that order: L's below the diagonal, U's above it, and 1 / pivot on it.
             They may be replaced by symbols, to solve in another function than the one that factors.
     """
 
-    def __init__(self, matrix: Expression, rows: Sequence[int], columns: Sequence[int]) -> None:
+    def __init__(
+        self,
+        matrix: Expression,
+        rows: Sequence[int],
+        columns: Sequence[int],
+        invert: Callable[[int, Expression], Expression] = lambda _, pivot: 1 / pivot,
+    ) -> None:
         self._rows, self._columns = list(rows), list(columns)
         ordered = ca.SX(matrix)[self._rows, self._columns]
         lines: list[dict[int, Expression]] = [{} for _ in rows]
         for n, m, value in zip(*ordered.sparsity().get_triplet(), ordered.nonzeros(), strict=True):
             lines[n][m] = value
         for n, line in enumerate(lines):
-            line[n] = 1 / line.get(n, ca.SX(0))
+            line[n] = invert(n, line.get(n, ca.SX(0)))
             right = [(m, value) for m, value in line.items() if m > n]
             for below in (other for other in lines[n + 1 :] if n in other):
                 below[n] *= line[n]

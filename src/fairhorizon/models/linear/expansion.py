@@ -48,7 +48,7 @@ class Expander:
         self.sizes, self.cost_size = np.concatenate([states, inputs, inputs]), scales.reward
         x, u, previous, p = equations.transition.sx_in()
         z = ca.vertcat(x, previous, u)
-        moved, jacobian = problem.model.linearised(x, u, p)
+        moved, jacobian = problem.model.linearised_freely(x, u, p)
         following = ca.vertcat(moved, u)
         dynamics = ca.vertcat(jacobian @ ca.jacobian(ca.vertcat(x, u), z), ca.jacobian(u, z))
         drift = ca.vertcat(short_way(problem.states, following[: x.numel()] - x), u - previous)

@@ -53,7 +53,7 @@ def linearise(
         return linear(value) + ca.bilin(at_point(ca.hessian(value, z)[0]), offset, offset) / 2
 
     # The motion is expanded, and not the next state, so that an angle keeps its turn.
-    values = problem.model.linearised(*map(ca.SX, point), p)
+    values = problem.model.linearised_freely(*map(ca.SX, point), p)
     moved, jacobian = (value if ca.depends_on(value, p) else ca.evalf(value) for value in values)
     following = x + short_way(problem.states, ca.SX(moved) - point.state)
     following += (jacobian - ca.DM.eye(z.numel())[:count, :]) @ offset
@@ -61,6 +61,7 @@ def linearise(
     cost = quadratic(plain_cost(problem, x, u, u, p))
     changes: dict[str, Any] = {
         "ode": None,
+        "events": None,
         "reward": None,
         "cost_range": None,
         "reward_range": None,

@@ -9,7 +9,7 @@ from fairhorizon.models.variables import Input, State
 def friction_servo() -> Problem:
     """Bring a 1 kg slide to position 0, against `p["friction"]` newtons of dry friction.
 
-    Forces below the friction barely move it, so gradients at rest say little.
+    Forces below the friction do not move it, so gradients at rest say nothing.
     """
 
     def ode(x: Expression, u: Expression, p: Expression) -> list[Expression]:
@@ -27,7 +27,6 @@ def friction_servo() -> Problem:
         inputs=[Input("force", -5, 5, unit="N")],
         ode=ode,
         dt=0.05,
-        substeps=4,
         cost=cost,
         cost_range=(0, cost([1.5, 3], [5])),
         parameters={"friction": 1.5},

@@ -92,12 +92,10 @@ class Probes:
                 break
             motion = np.maximum(motion, steps.motion)
 
-            moved = steps.moved
-            if judge.jumps:  # The reference has its jumps frozen, and the probes must cross them.
-                moved = judge.run(rungs[rung], steps.x, steps.u, steps.p, frozen=False)
             x = np.full(x.shape, np.nan)
             # A controller would keep the limits, so the probes are held to them.
-            x[:, alive[known]] = np.clip(equations.settle(moved).full(), *limits[:, :, None])
+            settled = equations.settle(steps.moved).full()
+            x[:, alive[known]] = np.clip(settled, *limits[:, :, None])
             rewards = equations.reward(x, u, u, ca.DM(p)).full()[0]
 
             # A probe that does far worse than any did at first has run away.

@@ -62,9 +62,9 @@ def _dynamics(
     problem: Problem, x: Expression, u: Expression, p: Expression, adjoints: Expression
 ) -> tuple[Expression, Expression]:
     """Where the dynamics lead, and the `adjoints` of that as those of (x, u)."""
-    opaque = problem.slow_calls or problem.black_boxes
+    opaque = problem.slow_calls or problem.model.first_order
     if opaque or (problem.ode and problem.integrator.implicit):
-        # Reverse mode would go through Newton's iterations, or into code that it cannot see.
+        # Reverse mode would go through every turn of a loop, or into code that it cannot see.
         require_moderate_size(problem)
         moved, jacobian = problem.model.linearised(x, u, p)
         return moved, jacobian.T @ adjoints

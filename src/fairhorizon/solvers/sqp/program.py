@@ -102,14 +102,14 @@ class Program:
         """fh_rate gives f; fh_f_jacobian its Jacobian too; fh_f_hessian the Hessian of seed . f."""
         point, seed = ca.vertcat(self._x, self._u), ca.SX.sym("seed", self._x.numel())
         rate = self.flow.function(self._x, self._u, self._p)
-        if self.problem.black_boxes:
+        first_order = self.problem.model.first_order
+        if first_order:
             rate_again, jacobian = self.problem.model.linearised(self._x, self._u, self._p)
         else:
             rate_again, jacobian = rate, ca.jacobian(rate, point)
         hessian = ca.SX(point.numel(), point.numel())
-        if ca.n_nodes(jacobian) <= _MOST_JACOBIAN_OPERATIONS and not is_interpreted(
-            self.flow.function
-        ):
+        too_large = ca.n_nodes(jacobian) > _MOST_JACOBIAN_OPERATIONS
+        if not (first_order or too_large or is_interpreted(self.flow.function)):
             hessian = ca.tril(ca.hessian(ca.dot(seed, rate), point)[0])
         self.places |= {"f_jacobian": _places(jacobian), "f_hessian": _places(hessian)}
         self.always_one = [value.is_one() for value in jacobian.nonzeros()]
@@ -261,7 +261,8 @@ def may_be_blind(problem: Problem) -> bool:
 
 def _flow(problem: Problem) -> Flow:
     integrator, equations = problem.integrator, problem.equations
-    if equations.rate is None or problem.dt is None or not isinstance(integrator, RungeKutta):
+    whole = equations.rate is None or problem.model.locates
+    if whole or problem.dt is None or not isinstance(integrator, RungeKutta):
         return Flow(equations.advance, np.zeros((1, 1)), np.ones(1), carry=0, substeps=1)
     h, b = problem.dt / problem.substeps, np.array(integrator.b)
     a = np.zeros((len(b), len(b)))

@@ -45,14 +45,14 @@ class _Code:
         point, adjoint = ca.vertcat(x, u, p), ca.SX.sym("adjoint", x.numel())
         size, substeps, duration = x.numel() + u.numel(), 1, None
         moved, solutions = advance(x, u, p), ca.SX(0, 1)
-        if ode and problem.dt:
+        if ode and problem.dt and not problem.model.locates:
             substeps, duration = problem.substeps, problem.dt / problem.substeps
             solving = _RecordedOde(ode, solving=True)
             moved = problem.integrator.substep(solving.held(u, p), x, duration)
             solutions = solving.solutions
         substep, solved = ca.Function("substep", symbols, [moved]), ca.SX.sym("y", solutions.shape)
         operations = (ode.function if ode else advance).n_instructions()
-        if problem.black_boxes:
+        if problem.model.first_order:
             _, a = problem.model.linearised(x, u, p)
             h = ca.SX(size, size)
         elif size * operations > _MOST_OPERATIONS or is_interpreted(substep):

@@ -1,0 +1,120 @@
+"""Impacts, and other jumps of the state within a step."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import casadi as ca
+
+from fairhorizon import checks
+from fairhorizon.models.parameters import Shape
+from fairhorizon.models.tracing import TRUTH_VALUES, Equation, Expression, Traced, trace
+
+
+@dataclass(frozen=True)
+class Event:
+    """Where `when(x, u)` falls through 0 within a step, the state jumps to `then(x, u)`.
+
+    Both are written with CasADi, and may take `p` as well. A ball with a height and a speed,
+    which keeps 70% of its speed at each bounce, has
+
+        fh.Event(when=lambda x, u: x[0], then=lambda x, u: [x[0], -0.7 * x[1]])
+
+    Bounces that come ever faster end in rest on the surface `when` = 0. The state then stays on
+    it until the ode lifts it off.
+
+    Attributes:
+        when: returns one number, which is positive before the event, as a distance is.
+        then: returns the whole state just after the event, from the state just before it.
+    """
+
+    when: Equation
+    then: Equation
+
+
+def hard_stop(
+    position: int,
+    speed: int,
+    low: float | None = None,
+    high: float | None = None,
+    restitution: float = 0.0,
+) -> list[Event]:
+    """The events that keep a body between two stops, for `Problem(events=)`.
+
+    At a stop the body keeps the share `restitution` of its speed, turned round. With 0 it stays
+    there until the forces pull it away. For example `hard_stop(0, 1, low=0, high=0.04)`.
+
+    Args:
+        position, speed: the numbers of the body's two states. The second is the first one's rate.
+        low, high: where the stops are. One may be left out.
+    """
+    position, speed = checks.count("position", position, 0), checks.count("speed", speed, 0)
+    restitution = checks.number("restitution", restitution, 0, 1)
+    if position == speed:
+        raise ValueError(f"position and speed are both state {speed}: give the numbers of two")
+    if low is None and high is None:
+        raise ValueError("hard_stop needs low or high, which say where the stops are")
+    if low is not None and high is not None:
+        checks.interval("(low, high)", (low, high))
+
+    def stop(place: float, inward: int) -> Event:
+        def then(x: Expression, u: Expression) -> list[Expression]:
+            after = [x[n] for n in range(x.shape[0])]
+            after[position], after[speed] = place, -restitution * x[speed]
+            return after
+
+        return Event(lambda x, u: inward * (x[position] - place), then)
+
+    ends = (("low", low, 1), ("high", high, -1))
+    return [stop(checks.number(name, at), inward) for name, at, inward in ends if at is not None]
+
+
+def traced_events(
+    events: Sequence[Event] | Traced, states: int, inputs: int, parameters: Mapping[str, Shape]
+) -> Traced | None:
+    """One function of (x, u, p) for all the `events`, whose result `split_events` takes apart."""
+    arguments = {"x": states, "u": inputs}
+    if isinstance(events, Traced):
+        return trace("events", events, arguments, parameters)
+    if not isinstance(events, Sequence) or not all(isinstance(each, Event) for each in events):
+        raise TypeError(f"events must be a list of fh.Event, not {events!r}")
+    parts = []
+    for number, event in enumerate(events):
+        when = trace(f"events[{number}].when", event.when, arguments, parameters)
+        _require_distance(f"events[{number}].when", when)
+        then = trace(f"events[{number}].then", event.then, arguments, parameters)
+        size = then.function.numel_out(0)
+        if size != states or then.names:
+            raise ValueError(
+                f"events[{number}].then returns {size} values but there are {states} states: "
+                "return a list with one for each, also for those that do not jump"
+            )
+        parts += [when, then]
+    if not parts:
+        return None
+    return trace("events", lambda x, u, p: [part(x, u, p) for part in parts], arguments, parameters)
+
+
+def split_events(stacked: Expression, states: int) -> list[tuple[Expression, Expression]]:
+    """Each event's `when` and `then`, from the result of `traced_events`."""
+    firsts = range(0, stacked.numel(), 1 + states)
+    return [(stacked[first], stacked[first + 1 : first + 1 + states]) for first in firsts]
+
+
+def _require_distance(name: str, when: Traced) -> None:
+    symbols = when.function.sx_in()
+    value = when.function(*symbols)
+    if value.numel() != 1:
+        raise ValueError(
+            f"{name} returns {value.numel()} values: it must return one. "
+            "Give an event for each surface"
+        )
+    if value.op() in TRUTH_VALUES:
+        raise ValueError(
+            f"{name} returns a comparison, but it must return a number that falls through 0: "
+            "for x[0] <= 1, return x[0] - 1"
+        )
+    if not ca.depends_on(value, symbols[0]):
+        raise ValueError(
+            f"{name} reads no state, so it cannot fall through 0 within a step. "
+            "For an event at a set time, make the time a state"
+        )

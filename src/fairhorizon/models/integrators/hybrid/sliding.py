@@ -1,0 +1,261 @@
+"""The ode with which the state stays on the surfaces that hold it (Filippov, 1988).
+
+Let f be the ode on the upper side of each such surface. Surface i can add the *push* d_i: for a
+switch, the ode of its lower side less f. The state then moves by
+
+    dx/dt = f + sum_i w_i d_i,    with the weights w that keep each constraint c_i at 0:
+    A w = -N f,    where N is the constraints' Jacobian, and A = N d.
+
+A switch holds while 0 <= w_i <= 1, and an event's surface while w_i >= 0. For a block under dry
+friction, w says how much of the friction is used, and which way.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+
+from fairhorizon.models.description.events import split_events
+from fairhorizon.models.integrators.hybrid.surfaces import (
+    EventSurface,
+    Gap,
+    function_of,
+    gap_of,
+    threshold,
+)
+from fairhorizon.models.integrators.hybrid.switches import Switch
+from fairhorizon.models.integrators.ode import Ode
+from fairhorizon.models.integrators.sparse_lu import SparseLU
+from fairhorizon.models.tracing import Expression, operations
+
+UPPER_SIDE = 0.25
+"""The level of a switch that holds the state, above its threshold's number."""
+
+_SLACK = 1e-9  # of a weight. So a force that just equals the friction does not move the block.
+_PARTIAL = {ca.OP_SQRT, ca.OP_LOG, ca.OP_POW, ca.OP_CONSTPOW, ca.OP_ASIN, ca.OP_ACOS}
+
+
+class Holder(NamedTuple):
+    """A surface that can hold the state. `number` counts the switches, and then the events."""
+
+    number: int
+    constraint: Expression
+    push: Expression
+
+
+class Forces(NamedTuple):
+    """How the surfaces hold the state at one point. The last three have a row for each surface.
+
+    Attributes:
+        projected: the point, moved along the pushes to where the constraints are 0.
+        upward, downward: the margins by which it does not leave to that side.
+        sizes: with these, the margins of different surfaces can be compared.
+    """
+
+    projected: Expression
+    upward: Expression
+    downward: Expression
+    sizes: Expression
+
+
+class Sliding:
+    """The surfaces of an ode, and the ode on them.
+
+    Its functions take (x, u, p, levels, held). `held` is 1 for each surface that holds the state.
+
+    Args:
+        frozen: (x, u, p, levels) -> the ode at those levels, and each switch's argument.
+        events: (x, u, p) -> what `split_events` takes.
+
+    Attributes:
+        orders: of each switch's surfaces; 0 if the state cannot stay on them.
+        gaps: for each switch, (x, u, p, levels, number) -> its `Gap` to that threshold.
+        ode: the sliding one, whose parameters are (p, levels, held).
+    """
+
+    def __init__(
+        self,
+        ode: Ode,
+        dt: float,
+        switches: Sequence[Switch],
+        frozen: ca.Function,
+        events: ca.Function,
+    ) -> None:
+        self.plain, self.dt, self._frozen = ode, dt, frozen
+        self._x, self._u, self._p = x, u, p = symbols = ode.function.sx_in()
+        self._literal = ode.function(x, u, p)
+        moving = ca.densify(self._moving(self._literal))
+        self.switches = switches
+        self.events = [
+            EventSurface(symbols, when, then, moving, dt)
+            for when, then in split_events(events(x, u, p), x.numel())
+        ]
+        self._levels = ca.SX.sym("levels", len(switches))
+        self._held = ca.SX.sym("held", len(switches) + len(self.events))
+        self._symbols = [x, u, p, self._levels, self._held]
+        self._upper = self._rate_at(self._levels)
+
+        self.gaps, self.orders, self._holders = [], [], []
+        arguments, number = frozen(x, u, p, self._levels)[1], ca.SX.sym("number")
+        for index, switch in enumerate(switches):
+            value = arguments[index] - threshold(switch, number)
+            gap = self._with_least_pull(gap_of(value, x, moving, dt), index, number)
+            self.gaps.append(function_of([x, u, p, self._levels, number], gap))
+            at = self._levels[index] - UPPER_SIDE
+            self._add_switch(index, Gap(*ca.substitute(list(gap), [number], [at])))
+        for index, event in enumerate(self.events, len(switches)):
+            if event.push.nnz() and not event.passes:
+                self._holders.append(Holder(index, event.gap(x, u, p).speed, event.push))
+        self._build()
+
+    def _moving(self, rate: Expression) -> Expression:
+        """`rate` without the residuals of the algebraic equations."""
+        return ca.sparsify(ca.diag(self.plain.differential)) @ rate
+
+    def _rate_at(self, levels: Expression) -> Expression:
+        rate = self._frozen(self._x, self._u, self._p, levels)[0]
+        if self.switches and not operations(self._frozen).isdisjoint(_PARTIAL):
+            # A branch such as sqrt(x) for x > 0 has no value where a substep overshoots.
+            rate = ca.if_else(ca.fabs(rate) < ca.inf, rate, self._literal)
+        return rate
+
+    def _rate_with(self, index: int, level: Expression) -> Expression:
+        levels = ca.SX(self._levels)
+        levels[index] = level
+        return self._rate_at(levels)
+
+    def _with_least_pull(self, gap: Gap, index: int, at: Expression) -> Gap:
+        """A switch's gap with the weaker pull of its two sides, since both must turn it back."""
+        steepness = ca.fabs(ca.jacobian(gap.speed, self._x))
+        sides = (self._rate_with(index, at + side) for side in (UPPER_SIDE, -UPPER_SIDE))
+        pulls = [ca.densify(steepness @ ca.fabs(self._moving(rate))) for rate in sides]
+        return gap._replace(pull=ca.fmin(*pulls))
+
+    def _add_switch(self, index: int, gap: Gap) -> None:
+        level = self._levels[index]
+        lower = self._rate_with(index, level - 2 * UPPER_SIDE)
+        changes = ca.which_depends(self._upper, level, 1, True)
+        push = ca.sparsify(ca.diag(ca.DM(changes))) @ (lower - self._upper)
+        for order, constraint in ((1, gap.value), (2, gap.speed)):
+            read = ca.which_depends(constraint, self._x, 1, False)
+            if any(read[n] for n in self.plain.algebraic):
+                break
+            if any(read[n] for n in self._solved(push).row()):
+                self.orders.append(order)
+                self._holders.append(Holder(index, constraint, push))
+                return
+        self.orders.append(0)
+
+    def _solved(self, rate: Expression) -> Expression:
+        """The differential rows of `rate`, once the algebraic states have cleared its others."""
+        ode = self.plain
+        if not ode.algebraic:
+            return rate
+        jacobian = ca.jacobian(self._upper, self._x)
+        moved = ode.newton_matrix(jacobian, ca.SX(0)).solve(ca.densify(rate - self._moving(rate)))
+        return ca.sparsify(self._moving(rate + jacobian @ moved))
+
+    def _build(self) -> None:
+        x, count, holders = self._x, self._held.numel(), self._holders
+        rate, projected = ca.SX(self._upper), ca.SX(x)
+        upward, downward, sizes = (ca.SX.ones(count) for _ in range(3))
+        if holders:
+            held = [self._held[each.number] for each in holders]
+            pairs = list(zip(held, holders, strict=True))
+            normals = ca.vertcat(*(_only(on, ca.jacobian(h.constraint, x)) for on, h in pairs))
+            pushes = [_only(on, each.push) for on, each in pairs]
+            moves = ca.horzcat(*map(self._solved, pushes))
+            matrix = normals @ moves
+            order = range(len(holders))
+            factors = SparseLU(matrix, order, order, _inverse_unless_redundant(matrix))
+            free = self._solved(self._upper)
+            weights = factors.solve(-ca.densify(normals @ free))
+            rate += ca.horzcat(*pushes) @ weights
+            constraints = ca.vertcat(*(_only(on, each.constraint) for on, each in pairs))
+            projected += moves @ factors.solve(-constraints)
+
+            left = normals @ (free + moves @ weights)  # 0, unless a surface has no push
+            terms = ca.fabs(normals) @ ca.fabs(free)
+            for row, (on, each) in enumerate(pairs):
+                strength, number = ca.densify(matrix[row, row]), each.number
+                above = left[row] - strength * weights[row]  # dc/dt on the upper side
+                sizes[number] = ca.fabs(strength) + 1e-300
+                if number < len(self.switches):
+                    slack = _SLACK * (terms[row] + ca.fabs(strength))
+                    stays = self._margin_of_own_value(number, normals[row, :], slack)
+                    upward[number] = ca.fmax(slack - above, stays)
+                    downward[number] = ca.fmax(slack + above + strength, stays)
+                else:
+                    upward[number] = _SLACK * terms[row] - above
+                self._make_exact(on, each, rate, projected)
+
+        parameters = ca.vertcat(self._p, self._levels, self._held)
+        function = ca.Function("rate", [x, self._u, parameters], [ca.densify(rate)], {"cse": True})
+        usual = np.r_[self.plain.usual[2], np.full(len(self.switches), 0.5), np.zeros(count)]
+        self.ode = Ode(function, self.plain.algebraic, [*self.plain.usual[:2], usual])
+        results = [ca.densify(each) for each in (projected, upward, downward, sizes)]
+        self._forces = ca.Function("forces", self._symbols, results, {"cse": True})
+
+    def _margin_of_own_value(self, index: int, normal: Expression, slack: Expression) -> Expression:
+        """Not negative where the value that the user wrote for the threshold itself holds it."""
+        if not self.switches[index].own_value:
+            return -ca.inf
+        own = self._rate_with(index, self._levels[index] - UPPER_SIDE)
+        return slack - ca.fabs(ca.densify(normal @ self._solved(own)))
+
+    def _make_exact(
+        self, held: Expression, holder: Holder, rate: Expression, projected: Expression
+    ) -> None:
+        """A constraint on one state alone is kept without rounding: a stuck speed is exactly 0."""
+        normal = ca.jacobian(holder.constraint, self._x)
+        if normal.nnz() == 1:
+            (n,) = normal.sparsity().get_col()
+            rate[n] = ca.if_else(held, 0, rate[n])
+            if normal[n].is_constant():
+                exact = self._x[n] - holder.constraint / normal[n]
+                projected[n] = ca.if_else(held, exact, projected[n])
+
+    def consistent(self, x: Expression, u: Expression, p: Expression) -> Expression:
+        """`x` with its algebraic states solved for, as after a jump or a change of the input."""
+        return self.plain.differentiable.solve(x, x, u, p, 0) if self.plain.algebraic else x
+
+    def rise(self, number: int, *point: Expression) -> Expression:
+        """How much a surface's gap changes along a direction, at (x, u, p, levels, direction)."""
+        return self._rises(*point)[number]
+
+    @cached_property
+    def _rises(self) -> ca.Function:
+        x, u, p, levels, _ = self._symbols
+        direction = ca.SX.sym("direction", x.numel())
+        values = [gap(x, u, p, levels, 0).value for gap in self.gaps]
+        values += [event.gap(x, u, p).value for event in self.events]
+        rises = ca.jtimes(ca.vertcat(*values), x, direction)
+        return ca.Function("rises", [x, u, p, levels, direction], [ca.densify(rises)])
+
+    @cached_property
+    def can_hold(self) -> list[int]:
+        """The numbers of the surfaces that can hold the state."""
+        return [each.number for each in self._holders]
+
+    def forces(self, *point: Expression) -> Forces:
+        """Those at (x, u, p, levels, held)."""
+        return Forces(*self._forces(*point))
+
+
+def _only(on: Expression, values: Expression) -> Expression:
+    """`values` where `on`, and else 0, also in place of NaN. Their sparsity stays."""
+    kept = [ca.if_else(on, each, 0) for each in ca.SX(values).nonzeros()]
+    return ca.SX(values.sparsity(), ca.vertcat(ca.SX(0, 1), *kept))
+
+
+def _inverse_unless_redundant(matrix: Expression) -> Callable[[int, Expression], Expression]:
+    """What inverts a pivot. A surface gets no weight if those before it already do its work, as
+    when friction holds a body that also lies against a stop."""
+
+    def invert(row: int, pivot: Expression) -> Expression:
+        counts = ca.fabs(pivot) > _SLACK * ca.fabs(ca.densify(matrix[row, row]))
+        return ca.if_else(counts, 1 / ca.if_else(counts, pivot, 1), 0)
+
+    return invert

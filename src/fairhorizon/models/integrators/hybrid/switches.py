@@ -1,0 +1,262 @@
+"""Find where an ode jumps, from its graph, and write it so that each jump can be frozen.
+
+A *switch* is an argument a(x) that the ode compares with some thresholds. All tests of one argument
+belong to one switch, however they are written: `sign(v)`, `2 * v > 1` and `fabs(v) < 3` give the
+argument v with the thresholds -3, 0, 0.5 and 3. `floor` has one at each whole number.
+
+The frozen ode does not test the argument. It is told the switch's *level*, in which the thresholds
+are numbered 0, 1, 2 and so on:
+
+    j          on threshold j, with the values that the user's tests have there
+    j +- 1/4   on it as well, but with the values of one side. Only `==` sees that it is on it
+    j +- 1/2   in the cell above or below it
+
+With its levels held, the ode is smooth on both sides of each threshold, so a substep may overshoot.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import casadi as ca
+
+from fairhorizon.models.graphs.rewriting import Instruction, apply, instructions, rewrite
+from fairhorizon.models.graphs.tables import with_tables_lowered
+from fairhorizon.models.tracing import Expression, Traced, operations
+
+LEVELS = "levels of the switches"
+"""The name by which the frozen ode reads the levels, as if they were a parameter."""
+
+_TESTS = (ca.OP_SIGN, ca.OP_LT, ca.OP_LE)
+_EQUALITIES = (ca.OP_EQ, ca.OP_NE)
+_KINKS = (ca.OP_FABS, ca.OP_FMIN, ca.OP_FMAX)
+_OTHER_JUMPS = (ca.OP_FLOOR, ca.OP_CEIL, ca.OP_FMOD, ca.OP_REMAINDER, ca.OP_COPYSIGN)
+_DIGITS = 12  # to which two thresholds, or the factors in two arguments, must agree to be the same
+
+
+class Switch(NamedTuple):
+    """One switch.
+
+    Attributes:
+        thresholds: in rising order. Empty for a `floor`.
+        own_value: whether the ode may have a value on a threshold that neither side has, as a
+            friction has that is written with `if_else(v > 0, ..., if_else(v < 0, ..., ...))`.
+    """
+
+    thresholds: tuple[float, ...]
+    own_value: bool
+
+
+class Switches(NamedTuple):
+    """All that keeps an ode from being smooth in its states.
+
+    Attributes:
+        frozen: (x, u, p) -> the ode and then each switch's argument. It also reads `LEVELS`.
+        each: the switches.
+        kinked: whether it has any switch or kink.
+    """
+
+    frozen: Traced | None = None
+    each: tuple[Switch, ...] = ()
+    kinked: bool = False
+
+
+def find_switches(ode: Traced) -> Switches:
+    """Those of `ode`, whose lookup tables must still be calls: a table's cells are no switches."""
+    if operations(ode.function).isdisjoint((*_TESTS, *_KINKS, *_OTHER_JUMPS)):
+        return Switches()
+    symbols = ode.function.sx_in()
+    rate = ca.cse(ode.function(*symbols))
+    function = ca.Function("ode", symbols, [rate])
+    # A state whose rate is 0, such as a flag, changes only at an event.
+    moving = [symbols[0][n] for n in range(rate.numel()) if not rate[n].is_zero()]
+    freezer = _Freezer(function, ca.vertcat(ca.SX(0, 1), *moving))
+    rate = rewrite(function, symbols, freezer.rule)
+    found = [each for each in freezer.found.values() if each.jumps]
+    if not found:
+        return Switches(kinked=freezer.kinked)
+
+    levels = ca.SX.sym("levels", len(found))
+    result = ca.vertcat(rate, *(each.argument for each in found))
+    for each in freezer.found.values():
+        for number, threshold in enumerate(sorted(each.offsets)):
+            if each.jumps:
+                offset = levels[found.index(each)] - number
+            else:  # Only `==` tests it, which holds for no length of time.
+                offset = each.argument != threshold
+            result = ca.substitute(result, each.offsets[threshold], offset)
+    frozen = ca.Function("traced", [*symbols, levels], [result])
+    traced = replace(ode, function=frozen, reads=(*ode.reads, LEVELS))
+    return Switches(with_tables_lowered(traced), tuple(each.switch() for each in found), True)
+
+
+@dataclass(eq=False)
+class _Found:
+    """A switch while the graph is read. `offsets` stand for its level less each threshold's."""
+
+    argument: Expression
+    whole_numbers: bool = False
+    jumps: bool = False
+    offsets: dict[float, Expression] = field(default_factory=dict)
+    tested: list[float] = field(default_factory=list)
+
+    def switch(self) -> Switch:
+        thresholds = () if self.whole_numbers else tuple(sorted(self.offsets))
+        return Switch(thresholds, own_value=len(self.tested) > len(self.offsets))
+
+
+class _Freezer:
+    """The rule that rewrites each test of a moving state as a test of a level."""
+
+    def __init__(self, function: ca.Function, moving: Expression) -> None:
+        self._function, self._moving = function, moving
+        self.found: dict[object, _Found] = {}
+        self.kinked = False
+        self._places: dict[int, int] = {}  # Terms are ordered as they were first met.
+        self._terms: list[Expression] = []  # They are kept alive, so that their hashes stay unique.
+
+    def rule(self, instruction: Instruction, operands: Sequence[Expression]) -> list[Expression]:
+        code = instruction.code
+        watched = (*_TESTS, *_KINKS, *_OTHER_JUMPS, *_EQUALITIES)
+        if code not in watched or not self._moves(ca.vertcat(*operands)):
+            return apply(instruction, operands)
+        first, last = operands[0], operands[-1]
+        if code in _EQUALITIES:
+            on = ca.fabs(self._offset(first - last, jumps=False)) < 0.4
+            return [on if code == ca.OP_EQ else ca.logic_not(on)]
+        self.kinked = True
+        if code in _KINKS or (code in _TESTS and _is_continuous(self._function, instruction)):
+            return apply(instruction, operands)
+        if code in _TESTS:
+            offset = self._offset(first if code == ca.OP_SIGN else last - first)
+            return apply(instruction, [offset] if code == ca.OP_SIGN else [ca.SX(0), offset])
+        if code == ca.OP_COPYSIGN:
+            return [ca.copysign(first, self._offset(last))]
+        if code == ca.OP_FLOOR:
+            return [self._floor(first)]
+        if code == ca.OP_CEIL:
+            return [-self._floor(-first)]
+        if code == ca.OP_REMAINDER:
+            return [first - last * self._floor(first / last + 0.5)]
+        whole = self._floor(first / last)  # What is left is `fmod`, which rounds towards 0.
+        return [first - last * (whole + (whole < 0))]
+
+    def _moves(self, value: Expression) -> bool:
+        return bool(ca.depends_on(value, self._moving))
+
+    def _floor(self, argument: Expression) -> Expression:
+        found = _Found(argument, whole_numbers=True, jumps=True, offsets={0: ca.SX.sym("level")})
+        return ca.floor(self.found.setdefault(hash(argument), found).offsets[0])
+
+    def _offset(self, value: Expression, *, jumps: bool = True) -> Expression:
+        """What stands for `value` in a test against 0. It has the sign that `value` is given."""
+        terms, constant = self._linear_form(value)
+        moving = [place for place in terms if self._moves(self._terms[place])]
+        if not moving:
+            return value
+        kinks = [place for place in moving if self._terms[place].op() in _KINKS]
+        if len(kinks) == 1:
+            return self._either_branch(terms, constant, kinks[0], jumps=jumps)
+
+        lead = terms[min(moving)]
+        shares = {place: _rounded(terms[place] / lead) for place in sorted(terms)}
+        argument = sum(terms[place] / lead * self._terms[place] for place in shares)
+        found = self.found.setdefault(tuple(shares.items()), _Found(argument))
+        threshold = _rounded(-constant / lead)
+        found.jumps |= jumps
+        found.tested.append(threshold)
+        offset = found.offsets.setdefault(threshold, ca.SX.sym("offset"))
+        return offset if lead > 0 else -offset
+
+    def _either_branch(
+        self, terms: dict[int, float], constant: float, place: int, *, jumps: bool
+    ) -> Expression:
+        """The offset of a sum with a kink in it: fmax(a, b) is positive where a or b is.
+
+        So a narrow band, as of `fabs(v) < 0.01`, has two edges, which no substep can leap unseen.
+        """
+        kink, factor = self._terms[place], terms.pop(place)
+        rest = sum((share * self._terms[other] for other, share in terms.items()), constant)
+        other = -kink.dep(0) if kink.op() == ca.OP_FABS else kink.dep(1)
+        offsets = [self._offset(factor * each + rest, jumps=jumps) for each in (kink.dep(0), other)]
+        larger = (factor > 0) != (kink.op() == ca.OP_FMIN)
+        return ca.fmax(*offsets) if larger else ca.fmin(*offsets)
+
+    def _linear_form(self, value: Expression) -> tuple[dict[int, float], float]:
+        """`value` as a sum of terms, each by its place and with its factor, and a constant."""
+        terms: dict[int, float] = {}
+        constant, waiting = 0.0, [(value, 1.0)]
+        while waiting:
+            node, factor = waiting.pop()
+            parts = _linear_parts(node)
+            if node.is_constant():
+                constant += factor * float(node)
+            elif parts:
+                waiting += [(part, factor * share) for part, share in reversed(parts)]
+            else:
+                place = self._places.setdefault(hash(node), len(self._terms))
+                if place == len(self._terms):
+                    self._terms.append(node)
+                terms[place] = terms.get(place, 0) + factor
+        return {place: factor for place, factor in terms.items() if factor}, constant
+
+
+def _linear_parts(node: Expression) -> list[tuple[Expression, float]]:
+    """If `node` is a sum of its operands with constant factors, each operand and its factor."""
+    code = node.op()
+    if code in (ca.OP_ADD, ca.OP_SUB):
+        return [(node.dep(0), 1), (node.dep(1), 1 if code == ca.OP_ADD else -1)]
+    if code in (ca.OP_NEG, ca.OP_TWICE):
+        return [(node.dep(0), -1 if code == ca.OP_NEG else 2)]
+    if code == ca.OP_MUL and node.dep(0).is_constant():
+        return [(node.dep(1), float(node.dep(0)))]
+    if code in (ca.OP_MUL, ca.OP_DIV) and node.dep(1).is_constant():
+        factor = float(node.dep(1))
+        return [(node.dep(0), factor if code == ca.OP_MUL else 1 / factor)]
+    return []
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.{_DIGITS}g}") + 0.0
+
+
+def _is_continuous(function: ca.Function, test: Instruction) -> bool:
+    """Whether the graph proves that the ode has no jump at `test`, as in if_else(x < 0, -k * x, 0).
+
+    Such a test is a kink, which costs less to step across than to locate. The proof puts one side
+    of the comparison in place of the other. Both outcomes must then give the very same graph,
+    whatever the other tests say.
+    """
+    makers: dict[int, tuple[int, int]] = {}  # For each work slot, what last wrote to it.
+    sources: dict[int, list[tuple[int, int]]] = {}
+    for each in instructions(function):
+        if each.code not in (ca.OP_INPUT, ca.OP_CONST):
+            sources[each.number] = [makers[slot] for slot in each.reads]
+        if each.code != ca.OP_OUTPUT:
+            makers |= {slot: (each.number, slot) for slot in each.writes}
+    return any(_agrees(function, test, sources, side) for side in range(len(test.reads)))
+
+
+def _agrees(
+    function: ca.Function, test: Instruction, sources: dict[int, list[tuple[int, int]]], side: int
+) -> bool:
+    """Whether both outcomes of `test` agree, with its operand on this `side` equal to the other."""
+    replaced, outcome = ca.SX.sym("replaced"), ca.SX.sym("outcome")
+    target, equal, tested = sources[test.number][side], [ca.SX(0)], []
+
+    def rule(instruction: Instruction, operands: Sequence[Expression]) -> list[Expression]:
+        pairs = zip(sources[instruction.number], operands, strict=True)
+        given = [replaced if source == target and not x.is_constant() else x for source, x in pairs]
+        if instruction.number == test.number:
+            equal[0] = given[1 - side] if len(given) == 2 else ca.SX(0)
+            return [outcome]
+        if instruction.code in (*_TESTS, *_EQUALITIES, *_OTHER_JUMPS):
+            tested.extend(given)
+            return [ca.SX.sym("other")]
+        return apply(instruction, given)
+
+    result = ca.vertcat(rewrite(function, function.sx_in(), rule), *tested)
+    result = ca.substitute(result, replaced, equal[0])
+    outcomes = (1, -1) if test.code == ca.OP_SIGN else (1, 0)
+    both = ca.cse(ca.horzcat(*(ca.substitute(result, outcome, ca.SX(n)) for n in outcomes)))
+    return bool((both[:, 0] - both[:, 1]).is_zero())
