@@ -98,10 +98,10 @@ def test_cvodes_reports_an_escape_as_divergence():
     assert (episode.diverged, len(episode.rewards)) == (True, 3)
 
 
-def test_cvodes_stalling_on_friction_is_not_taken_for_divergence():
+def test_an_adaptive_plant_sticks_where_cvodes_would_stall():
     sticky = slide(ode=lambda x, u: [x[1], u - 2 * ca.sign(x[1])], start=[0, 0.1])
-    with pytest.raises(ValueError, match="dry friction"):
-        fh.simulate(sticky, lambda x: 1, plant=fh.Plant(sticky, integrator="cvodes"))
+    plant = fh.Plant(sticky.replace(substeps=4), integrator="cvodes")
+    assert_allclose(fh.simulate(sticky, lambda x: 1, plant=plant).states[-1], [0.005, 0])
     mended = fh.Plant(fh.smooth(sticky, 1e-5), integrator="cvodes")
     assert_allclose(
         fh.simulate(sticky, lambda x: 1, plant=mended).states[-1], [0.005, 0], atol=1e-4
@@ -167,11 +167,8 @@ def test_the_warning_names_substeps_that_would_do(ode):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    "ode", [lambda x, u: [x[1], u - 5 * ca.sign(x[1])], lambda x, u: [x[1], u - ca.sqrt(x[1])]]
-)
-def test_no_warning_where_substeps_are_not_the_remedy(ode, capfd):
-    fh.simulate(slide(ode=ode, substeps=4), fh.Idle(), steps=1)
+def test_no_warning_where_substeps_are_not_the_remedy(capfd):
+    fh.simulate(slide(ode=lambda x, u: [x[1], u - ca.sqrt(x[1])], substeps=4), fh.Idle(), steps=1)
     assert capfd.readouterr() == ("", "")
 
 

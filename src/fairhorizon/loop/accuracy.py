@@ -35,13 +35,15 @@ def warn_if_coarse(model: Model, plant: Plant, starts: Array) -> None:
         if each.chosen:
             continue
         needed = each.substeps_from(rows)
-        if needed != each.substeps:
-            warnings.warn(
-                f"substeps={each.substeps} is too coarse for {each.name!r}: "
-                f"{each.integrator.name} does not follow its ode. {_remedy(needed)}. If they are "
-                "left out, they and the integrator are chosen",
-                stacklevel=3,
-            )
+        if needed == each.substeps:
+            continue
+        located = ", and its switches are located" if each.switches.each else ""
+        warnings.warn(
+            f"substeps={each.substeps} is too coarse for {each.name!r}: "
+            f"{each.integrator.name} does not follow its ode. {_remedy(needed)}. If they are "
+            f"left out, they and the integrator are chosen{located}",
+            stacklevel=3,
+        )
 
 
 def unforeseen(model: Model, episodes: Iterable[Path]) -> str:
