@@ -23,7 +23,8 @@ def highest(results):
 def main(folder):
     print("| plant | RefinedSOPC | best other method | its regret |\n|---|---|---|---|")
     close = 0
-    plants = {n: plant for n, plant in fh.models.CATALOGUE.items() if n not in fh.models.OPTIMA}
+    apart = {*fh.models.OPTIMA, *fh.models.BEST_KNOWN}
+    plants = {name: plant for name, plant in fh.models.CATALOGUE.items() if name not in apart}
     for name, plant in plants.items():
         suite = fh.Results.load(folder / name)
         starts = suite.manifest["starts"]

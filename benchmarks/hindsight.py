@@ -37,4 +37,5 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or [name for name in fh.models.CATALOGUE if name not in fh.models.OPTIMA])
+    apart = {*fh.models.OPTIMA, *fh.models.BEST_KNOWN}
+    main(sys.argv[1:] or [name for name in fh.models.CATALOGUE if name not in apart])

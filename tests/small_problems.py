@@ -2,6 +2,9 @@
 
 import fairhorizon as fh
 
+# For the tests that compile each plant, which takes seconds. benchmarks/hard.py runs the others.
+COMPILED_PLANTS = [name for name in fh.models.CATALOGUE if name not in fh.models.BEST_KNOWN]
+
 
 def integrator(**changes):
     """x+ = x + u, with the cost x^2."""

@@ -10,6 +10,7 @@ import fairhorizon as fh
 from fairhorizon.codegen import build, emit
 from fairhorizon.codegen.kernel import Kernel
 from fairhorizon.solvers.columns import carrying, context_rows
+from small_problems import COMPILED_PLANTS
 
 NAMES = {getattr(ca, name): name for name in dir(ca) if name.startswith("OP_")}
 BINARY = {
@@ -103,7 +104,7 @@ def test_so_it_is_at_every_vector_width():
     check_every_operation()
 
 
-@pytest.mark.parametrize("name", fh.models.CATALOGUE)
+@pytest.mark.parametrize("name", COMPILED_PLANTS)
 def test_whole_models_agree(name):
     problem, random = fh.models.CATALOGUE[name](), np.random.default_rng(1)
     function, count = carrying(problem), 101

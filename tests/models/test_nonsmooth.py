@@ -80,3 +80,13 @@ def test_bouc_wen_has_its_closed_form_at_any_speed(speed):
     assert_allclose(loop([3, -1]), [top, top - 0.5], rtol=1e-5)
     assert_allclose(loop([3, -1], beta=1), [top, (top + 1) * np.exp(-0.5) - 1], rtol=1e-5)
     assert_allclose(loop([-1, -2], n=2), np.tanh([-0.5, -1.5]), rtol=1e-5)
+
+
+def test_a_relay_in_an_ode_is_two_events():
+    events = [
+        fh.Event(lambda x, u: 0.5 - x[0], lambda x, u: [x[0], 1]),
+        fh.Event(lambda x, u: x[0] + 0.5, lambda x, u: [x[0], 0]),
+    ]
+    states = response([0] * 10, [0, 0], ode=lambda x, u: [1 - 2 * x[1], 0], events=events, dt=0.3)
+    times = 0.3 * np.arange(1, 11)
+    assert_allclose(states[:, 0], np.arcsin(np.sin(np.pi * times)) / np.pi, atol=1e-6)

@@ -232,7 +232,9 @@ def suite(
     shared |= {"tolerance": tolerance, "tuning_seconds": tuning_seconds}
     studies = {}
     # A published problem is posed for its own start. From a drawn one it may have no solution.
-    usual = [name for name in fh.models.CATALOGUE if name not in fh.models.OPTIMA]
+    # The hard plants differ by excess cost, which the suite's regret would hide.
+    apart = {*fh.models.OPTIMA, *fh.models.BEST_KNOWN}
+    usual = [name for name in fh.models.CATALOGUE if name not in apart]
     for chosen in map(lookup.problem, problem or usual):
         if (name := _slug(chosen.name)) in studies:
             raise ValueError(f"two problems would share the folder {name}: rename one")

@@ -19,6 +19,7 @@ from fairhorizon.models.nonsmooth import (
 )
 from fairhorizon.models.parameters import Signal
 from fairhorizon.models.plants import *  # noqa: F403
+from fairhorizon.models.plants.best_known import BEST_KNOWN
 from fairhorizon.models.plants.published import OPTIMA
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.variables import Input, State
@@ -29,6 +30,7 @@ CATALOGUE: dict[str, Callable[..., Problem]] = {
 """The built-in plants, by the names that the command line takes."""
 
 __all__ = [
+    "BEST_KNOWN",
     "CATALOGUE",
     "OPTIMA",
     "BlackBox",

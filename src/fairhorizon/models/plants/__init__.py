@@ -7,9 +7,12 @@ from fairhorizon.models.plants.chain import chain
 from fairhorizon.models.plants.dc_motor import dc_motor
 from fairhorizon.models.plants.friction_servo import friction_servo
 from fairhorizon.models.plants.gym_pendulum import gym_pendulum
+from fairhorizon.models.plants.hydraulic_cylinder import hydraulic_cylinder
 from fairhorizon.models.plants.inverted_pendulum import inverted_pendulum
+from fairhorizon.models.plants.juggler import juggler
 from fairhorizon.models.plants.mountain_car import mountain_car
 from fairhorizon.models.plants.path_vehicle import path_vehicle
+from fairhorizon.models.plants.pole_between_walls import pole_between_walls
 from fairhorizon.models.plants.polymerisation_reactor import polymerisation_reactor
 from fairhorizon.models.plants.published import (
     bryson_denham,
@@ -17,8 +20,11 @@ from fairhorizon.models.plants.published import (
     fuller,
     lotka_volterra,
 )
+from fairhorizon.models.plants.pusher import pusher
 from fairhorizon.models.plants.quadrotor import quadrotor
 from fairhorizon.models.plants.rotary_pendulum import deadzone_pendulum, rotary_pendulum
+from fairhorizon.models.plants.shape_memory_wire import shape_memory_wire
+from fairhorizon.models.plants.sticky_valve import sticky_valve
 from fairhorizon.models.plants.stirred_tank import stirred_tank
 from fairhorizon.models.plants.thermostat import thermostat
 from fairhorizon.models.plants.two_link_arm import two_link_arm
@@ -36,13 +42,19 @@ __all__ = [
     "friction_servo",
     "fuller",
     "gym_pendulum",
+    "hydraulic_cylinder",
     "inverted_pendulum",
+    "juggler",
     "lotka_volterra",
     "mountain_car",
     "path_vehicle",
+    "pole_between_walls",
     "polymerisation_reactor",
+    "pusher",
     "quadrotor",
     "rotary_pendulum",
+    "shape_memory_wire",
+    "sticky_valve",
     "stirred_tank",
     "thermostat",
     "two_link_arm",
