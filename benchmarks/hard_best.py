@@ -3,8 +3,8 @@
     python benchmarks/hard_best.py [PLANT ...]
 
 Each search chooses the inputs of a whole episode, from each of a study's first 32 starts. The
-starts, the best inputs and their returns go to hard_best/PLANT.npz, which hard.py reads. All six
-plants take about ten minutes of one core, and need a C compiler.
+starts, the best inputs and their returns go to hard_best/PLANT.npz, which hard.py reads. Inputs
+that are there already stay if they earn more. All six plants take about seven minutes of one core.
 """
 
 import sys
@@ -281,8 +281,13 @@ def main(name):
     starts = fh.Study(problem, [fh.Idle()], starts=STARTS).starts
     inputs = SEARCHES[name](Searches(problem), starts)
     returns = [replayed(problem, *each) for each in zip(starts, inputs, strict=True)]
-    FOLDER.mkdir(exist_ok=True)
-    np.savez_compressed(FOLDER / name, starts=starts, inputs=inputs, returns=returns)
+    file = FOLDER / f"{name}.npz"
+    if file.exists():
+        for n, stored in enumerate(np.load(file)["inputs"]):
+            earned = replayed(problem, starts[n], stored)
+            if earned > returns[n]:
+                inputs[n], returns[n] = stored, earned
+    np.savez_compressed(file, starts=starts, inputs=inputs, returns=returns)
     print(f"{name}: {returns[0]:.6g} from its own start, and a mean of {np.mean(returns):.6g}")
 
 

@@ -4,8 +4,8 @@ BEST_KNOWN = {
     "hydraulic-cylinder": -8.88774,
     "juggler": -12.0817,
     "pole-between-walls": -17.2096,
-    "pusher": -38.5105,
-    "shape-memory-wire": -46.5505,
+    "pusher": -38.4936,
+    "shape-memory-wire": -46.5497,
     "sticky-valve": -6.24926,
 }
 """The best known discounted return from each hard plant's own start, by the plant's name.
