@@ -1,8 +1,7 @@
 """Named numbers that the equations read: constant, or with a value for each step."""
 
-import copy
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -63,12 +62,7 @@ class Parameters(Mapping[str, Any]):
     """
 
     def __init__(self, values: ParameterValues) -> None:
-        if not isinstance(values, Mapping):
-            raise TypeError(f"parameters must be a dict from name to value, not {values!r}")
-        self._values = {
-            checks.text("the name of a parameter", name): _checked(name, value)
-            for name, value in values.items()
-        }
+        self._values = _checked_values(values)
         self.shapes = {name: _shape(value) for name, value in self.items()}
         self.sizes = {name: rows * columns for name, (rows, columns) in self.shapes.items()}
         self.size = sum(self.sizes.values())
@@ -104,19 +98,27 @@ class Parameters(Mapping[str, Any]):
         """These parameters with some new values, of the same names and shapes."""
         if not changes:
             return self
-        new = Parameters(changes)
-        for name, shape in new.shapes.items():
-            if name not in self:
+        new = _checked_values(changes)
+        shapes = {name: _shape(value) for name, value in new.items()}
+        for name, shape in shapes.items():
+            if name not in self._values:
                 raise ValueError(f"parameters has {name!r}, but the problem has only {list(self)}")
             if not stack_alike(shape, self.shapes[name]):
                 raise ValueError(
                     f"parameter {name!r} needs {describe(self.shapes[name])}, not {describe(shape)}"
                 )
         # An estimator comes this way at every step, so the other values are not checked again.
-        merged = copy.copy(self)
-        merged._values, merged.shapes = self._values | new._values, self.shapes | new.shapes
+        merged = self.with_checked(new)
+        merged.shapes = self.shapes | shapes
+        return merged
+
+    def with_checked(self, new: dict[str, Any]) -> "Parameters":
+        """`updated`, for values that are known to be right."""
+        merged = Parameters.__new__(Parameters)
+        merged._values = self._values | new
+        merged.shapes, merged.sizes, merged.size = self.shapes, self.sizes, self.size
         merged.signals = {n: v for n, v in merged._values.items() if isinstance(v, Signal)}
-        merged.changed = self.changed | new._values
+        merged.changed = self.changed | new
         return merged
 
     def forecast(self, step: int, rows: int) -> Array:
@@ -147,6 +149,14 @@ class Parameters(Mapping[str, Any]):
         """The true values at `step`, stacked."""
         return self.forecast(step, 1).reshape(-1)
 
+    def flattened(self, names: Iterable[str], step: int) -> tuple[float, ...]:
+        """The same for some `names`, as a tuple."""
+        found: list[float] = []
+        for name in names:
+            value = _seen(self._values[name], step, 1)
+            found += [value] if isinstance(value, float) else value.ravel().tolist()
+        return tuple(found)
+
 
 def stack_alike(first: Shape, second: Shape) -> bool:
     """Whether a value of one shape can stand in for the other. A row can for a column."""
@@ -156,6 +166,15 @@ def stack_alike(first: Shape, second: Shape) -> bool:
 def describe(shape: Shape) -> str:
     """A shape in words, for a message."""
     return f"{max(shape)} values" if 1 in shape else f"a matrix of {shape[0]} by {shape[1]}"
+
+
+def _checked_values(values: object) -> dict[str, float | Array | Signal]:
+    if not isinstance(values, Mapping):
+        raise TypeError(f"parameters must be a dict from name to value, not {values!r}")
+    return {
+        checks.text("the name of a parameter", name): _checked(name, value)
+        for name, value in values.items()
+    }
 
 
 def _checked(name: str, value: ArrayLike | Signal) -> float | Array | Signal:
@@ -183,7 +202,7 @@ def _checked(name: str, value: ArrayLike | Signal) -> float | Array | Signal:
 def _shape(value: float | Array | Signal) -> Shape:
     if isinstance(value, float):
         return 1, 1
-    one = np.atleast_1d(value.values[0] if isinstance(value, Signal) else value)
+    one = np.atleast_1d(value.values[0]) if isinstance(value, Signal) else value
     return len(one), one.size // len(one)
 
 
