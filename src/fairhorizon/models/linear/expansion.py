@@ -7,8 +7,11 @@ import numpy as np
 
 from fairhorizon.checks import Array
 from fairhorizon.models.equations import short_way
+from fairhorizon.models.graphs.kinks import split_hinges
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Expression
+
+_ON_KINK = 1e-9  # of the cost's size
 
 
 class Point(NamedTuple):
@@ -53,7 +56,7 @@ class Expander:
         dynamics = ca.vertcat(jacobian @ ca.jacobian(ca.vertcat(x, u), z), ca.jacobian(u, z))
         drift = ca.vertcat(short_way(problem.states, following[: x.numel()] - x), u - previous)
         cost = plain_cost(problem, x, u, previous, p) / self.cost_size
-        hessian, gradient = ca.hessian(cost, z)
+        hessian, gradient = ca.hessian(cost, z)[0], _least_gradient(cost, z)
         grow, shrink = ca.diag(self.sizes), ca.diag(1 / self.sizes[: following.numel()])
         terms = [shrink @ drift, shrink @ dynamics @ grow]
         terms += [cost, grow @ gradient, grow @ hessian @ grow]
@@ -79,6 +82,22 @@ class Expander:
             )
         drift, dynamics, level, gradient, hessian = terms
         return Expansion(drift.reshape(-1), dynamics, level.item(), gradient.reshape(-1), hessian)
+
+
+def _least_gradient(cost: Expression, z: Expression) -> Expression:
+    """The gradient; on a convex kink, the subgradient nearest to 0.
+
+    A cost is often least on its kink. The gradient of one side would push a regulator off it.
+    """
+    smooth, hinges = split_hinges(cost, z)
+    gradient = ca.gradient(smooth, z)
+    for hinge in hinges:
+        gradient += ca.if_else(hinge > _ON_KINK, ca.gradient(hinge, z), 0)
+    for hinge in hinges:
+        normal = ca.gradient(hinge, z)
+        share = ca.fmin(ca.fmax(-ca.dot(gradient, normal) / ca.sumsqr(normal), 0), 1)
+        gradient += ca.if_else(ca.fabs(hinge) <= _ON_KINK, share * normal, 0)
+    return gradient
 
 
 def plain_cost(
