@@ -4,6 +4,7 @@ import casadi as ca
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.linalg import solve_discrete_are
 
 import fairhorizon as fh
 from fairhorizon.cli import lookup
@@ -142,6 +143,71 @@ def test_a_small_output_is_not_put_off_where_a_limit_needs_it():
         start=[0],
     )
     assert fh.simulate(problem, fh.Compensated(fh.NMPC())).violation == 0
+
+
+def cart(actuator=deadzone, max_change=0.5):
+    """Its load takes it past its speed limit, unless the force is on the far side of a deadzone."""
+    return fh.Problem(
+        states=[fh.State("position", span=(-3, 3)), fh.State("speed", limits=(-1, 1))],
+        inputs=[fh.Input("force", -3, 3, max_change=max_change)],
+        ode=lambda x, u, p: [x[1], 3 * actuator(u, p["width"]) + p["load"]],
+        dt=0.1,
+        substeps=1,
+        cost=lambda x, u: (x[0] - 3) ** 2 + 0.01 * u**2,
+        parameters={"width": 1, "load": 1.5},
+        discount=0.95,
+        steps=30,
+    )
+
+
+@pytest.mark.parametrize(("width", "load"), [(1, 1.5), (0.6, 1), (1.3, 0.4)])
+def test_a_limit_is_kept_though_crossing_the_deadzone_takes_time(width, load):
+    problem = cart().replace(parameters={"width": width, "load": load})
+    ours, plain = (fh.simulate(problem, m) for m in (fh.Compensated(fh.NMPC()), fh.NMPC()))
+    assert (ours.violation, set(ours.statuses)) == (0, {"ok"})
+    assert ours.discounted_return > 1.02 * plain.discounted_return
+
+
+def test_a_copy_goes_on_as_the_controller_does_where_it_asks_the_plain_method():
+    problem = cart()
+    controller = fh.Compensated(fh.NMPC()).build(problem)
+    first = controller.plan(problem.start).inputs
+    later = {"x": problem.transition(problem.start, first[0])[0], "previous_input": first[0]}
+    copy = pickle.loads(pickle.dumps(controller))
+    assert_allclose(copy.plan(**later).inputs, controller.plan(**later).inputs)
+    controller.reset()
+    assert_allclose(controller.plan(problem.start).inputs, first)
+
+
+def test_the_status_is_that_of_the_true_inputs():
+    # These outputs would just hold the speed, but from 1 the force is four steps from braking.
+    controller = asking(-0.5, -0.5).build(cart())
+    assert controller.plan([0, 0.9], previous_input=[1]).status == "infeasible"
+    assert controller.plan([0, 0.9], previous_input=[-1.5]).status == "ok"
+
+
+def test_an_output_in_a_jump_goes_to_the_side_that_keeps_a_limit():
+    problem = cart(lambda u, width: ca.if_else(ca.fabs(u) > width, u, 0), max_change=None)
+    plan = asking(-0.4).build(problem).plan([0, 0.98])
+    assert (plan.inputs[0, 0], plan.status) == (pytest.approx(-1), "ok")
+
+
+@pytest.mark.parametrize("width", [1e-6, 1e-3, 0.03, 2])
+def test_lqr_has_the_gain_of_the_plant_without_the_deadzone(width):
+    (cost,) = solve_discrete_are(0.9**0.5, 0.9**0.5, 1, 1)[0]
+    gain = 0.9 * cost / (1 + 0.9 * cost)
+    problem = sticky(
+        width=width, inputs=[fh.Input("u", -2.3, 3)], cost=lambda x, u: x**2 + u**2, start=[-1]
+    )
+    assert first_inputs(problem, fh.Compensated(fh.LQR())) - width == pytest.approx(gain, rel=1e-3)
+
+
+def test_a_width_that_the_filter_estimates_is_inverted():
+    problem = sticky(lambda u, p: deadzone(u, p["width"]) + 0.25, width=0.3, steps=20)
+    plant = fh.Plant(problem, parameters={"width": 1}, measurement_noise=1e-4)
+    estimator = fh.EKF(parameters=["width"])
+    episode = fh.simulate(problem, fh.Compensated(fh.NMPC()), plant=plant, estimator=estimator)
+    assert_allclose([episode.states[-1, 0], episode.inputs[-1, 0]], [0, -1.25], atol=5e-3)
 
 
 def test_a_failed_plan_stays_failed():

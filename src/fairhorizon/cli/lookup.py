@@ -18,9 +18,9 @@ from fairhorizon import estimators
 from fairhorizon.controller import Method
 from fairhorizon.loop.reference import Reference
 from fairhorizon.models import CATALOGUE
-from fairhorizon.models.actuators.model import compensate
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.smoothing import is_smoothed, smooth
+from fairhorizon.wrappers.compensated.model import compensate
 from fairhorizon.wrappers.own import as_method
 
 

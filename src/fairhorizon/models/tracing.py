@@ -131,6 +131,12 @@ def operations(function: ca.Function) -> set[int]:
     return {graph.instruction_id(k) for graph in graphs for k in range(graph.n_instructions())}
 
 
+def parameters_in(value: Expression, named: Mapping[str, Expression]) -> tuple[str, ...]:
+    """The names of the SX symbols that `value` holds, even where its derivative by them is 0."""
+    used = set(map(hash, ca.symvar(value)))
+    return tuple(name for name in named if used.intersection(map(hash, named[name].nonzeros())))
+
+
 def _input_sizes(function: ca.Function) -> list[int]:
     return [function.numel_in(index) for index in range(function.n_in())]
 

@@ -4,13 +4,14 @@ import casadi as ca
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial import ConvexHull
 
 import fairhorizon as fh
 from fairhorizon.models import asymmetric_gain, deadzone
-from fairhorizon.models.actuators.model import compensate
 from fairhorizon.models.graphs.kinks import split_hinges
 from fairhorizon.models.tracing import operations
-from small_problems import integrator
+from fairhorizon.wrappers.compensated.model import compensate
+from small_problems import integrator, slide
 
 TABLE = ca.interpolant("valve", "linear", [[-4, -1, 0.5, 2, 4]], [-6, 0, 0, 1, 5])
 MAPS = {
@@ -63,6 +64,9 @@ def test_the_models_input_is_the_output_of_the_map(name):
         lambda x, u: ca.exp(x) * ca.sign(u) * ca.fmax(ca.fabs(u) - 1, 0),
         lambda x, u: ca.sin(x + ca.fmax(u - 1, 0) + ca.fmin(u + 1, 0)),
         lambda x, u: x + ca.fabs(deadzone(u, 1)),
+        lambda x, u: (
+            (x + 3 * ca.cos(x) * ca.fmax(u - 1, 0) + ca.fmin(3 * u + 3, 0) * ca.cos(x)) / x
+        ),
     ],
 )
 def test_a_deadzone_is_found_where_no_one_operation_gives_it(step):
@@ -71,6 +75,71 @@ def test_a_deadzone_is_found_where_no_one_operation_gives_it(step):
     for u in INPUTS:
         found = model.transition([0.4], [float(deadzone(u, 1))])[0]
         assert_allclose(found, problem.transition([0.4], [u])[0], atol=1e-6)
+
+
+def test_a_branch_that_is_not_taken_may_be_undefined():
+    problem = behind(lambda x, u: ca.if_else(u > 0, x + ca.sqrt(u), x - ca.sqrt(-u)))
+    plan = fh.Compensated(lambda x: fh.Compensated.model(problem).high / 2).build(problem).plan([0])
+    assert plan.inputs[0, 0] == pytest.approx(0.75, abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_actuators_against_the_plant_and_a_convex_hull(seed):
+    random = np.random.default_rng(seed)
+    unit = 10 ** random.uniform(-3, 3)
+    low, left, high = unit * random.uniform([-4, -1, 2], [-2, 0, 4])
+    below, above, *gains = random.uniform(0.3, 3, 4)
+
+    def g(u, right):
+        return below * ca.fmin(u - left, 0) + above * ca.fmax(u - right, 0)
+
+    def step(x, u, p):
+        drift, right = ca.sin(x[::-1]), p["right"]
+        push = ca.vertcat(gains[0] * ca.cos(x[1]), gains[1] / p["mass"]) / unit
+        lower, upper = push * below * (u - left), push * above * (u - right)
+        return [
+            drift + push * g(u, right),
+            drift + push * below * ca.fmin(u - left, 0) + push * above * ca.fmax(u - right, 0),
+            ca.if_else(u > right, drift + upper, ca.if_else(u < left, drift + lower, drift)),
+        ][seed % 3]
+
+    def effort(u):
+        return ca.fabs(u / unit) if seed % 2 else (u / unit - 0.2) ** 2
+
+    problem = behind(
+        step,
+        states=[fh.State("x", span=(-1, 1)), fh.State("y", span=(-1, 1))],
+        inputs=[fh.Input("u", low, high)],
+        parameters={"right": unit / 2, "mass": 2},
+        cost=lambda x, u: effort(u),
+        start=[0, 0],
+    )
+    model, (actuator,), _ = compensate(problem.model)
+    for level, right in random.uniform(size=(10, 2)):
+        x, told = random.normal(0, 30, 2), {"right": unit * right, "mass": 1 + right}
+        u = actuator.curve_at((told["right"],)).inverse(np.array([level]), 0.5)
+        found = model.transition(x, [actuator.output(level)], parameters=told)[0]
+        assert_allclose(found, problem.transition(x, u, parameters=told)[0], atol=1e-4)
+
+    inputs = ca.DM(np.r_[np.linspace(low, high, 4001), 0, 0.2 * unit])
+    outputs, efforts = g(inputs, unit / 2).full(), effort(inputs).full()
+    faces = ConvexHull(np.c_[(outputs - outputs.min()) / np.ptp(outputs), efforts]).equations
+    faces, levels = faces[faces[:, 1] < -1e-9], np.linspace(0, 1, 41)
+    envelope = (-(np.outer(levels, faces[:, 0]) + faces[:, 2]) / faces[:, 1]).max(axis=1)
+    found = [-model.transition([0, 0], [actuator.output(level)])[1] for level in levels]
+    assert_allclose(found, envelope, atol=1e-3 * np.ptp(envelope))
+
+
+def test_an_event_sees_the_output_or_else_there_is_no_actuator():
+    def ball(kick):
+        bounce = fh.Event(lambda x, u: x[0], lambda x, u: [x[0], kick(u) - 0.5 * x[1]])
+        return slide(ode=lambda x, u: [x[1], deadzone(u, 0.5) - 10], events=[bounce])
+
+    problem = ball(lambda u: deadzone(u, 0.5))
+    found = fh.Compensated.model(problem).transition([0.1, -2], [0.3])[0]
+    assert_allclose(found, problem.transition([0.1, -2], [0.8])[0], atol=1e-6)
+    with pytest.raises(fh.Unsupported, match="more than one map"):
+        fh.Compensated.model(ball(lambda u: u))
 
 
 def test_each_input_has_its_own_actuator_or_none():
@@ -161,7 +230,14 @@ def test_a_missing_bound_gives_way_to_the_saturation():
         (lambda x, u: x + ca.fabs(u - 1), "not monotone"),
         (lambda x, u: x + deadzone(u, 1) + x * u, "more than one map"),
         (lambda x, u: x * ca.fmax(u, 0) + ca.fmin(u, 0), "more than one map"),
+        # These differ from an actuator only far outside the usual states, or by very little.
+        (lambda x, u: x + ca.fmin(ca.fmax(u, 0), 1e4 / (1 + x**2)) + ca.fmin(u, 0), "follows the"),
+        (lambda x, u: x + deadzone(u, 1) + u * ca.fmax(x - 1e6, 0), "more than one map"),
+        (lambda x, u: x + deadzone(u, 1) + 1e-15 * x * u, "more than one map"),
+        (lambda x, u: x + ca.if_else(x < 1e3, deadzone(u, 1), u), "more than one map"),
         (lambda x, u: x + ca.sign(u), "a switch"),
+        (lambda x, u: x + ca.floor(4 * u), "a switch"),
+        (lambda x, u: x + ca.fmax(u + 1e-3 * ca.sin(900 * u), -2), "too many steps"),
         (lambda x, u: x + deadzone(u, 4), "no effect"),
     ],
 )

@@ -26,6 +26,7 @@ SOURCES = (
     "solvers/**/*.py",
     "planners/**/*.py",
     "baselines/**/*.py",
+    "wrappers/compensated/*.py",
 )
 """The files whose functions and constants a search may use. A test holds the searches to that."""
 

@@ -82,18 +82,31 @@ class Graph:
                 found.update(self.nodes[number].operands)
         return found
 
-    def bottlenecks(self, variable: int) -> list[int]:
-        """The nodes by which every path from `variable` to the outputs goes, in order."""
-        live = self.upstream(self.outputs)
+    def bottlenecks(self, variable: int, ends: list[int]) -> list[int]:
+        """The nodes by which every path from `variable` to the nodes `ends` goes, in order."""
+        live = self.upstream(ends)
         reached = [n for n in sorted(live) if variable in self.nodes[n].variables]
         last_use = {operand: n for n in reached for operand in self.nodes[n].operands}
-        last_use |= dict.fromkeys(self.outputs, len(self.nodes))
+        last_use |= dict.fromkeys(ends, len(self.nodes))
         found, furthest = [], -1
         for number in reached:
             if furthest <= number:  # No edge from an earlier node leaps over this one.
                 found.append(number)
             furthest = max(furthest, last_use[number])
         return found
+
+    def branches(self, number: int) -> list[tuple[int, ...]]:
+        """(condition, value) for each side of an `if_else`, which CasADi writes as their sum."""
+        nodes = self.nodes
+        if nodes[number].operation == ca.OP_IF_ELSE_ZERO:
+            return [nodes[number].operands]
+        if nodes[number].operation == ca.OP_ADD:
+            sides = [nodes[n] for n in nodes[number].operands]
+            if all(side.operation == ca.OP_IF_ELSE_ZERO for side in sides):
+                first, second = sorted(side.operands[0] for side in sides)
+                if nodes[second].operation == ca.OP_NOT and nodes[second].operands == (first,):
+                    return [side.operands for side in sides]
+        return []
 
     def terms_in(self, variable: int) -> tuple[Expression, Expression]:
         """A scalar expression as a sum: the terms in `variable` alone, and the others."""

@@ -16,7 +16,7 @@ from fairhorizon.models.graphs.graph import Graph
 from fairhorizon.models.graphs.intervals import ANYTHING, CONDITIONS, Bounds
 from fairhorizon.models.graphs.tables import spline_grids
 from fairhorizon.models.parameters import Parameters
-from fairhorizon.models.tracing import Expression, Traced
+from fairhorizon.models.tracing import Expression, Traced, parameters_in
 from fairhorizon.models.variables import Input, State
 
 _ROUNDING = 1e-9  # of a grid's length
@@ -74,8 +74,7 @@ def with_grid_rows(
             names = [*row_names(kind, traced[field]), *names]
             rows = [traced[field](*arguments, named), *rows]
         column = ca.vertcat(*rows)
-        used = set(map(hash, ca.symvar(column)))
-        reads = tuple(n for n in named if used.intersection(map(hash, named[n].nonzeros())))
+        reads = parameters_in(column, named)
         function = ca.Function("traced", [*arguments, *(named[n] for n in reads)], [column])
         shapes = {name: parameters.shapes[name] for name in reads}
         result[field] = Traced(function, reads, tuple(names), shapes)

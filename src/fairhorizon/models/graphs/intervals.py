@@ -61,7 +61,7 @@ class Bounds:
         operation, operands, _, detail = self._graph.nodes[number]
         if operation == ca.OP_CONST:
             return float(detail), float(detail)
-        branches = self._branches(number)
+        branches = self._graph.branches(number)
         if branches:
             # Each branch is examined anew, so nested ones must run out of depth sooner.
             ends = [
@@ -82,19 +82,6 @@ class Bounds:
             values = [_MONOTONE[operation](*corner) for corner in product(*points)]
         # NaN, as from inf - inf, lies between other corners' values.
         return float(np.nanmin(values)), float(np.nanmax(values))
-
-    def _branches(self, number: int) -> list[tuple[int, ...]]:
-        """(condition, value) for each side of an `if_else`, which CasADi writes as their sum."""
-        nodes = self._graph.nodes
-        if nodes[number].operation == ca.OP_IF_ELSE_ZERO:
-            return [nodes[number].operands]
-        if nodes[number].operation == ca.OP_ADD:
-            sides = [nodes[n] for n in nodes[number].operands]
-            if all(side.operation == ca.OP_IF_ELSE_ZERO for side in sides):
-                first, second = sorted(side.operands[0] for side in sides)
-                if nodes[second].operation == ca.OP_NOT and nodes[second].operands == (first,):
-                    return [side.operands for side in sides]
-        return []
 
     def _assume(self, condition: int, *, true: bool) -> None:
         operation, operands, *_ = self._graph.nodes[condition]
