@@ -231,6 +231,7 @@ class Method(ABC):
         spare: the name of an integer setting, from 0, on which a study spends the time that the
             horizon leaves; or None.
         anytime: whether its controllers stop by their `deadline`.
+        keeps_constraints: whether it plans within those of whatever problem it is built for.
         training_seconds: the time that went into it before `build`, as in training a policy.
         scored_with: how the problem was resolved, if this method came from a study's results.
     """
@@ -238,6 +239,7 @@ class Method(ABC):
     effort: ClassVar[str | None] = None
     spare: ClassVar[str | None] = None
     anytime: ClassVar[bool] = False
+    keeps_constraints: ClassVar[bool] = False
     training_seconds = 0.0  # With an annotation, a subclass's field of this name would come first.
     # These two are an instance's own. They are no fields, since they are not settings.
     scored_with: ClassVar[Resolution | None] = None

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import casadi as ca
 import numpy as np
@@ -57,6 +57,8 @@ class Planner(Method):
     hold: Hold = 1
     terminal_cost: str | None = None
     back_off: BackOff = 0.0
+
+    keeps_constraints: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         checks.settle(self, hold=checked_hold(self.hold), back_off=checked_back_off(self.back_off))

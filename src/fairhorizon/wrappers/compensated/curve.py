@@ -30,11 +30,6 @@ from fairhorizon.wrappers.compensated.table import (
 _MOST_ROWS = 20_000
 _SPARE = 50  # `fit_cost` takes two points for each jump of over a fiftieth.
 _FALLING = -3
-_REASONS = {
-    UNDEFINED: "has an effect or a cost that is undefined somewhere between its bounds",
-    TOO_ROUGH: "goes through a map with too many steps or corners to tabulate",
-    _FALLING: NOT_MONOTONE,
-}
 
 
 class Flat(NamedTuple):
@@ -66,7 +61,7 @@ class Curve:
         given = kernel.address, point, first, rest, room.corners, room.slope
         count, flats, jumps, self.outputs = _fill(*given, floats, whole, self.rows)
         if count < 0:
-            raise NoActuator(_REASONS[count])
+            raise NoActuator(_reason(count))
         self.inputs, self.levels, self.costs, self.envelope = floats[:4, :count]
         self.flats = [self._flat(*each) for each in whole[:flats, :3].tolist()]
         self._jumping = whole[:jumps, 3].tolist()
@@ -105,6 +100,14 @@ class Curve:
         return inputs
 
 
+def _reason(failure: int) -> str:
+    if failure == UNDEFINED:
+        return "has an effect or a cost that is undefined somewhere between its bounds"
+    if failure == TOO_ROUGH:
+        return "goes through a map with too many steps or corners to tabulate"
+    return NOT_MONOTONE
+
+
 @jit
 def _fill(
     address: int,
@@ -125,7 +128,7 @@ def _fill(
         whole: gets three columns for the flats and one for the jumps, and has one to work in.
 
     Returns:
-        The table's length or a key of `_REASONS`; the number of flats and of jumps; the outputs.
+        The table's length or why there is none; the number of flats and of jumps; the outputs.
     """
     count = tabulate(address, point[2:], point[:2], first, floats[:4, :-_SPARE])
     if count < 0:

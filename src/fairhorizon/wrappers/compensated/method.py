@@ -10,7 +10,6 @@ from fairhorizon.models.black_box import failures
 from fairhorizon.models.model import Model
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.resolving.resolution import Resolution
-from fairhorizon.planning.method import Planner
 from fairhorizon.wrappers.compensated.controller import CompensatedController
 from fairhorizon.wrappers.compensated.model import compensate
 from fairhorizon.wrappers.on_model import OnModel
@@ -57,10 +56,9 @@ class Compensated(Wrapper):
         scored = self.model_for(problem)
         model = self.model(scored)
         inner = as_controller(self.method.build(model), model)
-        # Only a planner is known to keep constraints, and to serve for inputs as for outputs.
         plain = None
         inexact = any(each.inexact for each in compensate(scored).actuators)
-        if scored.constrained and inexact and isinstance(self.method, Planner):
+        if scored.constrained and inexact and self.method.keeps_constraints:
             plain = self.method.build(scored)
         return CompensatedController(scored, model, inner, plain)
 
