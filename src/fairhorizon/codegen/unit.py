@@ -22,7 +22,7 @@ from fairhorizon.codegen.foreign import black_box
 from fairhorizon.codegen.foreign.by_column import by_column
 from fairhorizon.codegen.table import Evaluate, preamble
 from fairhorizon.models.black_box.node import Node, node_of, nodes_in
-from fairhorizon.models.graphs.loops import EACH, REPEAT, UNTIL
+from fairhorizon.models.graphs.loops import EACH, REPEAT, UNTIL, body_of
 from fairhorizon.models.graphs.rewriting import instructions
 from fairhorizon.models.graphs.tables import FETCH, fetched, without_slopes_of_fetches
 
@@ -149,9 +149,9 @@ class Unit:
             self.foreign.append(function)
             return f"fh_foreign[{len(self.foreign) - 1}](count, tables)"
         if function.name() in (REPEAT, UNTIL):
-            turns = [each.callee for each in instructions(function) if each.callee]
-            shape = f"{len(turns)}, {int(function.name() == UNTIL)}, {function.nnz_out(0)}"
-            return f"fh_loop({self._add(turns[0])}, {shape}, count, tables)"
+            body, turns = body_of(function)
+            shape = f"{turns}, {int(function.name() == UNTIL)}, {function.nnz_out(0)}"
+            return f"fh_loop({self._add(body)}, {shape}, count, tables)"
         size = function.n_instructions()
         if size > MOST_OPERATIONS:
             raise ValueError(

@@ -15,7 +15,7 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from fairhorizon.models.description.events import split_events
+from fairhorizon.models.integrators.hybrid.events import split_events
 from fairhorizon.models.model import Model
 from fairhorizon.models.parameters import Signal
 from fairhorizon.models.problem import per_problem

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from fairhorizon.models import plants
 from fairhorizon.models.black_box.box import BlackBox
-from fairhorizon.models.description.events import Event, hard_stop
 from fairhorizon.models.importers.do_mpc import from_do_mpc
 from fairhorizon.models.importers.mujoco import from_mujoco
+from fairhorizon.models.integrators.hybrid.events import Event, hard_stop
 from fairhorizon.models.nonsmooth import (
     asymmetric_gain,
     bouc_wen,

@@ -22,12 +22,12 @@ from fairhorizon.models.black_box.node import (
     with_boxes,
 )
 from fairhorizon.models.constraints import FAILED, Kind, row_names
-from fairhorizon.models.description.events import Event, traced_events
 from fairhorizon.models.equations import Equations
 from fairhorizon.models.graphs.grids import with_grid_rows
 from fairhorizon.models.graphs.tables import FETCH, with_tables_lowered
 from fairhorizon.models.integrators import INTEGRATORS, Integrator
 from fairhorizon.models.integrators.accuracy import MOST_SUBSTEPS, Integration
+from fairhorizon.models.integrators.hybrid.events import Event, traced_events
 from fairhorizon.models.integrators.hybrid.switches import Switches, find_switches
 from fairhorizon.models.parameters import Parameters, ParameterValues
 from fairhorizon.models.resolving.scaling import Scales

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import casadi as ca
 
+from fairhorizon.models.graphs.rewriting import instructions
 from fairhorizon.models.tracing import Expression
 
 EACH = "fh_each"
@@ -23,10 +24,29 @@ def loop(
     """(carried, fixed) -> what `times` turns leave, where `result` is what one turn does."""
     options = {"never_inline": True, "cse": True}
     body = ca.Function("fh_body", [carried, fixed], [ca.densify(result)], options)
+    turn = _unless_done(body) if name == UNTIL else body
     value = carried
     for _ in range(times):
-        value = body(value, fixed)
+        value = turn(value, fixed)
     return ca.Function(name, [carried, fixed], [value], {"never_inline": True})
+
+
+def _unless_done(body: ca.Function) -> ca.Function:
+    """`body`, which CasADi skips once the loop is done. An SX `if_else` would evaluate it."""
+    carried, fixed = body.mx_in()
+    same = ca.Function("same", [carried, fixed], [carried])
+    either = ca.Function.if_else("either", same, body)
+    result = either(carried[-1], carried, fixed)
+    return ca.Function("fh_turn", [carried, fixed], [result], {"never_inline": True})
+
+
+def body_of(function: ca.Function) -> tuple[ca.Function, int]:
+    """The body of a `loop`, and how many turns it has."""
+    turns = [each.callee for each in instructions(function) if each.callee]
+    if function.name() == REPEAT:
+        return turns[0], len(turns)
+    (either,) = turns[0].find_functions(0)
+    return next(f for f in either.find_functions(0) if f.name() == "fh_body"), len(turns)
 
 
 def each(

@@ -63,7 +63,7 @@ class Steps(NamedTuple):
     @property
     def columns(self) -> int:
         """How many they are."""
-        return self.x.shape[1]
+        return len(self.x.T)
 
     @property
     def motion(self) -> Array:

@@ -2,6 +2,7 @@
 
 | file | what it does |
 |---|---|
+| `events.py` | has `Event`, as users write it |
 | `switches.py` | finds the switches in the ode's graph, and lets each be frozen on one side |
 | `surfaces.py` | says when the state is on a switch's or an event's surface, and when it crosses |
 | `sliding.py` | gives the ode with which the state stays on surfaces (Filippov's) |

@@ -10,11 +10,14 @@ import numpy as np
 
 from fairhorizon.checks import Array
 from fairhorizon.models.integrators.accuracy import Integration, Judge
+from fairhorizon.models.integrators.hybrid.flow import PLANNED
+from fairhorizon.models.integrators.hybrid.reference import Accuracy
 from fairhorizon.models.integrators.hybrid.system import Hybrid
 from fairhorizon.models.integrators.implicit import Implicit
 from fairhorizon.models.integrators.rk4 import RK4
 
-_PROBED = 1e-6  # the reference's tolerance where it only chooses the substeps
+# No number of substeps changes when the model puts a state to rest, so that is not held against it.
+_PROBED = Accuracy(1e-5, PLANNED)
 
 # A step jumps where an impact falls on its very end, or a body just breaks away. There no number of
 # substeps is right, so a few steps may be missed.
@@ -44,7 +47,7 @@ class HybridJudge(Judge):
         moved, stiff = np.empty(x.shape), rungs[0].integrator.implicit
         for n in range(x.shape[1]):
             moved[:, n], stiff = self._hybrid.reference.step(
-                x[:, n], u[:, n], p[:, n], motion[:, 0], tolerance=_PROBED, stiff=stiff
+                x[:, n], u[:, n], p[:, n], motion[:, 0], accuracy=_PROBED, stiff=stiff
             )
         return moved, len(rungs) - 1 if stiff else 0
 

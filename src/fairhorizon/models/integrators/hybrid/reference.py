@@ -5,6 +5,7 @@ accepted only within a very short substep, so where it lies hardly depends on th
 """
 
 from functools import cached_property
+from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -13,21 +14,29 @@ from fairhorizon.checks import Array
 from fairhorizon.models.integrators.base import Integrator
 from fairhorizon.models.integrators.hybrid.flow import substep
 from fairhorizon.models.integrators.hybrid.sliding import Sliding
-from fairhorizon.models.integrators.hybrid.turn import INSTANT, Marks, Turn
+from fairhorizon.models.integrators.hybrid.turn import INSTANT, Marks, Rest, Turn
 from fairhorizon.models.integrators.implicit import Implicit
 from fairhorizon.models.integrators.rk4 import RK4
 from fairhorizon.models.tracing import Expression
 
-SCORED = 1e-8
-"""The error of a substep of the scored plant, as a share of how far each state moves in a step."""
-
 # Shares of a step.
-_FINE = 5e-5  # the longest substep with a crossing, and the shortest flight that is not rest
+_FINE = 5e-5  # the longest substep with a crossing in it
 _LONGEST = 1 / 8
 _SHORTEST = 1e-14  # Below this the ode has no solution, or no value.
 
-_EXPLICIT_TURNS = 2000  # A step that needs more is stiff, and goes on with the implicit method.
-_MOST_TURNS = 200_000
+
+class Accuracy(NamedTuple):
+    """The `error` of a substep, as a share of how far each state moves in a step; and `rest`."""
+
+    error: float
+    rest: Rest
+
+
+SCORED = Accuracy(1e-8, Rest(flight=_FINE, crossings=2000))
+"""That of the scored plant."""
+
+_ROUND = 1000  # turns, after which the other integrator is tried
+_SLOWEST = 0.01  # of a step in a round. If neither does better, the step is given up.
 _SWITCH_STALLS = 16  # turns in a row that take no time, after which switches are let through
 _EVENT_STALLS = 1000  # The impacts of a pile of bodies may take hundreds to settle.
 
@@ -39,6 +48,7 @@ class Reference:
 
     def __init__(self, sliding: Sliding) -> None:
         self._sliding = sliding
+        self._zeros = 3 + ca.vertcat(*Marks.symbols(sliding)).numel()  # the rest of what is carried
 
     @cached_property
     def _explicit(self) -> "_Turns":
@@ -55,7 +65,7 @@ class Reference:
         p: Array,
         motion: Array,
         *,
-        tolerance: float = SCORED,
+        accuracy: Accuracy = SCORED,
         share: float = 1.0,
         stiff: bool = False,
     ) -> tuple[Array, bool]:
@@ -64,37 +74,40 @@ class Reference:
         Args:
             motion: how far each state usually moves in a step.
             share: of the step, that is to be taken.
-            stiff: whether to go to the implicit method at once.
+            stiff: whether to try the implicit method first.
 
         Raises:
             ValueError: if an event fires again and again with no time passing.
         """
         sliding, size = self._sliding, x.size
-        stiff = stiff or bool(sliding.plain.algebraic)
-        turns = self._implicit if stiff else self._explicit
-        carried = np.zeros(turns.size)
-        carried[:size] = x
-        carried[size : size + 2] = share * sliding.dt, _FINE * sliding.dt
-        fixed = np.concatenate([u, p, motion, [tolerance]])
-        status = _GOING if stiff else turns.run(carried, fixed, _EXPLICIT_TURNS)
-        if status == _GOING:
-            stiff, status = True, self._implicit.run(carried, fixed, _MOST_TURNS)
+        first = [share * sliding.dt, _FINE * sliding.dt]
+        carried = np.concatenate([x, first, np.zeros(self._zeros)])
+        fixed = np.concatenate([u, p, motion, [accuracy.error, *accuracy.rest]])
+        # How far each came in its last round, by whether it is implicit. The faster goes on.
+        paces = {True: np.inf} if sliding.plain.algebraic else {stiff: np.inf, not stiff: np.inf}
+        status = _GOING
+        while status == _GOING and max(paces.values()) > _SLOWEST * sliding.dt:
+            stiff, left = max(paces, key=paces.__getitem__), carried[size]
+            turns = self._implicit if stiff else self._explicit
+            status = turns.run(carried, fixed, _ROUND)
+            paces[stiff] = left - carried[size]
         if status == _STALLED:
             raise ValueError(_stalled(turns.due(carried), carried[:size]))
         return carried[:size] if status == _DONE else np.full(size, np.nan), stiff
 
 
 class _Turns:
-    """Turns by one integrator. They carry (x, time left, h, stalls, marks, status)."""
+    """Turns by one integrator. They carry (x, time left, h, crossings, stalls, marks, status)."""
 
     def __init__(self, sliding: Sliding, integrator: Integrator) -> None:
         x, u, p = sliding.plain.function.sx_in()
-        names = ("left", "h", "stalls", "status", "tolerance")
-        left, wanted, stalls, status, tolerance = map(ca.SX.sym, names)
+        names = ("left", "h", "crossings", "stalls", "status", "tolerance")
+        left, wanted, crossings, stalls, status, tolerance = map(ca.SX.sym, names)
+        rest = Rest(*map(ca.SX.sym, Rest._fields))
         marks, motion, dt = Marks.symbols(sliding), ca.SX.sym("motion", x.numel()), sliding.dt
         fine = _FINE * dt
 
-        turn = Turn(sliding, x, u, p, marks, fine)
+        turn = Turn(sliding, x, u, p, marks, rest.brief(crossings, dt))
         h, start, rate = ca.fmin(wanted, left), turn.start, sliding.ode.held(u, turn.parameters)
         whole = integrator.substep(rate, start, h)
         if integrator.implicit:
@@ -114,19 +127,19 @@ class _Turns:
 
         passed = ending.share * h
         stalled = ca.if_else(ca.logic_and(ending.cut, passed <= INSTANT * dt), stalls + 1, 0)
-        before = ca.vertcat(x, left, wanted, stalls, *marks)
-        taken = ca.vertcat(ending.state, left - passed, following, stalled, *ending.marks)
-        refused = ca.vertcat(x, left, following, stalls, *marks)
+        before = ca.vertcat(x, left, wanted, crossings, stalls, *marks)
+        counts = crossings + ending.cut, stalled
+        taken = ca.vertcat(ending.state, left - passed, following, *counts, *ending.marks)
+        refused = ca.vertcat(x, left, following, crossings, stalls, *marks)
         done = ca.logic_not(ca.logic_any(ca.vertcat(passed < left, ending.marks.due())))
         now = ca.if_else(done, _DONE, ca.if_else(stalled > _EVENT_STALLS, _STALLED, _GOING))
         failure = ca.if_else(following < _SHORTEST * dt, _STUCK, _GOING)
         after = ca.if_else(accepted, ca.vertcat(taken, now), ca.vertcat(refused, failure))
 
-        carried, fixed = ca.vertcat(before, status), ca.vertcat(u, p, motion, tolerance)
+        carried, fixed = ca.vertcat(before, status), ca.vertcat(u, p, motion, tolerance, *rest)
         once = ca.if_else(status == _GOING, after, carried)
         self._function = ca.Function("turn", [carried, fixed], [once], {"cse": True})
         self._due = ca.Function("due", [carried], [marks.due()])
-        self.size = carried.numel()
 
     def run(self, carried: Array, fixed: Array, most: int) -> int:
         """Take turns, which change `carried`, until they end or are `most`. Gives the status."""

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import casadi as ca
 import numpy as np
 
-from fairhorizon.models.description.events import split_events
+from fairhorizon.models.integrators.hybrid.events import split_events
 from fairhorizon.models.integrators.hybrid.surfaces import (
     EventSurface,
     Gap,
@@ -28,13 +28,12 @@ from fairhorizon.models.integrators.hybrid.surfaces import (
 from fairhorizon.models.integrators.hybrid.switches import Switch
 from fairhorizon.models.integrators.ode import Ode
 from fairhorizon.models.integrators.sparse_lu import SparseLU
-from fairhorizon.models.tracing import Expression, operations
+from fairhorizon.models.tracing import Expression
 
 UPPER_SIDE = 0.25
 """The level of a switch that holds the state, above its threshold's number."""
 
 _SLACK = 1e-9  # of a weight. So a force that just equals the friction does not move the block.
-_PARTIAL = {ca.OP_SQRT, ca.OP_LOG, ca.OP_POW, ca.OP_CONSTPOW, ca.OP_ASIN, ca.OP_ACOS}
 
 
 class Holder(NamedTuple):
@@ -85,11 +84,10 @@ class Sliding:
     ) -> None:
         self.plain, self.dt, self._frozen = ode, dt, frozen
         self._x, self._u, self._p = x, u, p = symbols = ode.function.sx_in()
-        self._literal = ode.function(x, u, p)
-        moving = ca.densify(self._moving(self._literal))
+        moving = ca.densify(self._velocity(ode.function(x, u, p)))
         self.switches = switches
         self.events = [
-            EventSurface(symbols, when, then, moving, dt)
+            EventSurface(symbols, when, then, moving, ode.algebraic, dt)
             for when, then in split_events(events(x, u, p), x.numel())
         ]
         self._levels = ca.SX.sym("levels", len(switches))
@@ -97,7 +95,9 @@ class Sliding:
         self._symbols = [x, u, p, self._levels, self._held]
         self._upper = self._rate_at(self._levels)
 
-        self.gaps, self.orders, self._holders = [], [], []
+        self.gaps: list[Callable[..., Gap]] = []
+        self.orders: list[int] = []
+        self._holders: list[Holder] = []
         arguments, number = frozen(x, u, p, self._levels)[1], ca.SX.sym("number")
         for index, switch in enumerate(switches):
             value = arguments[index] - threshold(switch, number)
@@ -110,16 +110,26 @@ class Sliding:
                 self._holders.append(Holder(index, event.gap(x, u, p).speed, event.push))
         self._build()
 
-    def _moving(self, rate: Expression) -> Expression:
-        """`rate` without the residuals of the algebraic equations."""
-        return ca.sparsify(ca.diag(self.plain.differential)) @ rate
+    def _velocity(self, rate: Expression) -> Expression:
+        """dx/dt of all states, where the algebraic rows of `rate` are residuals.
+
+        The algebraic states first jump to clear those, and then move so as to keep them clear.
+        """
+        ode = self.plain
+        if not ode.algebraic:
+            return rate
+        jacobian = ode.jacobian(self._x, self._u, self._p)
+        moved = ode.differential * (rate + jacobian @ self._jump(rate))
+        return ca.sparsify(ode.newton_matrix(jacobian, ca.SX(0)).solve(ca.densify(moved)))
+
+    def _jump(self, rate: Expression) -> Expression:
+        """The change of the algebraic states that clears the residuals in `rate`."""
+        ode = self.plain
+        matrix = ode.newton_matrix(ode.jacobian(self._x, self._u, self._p), ca.SX(0))
+        return ca.sparsify(matrix.solve(ca.densify((1 - ode.differential) * rate)))
 
     def _rate_at(self, levels: Expression) -> Expression:
-        rate = self._frozen(self._x, self._u, self._p, levels)[0]
-        if self.switches and not operations(self._frozen).isdisjoint(_PARTIAL):
-            # A branch such as sqrt(x) for x > 0 has no value where a substep overshoots.
-            rate = ca.if_else(ca.fabs(rate) < ca.inf, rate, self._literal)
-        return rate
+        return self._frozen(self._x, self._u, self._p, levels)[0]
 
     def _rate_with(self, index: int, level: Expression) -> Expression:
         levels = ca.SX(self._levels)
@@ -130,7 +140,7 @@ class Sliding:
         """A switch's gap with the weaker pull of its two sides, since both must turn it back."""
         steepness = ca.fabs(ca.jacobian(gap.speed, self._x))
         sides = (self._rate_with(index, at + side) for side in (UPPER_SIDE, -UPPER_SIDE))
-        pulls = [ca.densify(steepness @ ca.fabs(self._moving(rate))) for rate in sides]
+        pulls = [ca.densify(steepness @ ca.fabs(self._velocity(rate))) for rate in sides]
         return gap._replace(pull=ca.fmin(*pulls))
 
     def _add_switch(self, index: int, gap: Gap) -> None:
@@ -140,22 +150,13 @@ class Sliding:
         push = ca.sparsify(ca.diag(ca.DM(changes))) @ (lower - self._upper)
         for order, constraint in ((1, gap.value), (2, gap.speed)):
             read = ca.which_depends(constraint, self._x, 1, False)
-            if any(read[n] for n in self.plain.algebraic):
-                break
-            if any(read[n] for n in self._solved(push).row()):
+            if self.plain.algebraic and any(read[n] for n in self._jump(push).row()):
+                break  # The switch makes its own gap jump.
+            if any(read[n] for n in self._velocity(push).row()):
                 self.orders.append(order)
                 self._holders.append(Holder(index, constraint, push))
                 return
         self.orders.append(0)
-
-    def _solved(self, rate: Expression) -> Expression:
-        """The differential rows of `rate`, once the algebraic states have cleared its others."""
-        ode = self.plain
-        if not ode.algebraic:
-            return rate
-        jacobian = ca.jacobian(self._upper, self._x)
-        moved = ode.newton_matrix(jacobian, ca.SX(0)).solve(ca.densify(rate - self._moving(rate)))
-        return ca.sparsify(self._moving(rate + jacobian @ moved))
 
     def _build(self) -> None:
         x, count, holders = self._x, self._held.numel(), self._holders
@@ -166,11 +167,11 @@ class Sliding:
             pairs = list(zip(held, holders, strict=True))
             normals = ca.vertcat(*(_only(on, ca.jacobian(h.constraint, x)) for on, h in pairs))
             pushes = [_only(on, each.push) for on, each in pairs]
-            moves = ca.horzcat(*map(self._solved, pushes))
+            moves = ca.horzcat(*map(self._velocity, pushes))
             matrix = normals @ moves
             order = range(len(holders))
             factors = SparseLU(matrix, order, order, _inverse_unless_redundant(matrix))
-            free = self._solved(self._upper)
+            free = self._velocity(self._upper)
             weights = factors.solve(-ca.densify(normals @ free))
             rate += ca.horzcat(*pushes) @ weights
             constraints = ca.vertcat(*(_only(on, each.constraint) for on, each in pairs))
@@ -203,15 +204,16 @@ class Sliding:
         if not self.switches[index].own_value:
             return -ca.inf
         own = self._rate_with(index, self._levels[index] - UPPER_SIDE)
-        return slack - ca.fabs(ca.densify(normal @ self._solved(own)))
+        return slack - ca.fabs(ca.densify(normal @ self._velocity(own)))
 
     def _make_exact(
         self, held: Expression, holder: Holder, rate: Expression, projected: Expression
     ) -> None:
         """A constraint on one state alone is kept without rounding: a stuck speed is exactly 0."""
         normal = ca.jacobian(holder.constraint, self._x)
-        if normal.nnz() == 1:
-            (n,) = normal.sparsity().get_col()
+        read = normal.sparsity().get_col()
+        if len(read) == 1 and read[0] not in self.plain.algebraic:
+            n = read[0]
             rate[n] = ca.if_else(held, 0, rate[n])
             if normal[n].is_constant():
                 exact = self._x[n] - holder.constraint / normal[n]

@@ -9,7 +9,7 @@ A surface is where a *gap* g(x) is 0. The state can stay on it in two ways.
   The constraint is then the gap's rate.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import casadi as ca
@@ -128,7 +128,7 @@ class Reset(NamedTuple):
 
 
 class EventSurface:
-    """An event, of the symbols (x, u, p) and with the ode's `rate`.
+    """An event, of the symbols (x, u, p) at which the states move at `rate`.
 
     Attributes:
         gap: (x, u, p) -> its `Gap`.
@@ -144,6 +144,7 @@ class EventSurface:
         when: Expression,
         then: Expression,
         rate: Expression,
+        algebraic: Sequence[int],
         dt: float,
     ) -> None:
         x, u, p = symbols
@@ -155,7 +156,7 @@ class EventSurface:
 
         # The speeds are the states that the gap's rate reads, and the gap itself does not.
         in_gap = ca.which_depends(when, x, 1, False)
-        speeds = [not in_gap[n] and not rate[n].is_zero() for n in range(x.numel())]
+        speeds = [not (in_gap[n] or rate[n].is_zero() or n in algebraic) for n in range(x.numel())]
         normal = ca.sparsify(ca.diag(ca.DM(speeds)) @ ca.gradient(gap.speed, x))
         self.push = ca.sparsify(normal - ca.jtimes(then, x, ca.densify(normal)))
         after = self.gap(then, u, p)

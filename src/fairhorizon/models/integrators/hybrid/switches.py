@@ -14,6 +14,7 @@ are numbered 0, 1, 2 and so on:
 With its levels held, the ode is smooth on both sides of each threshold, so a substep may overshoot.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -31,6 +32,7 @@ _TESTS = (ca.OP_SIGN, ca.OP_LT, ca.OP_LE)
 _EQUALITIES = (ca.OP_EQ, ca.OP_NE)
 _KINKS = (ca.OP_FABS, ca.OP_FMIN, ca.OP_FMAX)
 _OTHER_JUMPS = (ca.OP_FLOOR, ca.OP_CEIL, ca.OP_FMOD, ca.OP_REMAINDER, ca.OP_COPYSIGN)
+_PARTIAL = (ca.OP_SQRT, ca.OP_LOG, ca.OP_POW, ca.OP_CONSTPOW, ca.OP_ASIN, ca.OP_ACOS)
 _DIGITS = 12  # to which two thresholds, or the factors in two arguments, must agree to be the same
 
 
@@ -66,16 +68,18 @@ def find_switches(ode: Traced) -> Switches:
     if operations(ode.function).isdisjoint((*_TESTS, *_KINKS, *_OTHER_JUMPS)):
         return Switches()
     symbols = ode.function.sx_in()
-    rate = ca.cse(ode.function(*symbols))
-    function = ca.Function("ode", symbols, [rate])
+    written = ca.cse(ode.function(*symbols))
+    function = ca.Function("ode", symbols, [written])
     # A state whose rate is 0, such as a flag, changes only at an event.
-    moving = [symbols[0][n] for n in range(rate.numel()) if not rate[n].is_zero()]
+    moving = [symbols[0][n] for n in range(written.numel()) if not written[n].is_zero()]
     freezer = _Freezer(function, ca.vertcat(ca.SX(0, 1), *moving))
     rate = rewrite(function, symbols, freezer.rule)
     found = [each for each in freezer.found.values() if each.jumps]
     if not found:
         return Switches(kinked=freezer.kinked)
 
+    if not operations(function).isdisjoint(_PARTIAL):  # Where the ode has no value, nor has this.
+        rate = ca.if_else(ca.fabs(written) <= ca.inf, rate, math.nan)
     levels = ca.SX.sym("levels", len(found))
     result = ca.vertcat(rate, *(each.argument for each in found))
     for each in freezer.found.values():
@@ -117,6 +121,10 @@ class _Freezer:
 
     def rule(self, instruction: Instruction, operands: Sequence[Expression]) -> list[Expression]:
         code = instruction.code
+        if code in _PARTIAL:
+            # A branch such as sqrt(x) for x > 0 needs a value where a substep overshoots.
+            (value,) = apply(instruction, operands)
+            return [ca.if_else(ca.fabs(value) <= ca.inf, value, 0)]
         watched = (*_TESTS, *_KINKS, *_OTHER_JUMPS, *_EQUALITIES)
         if code not in watched or not self._moves(ca.vertcat(*operands)):
             return apply(instruction, operands)
@@ -177,8 +185,9 @@ class _Freezer:
         """
         kink, factor = self._terms[place], terms.pop(place)
         rest = sum((share * self._terms[other] for other, share in terms.items()), constant)
-        other = -kink.dep(0) if kink.op() == ca.OP_FABS else kink.dep(1)
-        offsets = [self._offset(factor * each + rest, jumps=jumps) for each in (kink.dep(0), other)]
+        first: Expression = kink.dep(0)
+        second = -first if kink.op() == ca.OP_FABS else kink.dep(1)
+        offsets = [self._offset(factor * each + rest, jumps=jumps) for each in (first, second)]
         larger = (factor > 0) != (kink.op() == ca.OP_FMIN)
         return ca.fmax(*offsets) if larger else ca.fmin(*offsets)
 

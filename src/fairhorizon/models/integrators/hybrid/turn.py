@@ -28,6 +28,8 @@ from fairhorizon.models.tracing import Expression
 INSTANT = 1e-9
 """A share of a substep that counts as no time."""
 
+_PASSING = 0.1  # of a substep: more than any error of location
+
 DUE = -1
 """The side of an event that is to fire. Its others are 0, at rest, and 1, free."""
 
@@ -57,6 +59,23 @@ class Marks(NamedTuple):
         """For each event, whether it has yet to fire."""
         first = self.thresholds.numel()
         return ca.logic_and(self.known[first:, :], self.sides[first:, :] == DUE)
+
+
+class Rest(NamedTuple):
+    """When a state that bounces on a surface, or swings about it, is put to rest there.
+
+    Attributes:
+        flight: once it would be back within this share of a step. The speed then errs by at most
+            half that share of what the pull gives it in a step.
+        crossings: or after so many in one step, since weak damping would take millions.
+    """
+
+    flight: Expression
+    crossings: Expression
+
+    def brief(self, crossings: Expression, dt: float) -> Expression:
+        """The time below which a flight counts as rest, after so many `crossings`."""
+        return dt * ca.if_else(crossings < self.crossings, self.flight, 1 / 8)
 
 
 class Turn:
@@ -180,7 +199,7 @@ class Turn:
 
         shares = []
         for each in found:
-            watched = watch_switches if each.index < self._first_event else watch_events
+            watched = watch_switches if each.surface < self._first_event else watch_events
             shares.append(ca.if_else(watched, each.share, NEVER))
         first = ca.mmin(ca.vertcat(NEVER, *shares))
         share, cut = ca.fmin(first, 1), first < NEVER
@@ -189,11 +208,11 @@ class Turn:
         sides, thresholds = ca.SX(self._sides), ca.SX(self._thresholds)
         for each, its_share in zip(found, shares, strict=True):
             met = ca.logic_and(cut, its_share <= first + INSTANT)
-            sides[each.index] = ca.if_else(met, each.side, sides[each.index])
-            marked = met if each.index < self._first_event else ca.logic_and(met, each.side != 0)
-            known[each.index] = ca.logic_or(known[each.index], marked)
+            sides[each.surface] = ca.if_else(met, each.side, sides[each.surface])
+            marked = met if each.surface < self._first_event else ca.logic_and(met, each.side != 0)
+            known[each.surface] = ca.logic_or(known[each.surface], marked)
             if each.threshold is not None:
-                thresholds[each.index] = ca.if_else(met, each.threshold, thresholds[each.index])
+                thresholds[each.surface] = ca.if_else(met, each.threshold, thresholds[each.surface])
         within = start + share * (slope + share * (moved - start - slope))
         state = ca.if_else(cut, within, after.projected)
         return Ending(state, share, cut, Marks(known, sides, thresholds))
@@ -240,9 +259,6 @@ class Turn:
         return _Found(index, ca.if_else(watched, share, NEVER), DUE, None)
 
 
-_PASSING = 0.1  # of a substep: more than any error of location
-
-
 class Ending(NamedTuple):
     """Where a turn ends, after which `share` of its substep, and whether a surface `cut` that."""
 
@@ -253,9 +269,9 @@ class Ending(NamedTuple):
 
 
 class _Found(NamedTuple):
-    """At this `share` of the substep, surface `index` would get this `side` and `threshold`."""
+    """At this `share` of the substep, a `surface` would get this `side` and `threshold`."""
 
-    index: int
+    surface: int
     share: Expression
     side: Expression
     threshold: Expression | None
