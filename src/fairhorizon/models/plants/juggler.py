@@ -2,7 +2,7 @@
 
 import casadi as ca
 
-from fairhorizon.models.description.events import Event
+from fairhorizon.models.integrators.hybrid.events import Event
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.tracing import Expression
 from fairhorizon.models.variables import Input, State
