@@ -19,6 +19,7 @@ from exported import (
 
 import fairhorizon as fh
 from fairhorizon.deploy import engines
+from kinked_problems import lagged_deadzones
 from small_problems import integrator
 
 pytestmark = pytest.mark.timeout(300, method="thread")
@@ -123,6 +124,15 @@ def test_the_real_time_iteration_plans_alike_at_any_vector_width(tmp_path):
     method = fh.NMPC(horizon=13, real_time=True, restarts=1)
     folder = fh.export(method, CRANE, tmp_path)
     assert_same_loop(build(folder, GCC, "-DFH_LANES=8", "-Wno-psabi"), method, CRANE)
+
+
+@needs_gcc
+@pytest.mark.parametrize("lanes", [2, 8])
+def test_the_search_across_kinks_comes_along(lanes, tmp_path):
+    problem, method = lagged_deadzones(), fh.NMPC(horizon=17)
+    folder = fh.export(method, problem, tmp_path)
+    program = build(folder, GCC, f"-DFH_LANES={lanes}", "-Wno-psabi")
+    assert abs(assert_same_loop(program, method, problem, steps=30)[-1, 0]) < 0.1
 
 
 @needs_gcc

@@ -206,8 +206,12 @@ def test_restarts_leave_a_local_optimum_that_a_warm_start_keeps_to():
     assert np.sign(left.inputs.ravel()).tolist() == [-1, 1, 1, 1]
 
 
-def test_the_iterations_are_bounded_where_nothing_converges():
-    problem = slide(ode=lambda x, u: [x[1], u + ca.sin(1e6 * x[0]) - ca.sign(x[1])])
+@pytest.mark.parametrize(("friction", "solves"), [(0, 2), (1, 5)])
+def test_the_iterations_are_bounded_where_nothing_converges(friction, solves):
+    """With a kink, the two guesses are followed by two at the bounds, and by the search."""
+    problem = slide(
+        ode=lambda x, u: [x[1], u + ca.sin(1e6 * x[0]) - friction * ca.sign(x[1])], substeps=4
+    )
     controller = fh.NMPC(10, max_iterations=7, guesses=2).build(problem)
     assert controller.plan([1, 0.1]).status == "unconverged"
-    assert controller.solver.io.iterations <= 14
+    assert controller.solver.io.iterations <= 7 * solves

@@ -26,9 +26,10 @@ import casadi as ca
 import numpy as np
 
 from fairhorizon import checks
+from fairhorizon.models.graphs.kinks import is_kinked, split_hinges
 from fairhorizon.models.graphs.rewriting import call_on_nonzeros
 from fairhorizon.models.model import Model
-from fairhorizon.models.problem import Problem
+from fairhorizon.models.problem import Problem, per_problem
 from fairhorizon.models.resolving.scaling import spread
 from fairhorizon.models.tracing import Expression, Traced, operations
 
@@ -87,6 +88,31 @@ def smooth(problem: Problem, width: float | None = None) -> Model:
 def is_smoothed(problem: Problem) -> bool:
     """Whether `problem` came from `smooth`, and that found something to round off."""
     return any(WIDTH in traced.reads for traced in problem.traced.values())
+
+
+@per_problem
+def has_kinks(problem: Problem) -> bool:
+    """Whether derivatives can mislead: its dynamics or costs have kinks or jumps, even rounded.
+
+    The convex kinks of a cost do not count, since the solvers treat them exactly. Nor do wrapping
+    and `saturate`, or what a black box may hide.
+    """
+    if is_smoothed(problem) or "events" in problem.traced:
+        return True
+    dynamics = problem.ode or problem.step
+    assert dynamics
+    if is_kinked(dynamics.function, 2):
+        return True
+    for name, sign in (("cost", 1), ("reward", -1), ("terminal_cost", 1)):
+        if name not in problem.traced:
+            continue
+        function, reads = problem.traced[name].function, problem.traced[name].reads
+        variables = function.sx_in()[: function.n_in() - len(reads)]
+        cost = sign * function(*variables, *[1] * len(reads))  # Weights are taken as positive.
+        rest, _ = split_hinges(cost, ca.vertcat(*variables))
+        if is_kinked(ca.Function("rest", variables, [rest]), len(variables)):
+            return True
+    return False
 
 
 def _size(value: Expression, width: Expression) -> Expression:

@@ -41,7 +41,8 @@ class NMPC(Planner):
         max_iterations: the most iterations of one solve.
         tolerance: on the optimality conditions of the scaled problem.
         barrier: the first barrier parameter of Fatrop and IPOPT. Small values trust the warm start.
-        guesses: how many first guesses it solves from when it has no earlier plan.
+        guesses: how many first guesses it solves from when it has no earlier plan. On a plant
+            with kinks, a round of its search tries 32 moves for each.
         real_time: for "sqp", make one iteration for each plan after the first: the real-time
             iteration.
         restarts: further guesses that it solves from at every step.

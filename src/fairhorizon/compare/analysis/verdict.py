@@ -264,8 +264,7 @@ def _about_the_statuses(standings: Standings, members: list[int]) -> list[str]:
     if blind:
         sentences.append(
             f"Many plans of {blind} had no gradient to follow, since no input reached the cost of "
-            "a state from their guesses. So they were only a random search among those guesses, "
-            "restarts included."
+            "a state from their guesses. So they were only a random search, restarts included."
         )
     return sentences
 

@@ -1,4 +1,4 @@
-"""Find the convex kinks of a cost, so that a solver can treat each as a soft constraint.
+"""Find the kinks of a graph. A solver can treat the convex ones of a cost as soft constraints.
 
 A cost such as `x**2 + 5 * fabs(u) + 100 * fmax(v - 1, 0)` has its optimum on a kink, where Newton's
 method zigzags. Written as
@@ -13,9 +13,41 @@ from graphlib import TopologicalSorter
 
 import casadi as ca
 
-from fairhorizon.models.tracing import Expression
+from fairhorizon.models.graphs.rewriting import instructions
+from fairhorizon.models.tracing import Expression, operations
 
 _KINKS = (ca.OP_FABS, ca.OP_FMAX, ca.OP_FMIN)
+_JUMPS = (ca.OP_SIGN, ca.OP_COPYSIGN, ca.OP_FLOOR, ca.OP_CEIL, ca.OP_FMOD, ca.OP_REMAINDER)
+_COMPARISONS = (ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE)
+_NON_SMOOTH = {*_KINKS, *_JUMPS, *_COMPARISONS}
+
+
+def is_kinked(function: ca.Function, varying: int) -> bool:
+    """Whether an SX function has a kink or a jump in its first `varying` arguments.
+
+    A kink that is only squared, as in the penalty `fmax(g, 0)**2`, does not count.
+    """
+    varies: set[int] = set()  # work slots
+    kinks: set[int] = set()
+    for each in instructions(function):
+        operands = set() if each.code in (ca.OP_CONST, ca.OP_INPUT) else set(each.reads)
+        if operands & kinks and each.code != ca.OP_SQ:
+            return True
+        if each.code == ca.OP_OUTPUT:
+            continue
+        depends = each.reads[0] < varying if each.code == ca.OP_INPUT else bool(operands & varies)
+        varies.difference_update(each.writes)
+        kinks.difference_update(each.writes)
+        if depends:
+            varies.update(each.writes)
+            if each.code in _NON_SMOOTH or (each.callee and _may_be_kinked(each.callee)):
+                kinks.update(each.writes)
+    return False
+
+
+def _may_be_kinked(callee: ca.Function) -> bool:
+    called = {each.class_name() for each in (callee, *callee.find_functions())}
+    return "LinearInterpolant" in called or bool(operations(callee) & _NON_SMOOTH)
 
 
 def split_hinges(cost: Expression, variables: Expression) -> tuple[Expression, list[Expression]]:

@@ -7,10 +7,13 @@ from typing import Any
 
 from fairhorizon.codegen import emit, structs
 from fairhorizon.codegen.unit import Unit
+from fairhorizon.models.smoothing import has_kinks
 from fairhorizon.models.stage import FAILURE, FEASIBLE, TERMINAL_SHARE
 from fairhorizon.solvers.sqp.program import PENALTY, Program, may_be_blind
 
-_HEADERS = ("workspace", "flow", "linearise", "riccati", "qp", "rollout", "sqp", "plan")
+_HEADERS: tuple[str, ...]
+_HEADERS = ("workspace", "flow", "linearise", "riccati", "qp", "rollout", "sqp")
+_HEADERS += ("guesses", "search", "plan")
 
 
 class Exchange(ctypes.Structure):
@@ -115,6 +118,7 @@ def _macros(program: Program) -> dict[str, object]:
         "MASS": [not state.algebraic for state in problem.states],
         "CURVED_ROWS": program.curved_rows,
         "MAY_BE_BLIND": may_be_blind(problem),
+        "KINKED": has_kinks(problem),
         "PENALTY": PENALTY,
         "FEASIBLE": FEASIBLE,
         "FAILURE": FAILURE,

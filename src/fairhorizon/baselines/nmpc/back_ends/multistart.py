@@ -16,10 +16,12 @@ from fairhorizon.baselines.nmpc.back_ends.transcription import (
     half_ranges,
     parameter_values,
 )
+from fairhorizon.baselines.nmpc.controller import NMPCController
 from fairhorizon.checks import Array
 from fairhorizon.controller import Plan, Situation, Status
-from fairhorizon.memory import CompiledController
+from fairhorizon.memory import CompiledController, Memory
 from fairhorizon.models.problem import Problem
+from fairhorizon.models.smoothing import has_kinks
 from fairhorizon.models.stage import FEASIBLE
 from fairhorizon.solvers.horizon import futile_steps
 from fairhorizon.solvers.sqp.solver import Settings
@@ -58,6 +60,9 @@ class Multistart(CompiledController):
 
     The program with hard constraints is tried first, since these solvers do best on it. The soft
     one is for when that has no solution.
+
+    They cannot leave a flat zone, and seldom converge on a kink. So on a plant that has those, the
+    plan of our SQP, which searches across them, is the guess in place of the last plan.
     """
 
     def __init__(self, problem: Problem, settings: Settings, back_end: BackEnd) -> None:
@@ -78,6 +83,9 @@ class Multistart(CompiledController):
         if horizon > _USUAL_HORIZON:
             shorter = settings._replace(horizon=_USUAL_HORIZON, restarts=0)
             self._shorter = Multistart(problem, shorter, back_end)
+        self._sqp = None
+        if has_kinks(problem):
+            self._sqp = NMPCController(problem, settings._replace(restarts=0))
         self._state_sizes, self._input_sizes = half_ranges(problem)
         self._periodic = np.array([bool(state.periodic) for state in problem.states])
 
@@ -87,7 +95,9 @@ class Multistart(CompiledController):
         self._warm, self._was_feasible, self._recovering = (np.zeros((), bool) for _ in range(3))
         last_plan = self._nodes, self._inputs, self._step, self._warm, self._was_feasible
         multipliers = tuple(solver.multipliers for solver in self._solvers)
-        self.memory = (last_plan, self._recovering, multipliers, self._seeds)
+        self.memory: Memory = (last_plan, self._recovering, multipliers, self._seeds)
+        if self._sqp:
+            self.memory = (self.memory, self._sqp.memory)
         self.reset()
 
     def solve(self, now: Situation) -> Plan:
@@ -96,8 +106,10 @@ class Multistart(CompiledController):
         self._given[:] = parameter_values(now, len(self._inputs))
         self._rollout.place(now)
         self._node = np.concatenate([now.state, now.previous_input[self.problem.stage.remembered]])
-        best = None
-        if self._warm:
+        best = self._across_kinks(now)
+        if best:
+            best = self._attempt(best.simulated.nodes, best.simulated.inputs, best)
+        elif self._warm:
             shift = min(now.steps_since(self._step.item()), len(self._inputs))
             best = self._attempt(*self._continued(self._nodes, self._inputs, shift), best)
             # Before the limits are given up, see if it is only this optimum that cannot keep them.
@@ -123,6 +135,17 @@ class Multistart(CompiledController):
         if best.blind and not futile:
             return Status.BLIND
         return Status.OK if best.converged else Status.UNCONVERGED
+
+    def _across_kinks(self, now: Situation) -> _Candidate | None:
+        """The SQP's plan, in half of the time. None on a smooth plant, or if it has none."""
+        if self._sqp is None:
+            return None
+        self._sqp.deadline = None if self.deadline is None else self.deadline / 2
+        status = self._sqp.solve(now).status
+        if status is Status.FAILED:
+            return None
+        simulated = self._rollout.best(self._sqp.solver.inputs[None])
+        return _Candidate(simulated, status in (Status.OK, Status.BLIND), status is Status.BLIND)
 
     def _first_plan(self, now: Situation) -> _Candidate | None:
         """A long horizon has more poor optima, so its first guess is the plan of a shorter one."""

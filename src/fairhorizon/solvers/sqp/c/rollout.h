@@ -25,9 +25,26 @@ FH_INLINE void fh_feedback(const fh_solver *s, int k, fh_vec size, fh_vec *z) {
     }
 }
 
+/* From step `first` to `last`, one input is `scale` times the path's `shift` steps later, plus
+ * `offset`. */
+typedef struct { int input, first, last, shift; double scale, offset; } fh_move;
+
+/* Change each lane's input at step k, as its move says. */
+static void fh_apply_moves(const fh_solver *s, int k, const fh_move *moves, fh_vec *z) {
+    WITH_STRIDE;
+    FH_EACH(lane, FH_LANES) {
+        const fh_move *move = &moves[lane];
+        if (k < move->first || k > move->last) continue;
+        const int c = move->input, step = k + move->shift;
+        const double u = step < 0 ? s->io.origin[FH_STATES + c] : ONE(s->now.path, NODE + c, step);
+        z[NODE + c][lane] = move->scale * u + move->offset;
+    }
+}
+
 /* Roll out, into `trials` and `scores`. If `size` is NULL, the inputs are those in `trials`.
- * Otherwise they are steered, in the lanes whose size is not 0, and the path's in the others. */
-static void fh_roll_out(fh_solver *s, const fh_vec *size, fh_score *scores) {
+ * Otherwise they are steered, in the lanes whose size is not 0, and the path's in the others.
+ * `moves` is NULL, or has one for each lane. */
+static void fh_roll_out(fh_solver *s, const fh_vec *size, const fh_move *moves, fh_score *scores) {
     WITH_STRIDE;
     fh_vec weights[FH_STAGE_WEIGHTS + 1], p[2][FH_PARAMETERS + 1], point[POINT];
     fh_vec step[SCORES], ending[ENDINGS] = {{0}};
@@ -41,6 +58,7 @@ static void fh_roll_out(fh_solver *s, const fh_vec *size, fh_score *scores) {
         const fh_table now = FH_VECTORS(p[k % 2]), next = FH_VECTORS(p[1 - k % 2]);
         FH_EACH(i, FH_PARAMETERS) p[1 - k % 2][i] = fh_all(ONE(s->parameters, i, k + 1));
         if (size) fh_feedback(s, k, *size, z);
+        if (FH_KINKED && moves) fh_apply_moves(s, k, moves, z);
         fh_admit(FH_VECTORS(z), FH_VECTORS(point + FH_STATES));
         FH_UNROLLED(i, FH_STATES) point[i] = z[i];
         FH_UNROLLED(c, FH_INPUTS) z[NODE + c] = point[FH_STATES + c];

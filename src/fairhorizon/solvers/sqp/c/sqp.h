@@ -12,6 +12,9 @@
  * A solve of a few iterations, such as the real-time iteration, is not meant to converge. It is
  * *tracking* the optimum if its plan costs what the last quadratic program promised. That step
  * went to the optimum of a model, and the rollout shows that the model still held there.
+ *
+ * On a kink the gradient never vanishes. So on a plant that has them, a solve has also converged
+ * once some searches in a row, ever more damped, have gained less than the tolerance.
  */
 
 #define MOST_HALVINGS 12
@@ -152,7 +155,7 @@ static double fh_step_size(const fh_solver *s, int number) {
 static void fh_try_steps(fh_solver *s, int vector, fh_score *scores) {
     fh_vec sizes = ZERO;
     FH_EACH(lane, FH_LANES) sizes[lane] = fh_step_size(s, vector * FH_LANES + lane);
-    fh_roll_out(s, &sizes, scores + vector * FH_LANES);
+    fh_roll_out(s, &sizes, NULL, scores + vector * FH_LANES);
 }
 
 /* Move `now` to the best rollout of the first group that lowers the merit enough, or with `whole`,
@@ -192,7 +195,7 @@ static double fh_line_search(fh_solver *s, fh_merit merit, double gain, int whol
 /* Simulate the inputs of `now`. Returns whether the model is defined along them. */
 static int fh_close_gaps(fh_solver *s) {
     fh_score scores[FH_LANES];
-    fh_roll_out(s, &ZERO, scores);
+    fh_roll_out(s, &ZERO, NULL, scores);
     s->io.calls += s->n;
     fh_adopt(s, 0, scores);
     return scores->cost < INFINITY;
@@ -206,12 +209,13 @@ static void fh_solve(fh_solver *s, int most, const fh_score *rival) {
     fh_merit merit = {0, 0};
     fh_score record = FH_UNDEFINED; /* the iterate with the lowest merit */
     double last_decrement = INFINITY, promised = INFINITY;
-    int stalls = 0, since_record = 0;
+    int stalls = 0, small_gains = 0, since_record = 0;
     s->damping = s->least_damping = 0;
     s->flow_curved = now->converged = 0;
     s->kept.score = FH_UNDEFINED;
     for (int iteration = 0; iteration < most && stalls < MOST_STALLS; iteration++) {
         if (!stalls) fh_linearise(s, now->gapless ? JACOBIAN : JACOBIAN | GAPS);
+        if (FH_KINKED && !s->sloped) s->sloped = !fh_blind(s);
         if (!stalls && iteration) {
             int settled;
             const double decrement = fh_decrement(s, &settled);
@@ -260,7 +264,11 @@ static void fh_solve(fh_solver *s, int most, const fh_score *rival) {
 
         const int nothing_left = size == 1 || (was_gapless && gain <= tolerance * tolerance);
         now->converged = length <= tolerance && s->damping < 1 && nothing_left;
-        if (now->converged) break;
+        if (FH_KINKED) {
+            const double gained = before - fh_merit_of(merit, &now->score);
+            small_gains = was_gapless && fabs(gained) < tolerance ? small_gains + 1 : 0;
+        }
+        if (now->converged || small_gains == MOST_STALLS) break;
         /* A heavily damped step is short and true wherever the optimum is. */
         if (iteration == most - 1 && most <= FEW_ITERATIONS && s->damping < 1)
             promised = fh_promised_cost(s);
@@ -271,6 +279,7 @@ static void fh_solve(fh_solver *s, int most, const fh_score *rival) {
         if (fh_overdue(s)) break;
     }
     if (!now->converged && fh_better(&s->kept.score, &now->score, 0)) fh_copy(s, now, &s->kept);
+    now->converged |= small_gains == MOST_STALLS;
     now->tracking = fabs(now->score.cost - promised) <= TRACKING_ERROR;
-    now->blind = (now->converged || now->tracking) && fh_blind(s);
+    now->blind = !FH_KINKED && (now->converged || now->tracking) && fh_blind(s);
 }

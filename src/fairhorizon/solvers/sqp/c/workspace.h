@@ -143,6 +143,7 @@ typedef struct {
     int ends;   /* whether they reach the end of a finite problem */
     int stride; /* of every table */
     int warm;   /* whether `best` is the last plan */
+    int sloped; /* with kinks: whether any iterate of this plan has had a gradient to follow */
     uint64_t random;
     double due; /* by fh_now */
     fh_iterate now, kept, best; /* where a solve is; its best point; the best of all solves */
