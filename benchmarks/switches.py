@@ -2,7 +2,7 @@
 
     python benchmarks/switches.py
 
-Each plant is rolled out by `fh.Rollouts`, under random inputs that make it stick, slip and bounce.
+Each plant is rolled out under random inputs that make it stick, slip and bounce, and by SOPC.
 Its smooth twin has the substeps that are chosen for it. The times are the best of several rounds.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 
 import fairhorizon as fh
 
-HORIZON, COUNT = 20, 256
+HORIZON, COUNT, ROUNDS = 20, 256, 200
 
 
 def plant(ode, start, dt, force, **more):
@@ -67,19 +67,39 @@ def pendulum(smooth):
     return bouncing(lambda x, u: u[0] - 10 * ca.sin(x[0] + 0.3), [0.2, 0], 8, smooth)
 
 
+def rollouts(problem):
+    """What makes some model calls, in a large batch, and says how many."""
+    batch = fh.Rollouts(problem, HORIZON)
+    inputs = problem.high * np.random.default_rng(0).uniform(-1, 1, (COUNT, HORIZON, 1))
+    return lambda: batch(problem.start, inputs).values.size * HORIZON
+
+
+def tree(problem):
+    """The same by SOPC, whose batches are small."""
+    controller = fh.SOPC(budget=COUNT * HORIZON).build(problem)
+    return lambda: controller.plan(problem.start).model_calls
+
+
+def nanoseconds(works):
+    """For a model call of each, in its best round. They take turns, to share any load."""
+    best = [np.inf] * len(works)
+    for _ in range(ROUNDS):
+        for n, work in enumerate(works):
+            began = time.perf_counter()
+            calls = work()
+            best[n] = min(best[n], (time.perf_counter() - began) * 1e9 / calls)
+    return best
+
+
 def main():
-    print("| plant | located, ns a call | with `tanh` | ratio |\n|---|---|---|---|")
+    print("| plant | `Rollouts`, ns a call | times `tanh` | SOPC, ns a call | times `tanh` |")
+    print("|---|---|---|---|---|")
     for make in (block, cart_pole, ball, pendulum):
-        problems = make(smooth=False), make(smooth=True)
-        rollouts = [fh.Rollouts(problem, HORIZON) for problem in problems]
-        inputs = problems[0].high * np.random.default_rng(0).uniform(-1, 1, (COUNT, HORIZON, 1))
-        best = [np.inf, np.inf]
-        for _ in range(200):
-            for n in range(2):
-                began = time.perf_counter()
-                rollouts[n](problems[n].start, inputs)
-                best[n] = min(best[n], (time.perf_counter() - began) * 1e9 / (COUNT * HORIZON))
-        print(f"| {make.__name__} | {best[0]:.0f} | {best[1]:.0f} | {best[0] / best[1]:.1f} |")
+        twins, cells = (make(smooth=False), make(smooth=True)), [make.__name__]
+        for user in (rollouts, tree):
+            located, smooth = nanoseconds([user(problem) for problem in twins])
+            cells += [f"{located:.0f}", f"{located / smooth:.1f}"]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
