@@ -3,6 +3,8 @@
 Seeds from 0 are for scoring. Settings were chosen on seeds from 1000.
 """
 
+from dataclasses import replace
+
 import casadi as ca
 import numpy as np
 from scipy.linalg import expm
@@ -60,6 +62,81 @@ def on_off_problem(seed):
     )
 
 
+def timed_problem(seed, longest=6):
+    """`on_off_problem(seed)` with minimum on and off times. Its limit leaves room for one run."""
+    problem = on_off_problem(seed)
+    min_on, min_off = np.random.default_rng([seed, 1]).integers(2, longest + 1, 2).tolist()
+    (channel,) = problem.inputs
+    values = [-1, 1] if problem.name == "thrusters" else channel.values
+    channel = replace(channel, values=values, rest=None, min_on=min_on, min_off=min_off)
+    first, *others = problem.states
+    if first.limits:
+        first = replace(first, limits=(None, first.limits[1] + 0.03 * min_on))
+    return problem.replace(states=[first, *others], inputs=[channel])
+
+
+def locked_by_hand(problem, form):
+    """The same problem with its minimum times as states and constraints, in one of three forms."""
+    (channel,), size = problem.inputs, len(problem.states)
+    low, high = channel.values
+    longest = max(channel.min_on, channel.min_off)
+
+    def on_and_switch(x, u):
+        on, was = (u[0] - low) / (high - low), x[size]
+        return on, ca.fabs(on - was) if form == "age" else on * (1 - was) + was * (1 - on)
+
+    def step(x, u):
+        (on, switch), count = on_and_switch(x, u), x[size + 1]
+        if form == "age":  # the steps since the last switch
+            count = 1 + (1 - switch) * ca.fmin(count, longest)
+        else:  # the steps still to wait
+            begun = on * channel.min_on + (1 - on) * channel.min_off - 1
+            count = switch * begun + (1 - switch) * ca.fmax(count - 1, 0)
+        return ca.vertcat(problem.step(x[:size], u, {}), on, count)
+
+    def constraints(x, u):
+        (on, switch), was, count = on_and_switch(x, u), x[size], x[size + 1]
+        if form == "age":
+            return [(was - on) * channel.min_on - count, (on - was) * channel.min_off - count]
+        if form == "product":
+            return [switch * count]
+        return [count - longest * (1 - on + was), count - longest * (1 + on - was)]  # big M
+
+    counters = [fh.State("was on", span=(0, 1)), fh.State("count", span=(0, longest))]
+    return problem.replace(
+        states=[*problem.states, *counters],
+        inputs=[replace(channel, min_on=1, min_off=1)],
+        step=step,
+        cost=lambda x, u: problem.cost(x[:size], u, {}),
+        constraints=constraints,
+        start=[*problem.start, 0, longest if form == "age" else 0],
+    )
+
+
+def shortest_runs(inputs, off):
+    """The fewest steps on, and off, between two switches of an input that begins `off`."""
+    on = np.r_[False, np.ravel(inputs) != off]
+    lengths = np.diff(np.flatnonzero(on[1:] != on[:-1]))
+    return min(lengths[::2], default=np.inf), min(lengths[1::2], default=np.inf)
+
+
+def _modes(channel):
+    """Each (last value's number, steps on or off so far), and where each value leads from it.
+
+    An early switch leads to -1.
+    """
+    longest = max(channel.min_on, channel.min_off)
+    modes = [(last, age) for last in range(len(channel.values)) for age in range(1, longest + 1)]
+    following = np.full((len(modes), len(channel.values)), -1)
+    for row, (last, age) in enumerate(modes):
+        for number in range(len(channel.values)):
+            if (number > 0) == (last > 0):
+                following[row, number] = modes.index((number, min(age + 1, longest)))
+            elif age >= (channel.min_on if last else channel.min_off):
+                following[row, number] = modes.index((number, 1))
+    return modes, following, modes.index((channel.values.index(channel.rest), longest))
+
+
 def dynamic_programme(problem, points):
     """Backward induction over the episode, on a grid of so many `points` in all.
 
@@ -69,7 +146,10 @@ def dynamic_programme(problem, points):
     values, p = np.array(channel.values), problem.parameters.at(0)
     count, (low, high) = round(points ** (1 / size)), np.transpose([s.span for s in problem.states])
     limit = (problem.states[0].limits or (None, np.inf))[1]
-    switches = channel.change_cost * (values[:, None] - values) ** 2  # [previous, next]
+    modes, following, mode = _modes(channel)
+    lasts = [last for last, _ in modes]
+    switches = channel.change_cost * (values[lasts, None] - values) ** 2  # [mode, next value]
+    switches[following < 0] = np.inf
 
     def steps(x):
         """For each value: where the columns of x lead, that place on the grid, and the cost."""
@@ -79,23 +159,25 @@ def dynamic_programme(problem, points):
             yield after, place, 1e3 * (after[0] > limit) - reward[0]
 
     def costs(moves, future):
-        """An array (previous value, value, point)."""
-        return switches[:, :, None] + [
-            cost + problem.discount * map_coordinates(table, place, order=1, mode="nearest")
-            for (_, place, cost), table in zip(moves, future, strict=True)
-        ]
+        """An array (mode, value, point)."""
+        ahead = []
+        for last, table in zip(lasts, future, strict=True):
+            _, place, cost = moves[last]
+            later = map_coordinates(table, place, order=1, mode="nearest")
+            ahead.append(cost + problem.discount * later)
+        return switches[:, :, None] + np.array(ahead)[following]
 
     grid = np.meshgrid(*np.linspace(low, high, count).T, indexing="ij")
     moves = list(steps(np.reshape(grid, (size, -1))))
-    tables = [np.zeros((len(values), *[count] * size))]
+    tables = [np.zeros((len(modes), *[count] * size))]
     for _ in range(problem.steps - 1):
         tables.append(costs(moves, tables[-1]).min(axis=1).reshape(tables[0].shape))
 
-    x, last, expected, total = problem.start[:, None], channel.values.index(channel.rest), None, 0
+    x, expected, total = problem.start[:, None], None, 0
     for step, future in enumerate(reversed(tables)):
         moves = list(steps(x))
-        ahead = costs(moves, future)[last, :, 0]
+        ahead = costs(moves, future)[mode, :, 0]
         best, expected = ahead.argmin(), expected or ahead.min()
-        total += problem.discount**step * (moves[best][2][0] + switches[last, best])
-        x, last = moves[best][0], best
+        total += problem.discount**step * (moves[best][2][0] + switches[mode, best])
+        x, mode = moves[best][0], following[mode, best]
     return expected, total

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.models.black_box import failures
+from fairhorizon.models.discrete import Locks
 from fairhorizon.models.model import Model, resolved_as
 from fairhorizon.models.parameters import Parameters, ParameterValues
 from fairhorizon.models.problem import Problem
@@ -104,6 +105,8 @@ class Situation(NamedTuple):
             warm start must not move a step on.
         present: with a delay, the step at which the plan is made. No later value of a signal
             without preview is known.
+        locked: for each input, the steps for which `min_on` or `min_off` still keeps it from
+            switching. None if the problem has neither.
     """
 
     state: Array
@@ -113,6 +116,7 @@ class Situation(NamedTuple):
     left: int | None = None
     advanced: bool = True
     present: int | None = None
+    locked: Array | None = None
 
     def sees(self, parameters: Parameters, step: int) -> bool:
         """Whether its forecast is sure to be the one that `parameters` gave at `step`."""
@@ -135,12 +139,14 @@ class Controller(ABC):
     Attributes:
         delay: the steps that it expects an input to take to arrive; by default the problem's.
         transit: the inputs that are on their way, if there is a delay.
+        locks: counts `Situation.locked`, if an input has a `min_on` or a `min_off`.
         deadline: seconds that a `plan` call may take, or None. An anytime method stops by then.
     """
 
     deadline: float | None = None
     delay: int = 0
     transit: "Transit | None" = None
+    locks: Locks | None = None
 
     def __init__(self, problem: Problem, delay: int | None = None) -> None:
         self.problem = problem
@@ -149,11 +155,15 @@ class Controller(ABC):
             from fairhorizon.transit import Transit  # It loads LLVM, which plain laws do not need.
 
             self.transit = Transit(problem, self.delay)
+        if any(channel.timed for channel in problem.inputs):
+            self.locks = problem.new_locks()
 
     def reset(self, seed: int | None = 0) -> None:
         """Forget the warm start and seed any randomness, before an episode."""
         if self.transit is not None:
             self.transit.reset(seed)
+        if self.locks is not None:
+            self.locks.reset(seed)
 
     def plan(
         self,
@@ -163,6 +173,7 @@ class Controller(ABC):
         previous_input: ArrayLike | None = None,
         parameters: ParameterValues | None = None,
         in_transit: ArrayLike | None = None,
+        locked: ArrayLike | None = None,
     ) -> Plan:
         """Plan from state `x` or, with a delay, from where the inputs in transit lead it.
 
@@ -173,6 +184,8 @@ class Controller(ABC):
             in_transit: the last `delay` inputs that were sent, as rows with the oldest first. By
                 default each call's `previous_input` is remembered, so only a loop that skips calls
                 need give them.
+            locked: for each input, the steps for which it may not switch on or off. By default
+                they too are counted from each call's `previous_input`.
         """
         problem = self.problem
         if step < 0:
@@ -188,10 +201,12 @@ class Controller(ABC):
                     self.transit.note(step, previous)
                 else:
                     self.transit.replace(step, in_transit)
-                plan = self._solve_ahead(self.transit, state, step, values.known(step))
+                plan = self._solve_ahead(self.transit, state, step, values.known(step), locked)
             else:
                 left = problem.steps_left(step)
-                plan = self.solve(Situation(state, step, previous, values, left, True, present))
+                lock = None if self.locks is None else self._locked(step, previous, locked)
+                now = Situation(state, step, previous, values, left, True, present, lock)
+                plan = self.solve(now)
         finally:
             failures.raise_kept()
         calls = rollout_calls() - before
@@ -199,14 +214,31 @@ class Controller(ABC):
             return Plan(plan.inputs, plan.value, calls, plan.status, plan.certificate)
         return plan
 
-    def _solve_ahead(self, transit: "Transit", x: Array, present: int, values: Parameters) -> Plan:
+    def _locked(self, step: int, previous: Array, given: ArrayLike | None) -> Array | None:
+        if self.locks is None:
+            return None
+        checked = None if given is None else self.problem.checked_locks(given)
+        return self.locks.at(step, previous, checked)
+
+    def _solve_ahead(
+        self,
+        transit: "Transit",
+        x: Array,
+        present: int,
+        values: Parameters,
+        given_locks: ArrayLike | None,
+    ) -> Plan:
         """`solve` for the step at which the next input arrives, in the time that is then left."""
         problem, deadline, began = self.problem, self.deadline, time.perf_counter()
         state, previous = transit.predict(x, present, values), transit.inputs[-1].copy()
+        locked = self._locked(present, previous, given_locks)
         if not math.isfinite(sum(state.tolist())):
-            return Plan(problem.admissible(problem.rest, previous)[None], status=Status.FAILED)
+            resting = problem.admissible(problem.rest, previous, locked)
+            return Plan(resting[None], status=Status.FAILED)
         step = present + self.delay
-        now = Situation(state, step, previous, values, problem.steps_left(step), present=present)
+        now = Situation(
+            state, step, previous, values, problem.steps_left(step), True, present, locked
+        )
         if deadline is not None:
             self.deadline = max(0.0, deadline - (time.perf_counter() - began))
         token = PRESENT.set(present)

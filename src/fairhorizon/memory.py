@@ -99,14 +99,14 @@ class CompiledController(Rebuilt, Controller):
         return self
 
     def reset(self, seed: int | None = 0) -> None:
-        clear((self.memory, self.transit), seed)
+        clear((self.memory, self.transit, self.locks), seed)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"memory": pack((self.memory, self.transit)), "deadline": self.deadline}
+        return {"memory": pack((self.memory, self.transit, self.locks)), "deadline": self.deadline}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.warm_up()
-        unpack((self.memory, self.transit), state["memory"])
+        unpack((self.memory, self.transit, self.locks), state["memory"])
         self.deadline = state["deadline"]
 
 

@@ -162,6 +162,17 @@ def test_the_simulated_rig_changes_its_input_by_max_change_in_each_period(clock,
     assert simulated.read() == 1 + 0.25 + 0.5 + 0.75 + 1 + 1
 
 
+def test_the_simulated_rig_and_the_loop_keep_minimum_times(clock):
+    switch = fh.Input("u", 0, 1, values=[0, 1], min_on=3, min_off=2)
+    problem = integrator(dt=PERIOD, inputs=[switch], start=[0], steps=7)
+    simulated = Recording(problem)
+    run = fh.run_realtime(problem, lambda x, previous_input: 1 - previous_input, simulated)
+    assert simulated.written == [1, 1, 1, 0, 0, 1, 1, 0]  # `rest` is written at the end.
+    assert run.states.ravel().tolist() == [0, 1, 2, 3, 3, 3, 4, 5]
+    clock.sleep(3 * PERIOD)
+    assert simulated.read() == 6
+
+
 def test_mistakes_are_explained():
     with pytest.raises(ValueError, match="dt"):
         fh.run_realtime(integrator(), fh.Idle(), Recording(PROBLEM))

@@ -16,5 +16,5 @@ class Idle(Method):
 
 class _Resting(Controller):
     def solve(self, now: Situation) -> Plan:
-        inputs = self.problem.admissible(self.problem.rest, now.previous_input)
+        inputs = self.problem.admissible(self.problem.rest, now.previous_input, now.locked)
         return Plan(inputs[None], model_calls=0)

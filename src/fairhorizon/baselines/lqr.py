@@ -104,12 +104,12 @@ class LQRController(CompiledController):
             gain, error = gain[left - 1], np.append(error, 1)
         u = self._relaxed.admissible(point.input - gain @ error, now.previous_input)
         if self.problem.discrete:
-            u = self._round(u, now.previous_input)
+            u = self._round(u, now)
         return Plan(u[None], model_calls=0, status=status)
 
-    def _round(self, relaxed: Array, previous: Array) -> Array:
+    def _round(self, relaxed: Array, now: Situation) -> Array:
         """Sum-up rounding, a step at a time: on average, the input is the law's."""
-        u = self.problem.admissible(relaxed + self._owed, previous)
+        u = self.problem.admissible(relaxed + self._owed, now.previous_input, now.locked)
         self._owed += relaxed - u
         return u
 

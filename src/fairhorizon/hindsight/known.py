@@ -56,6 +56,9 @@ def as_scored(model: Model) -> Model:
 
 def _usable(sent: Input, received: Input) -> Input:
     """The plant's input, with only the values that the model's input lets the loop send."""
+    if sent.values == received.values and received.timed:
+        min_on, min_off = max(sent.min_on, received.min_on), max(sent.min_off, received.min_off)
+        sent = replace(sent, min_on=min_on, min_off=min_off)
     if sent.values:
         return replace(sent, change_cost=received.change_cost)
     low, high = max(sent.low, received.low), min(sent.high, received.high)

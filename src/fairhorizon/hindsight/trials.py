@@ -92,14 +92,15 @@ class Trials:
         for _ in range(self._delay):
             last = plant.advance(received)
         controller.reset(seed)
-        inputs, sent = [], self._model.rest
+        inputs, sent, locks = [], self._model.rest, self.scored.new_locks()
         for step in range(self._delay, self._steps):
             if last.terminated or last.diverged:
                 break
             state = self._known_states(last.plant_state)
             left = controller.problem.steps_left(step)
-            plan = controller.solve(Situation(state, step, received, self._parameters, left))
-            received = sent = self._model.admissible(plan.inputs[0], sent)
+            locked = locks.at(step, received)
+            now = Situation(state, step, received, self._parameters, left, locked=locked)
+            received = sent = self._model.admissible(controller.solve(now).inputs[0], sent, locked)
             inputs.append(sent)
             last = plant.advance(sent)
         return self.replay(np.array(inputs or [sent]))

@@ -116,6 +116,7 @@ class Feedback:
         self.measurements: list[Array] = []
         self.estimates: list[Estimate] = []
         self._ahead: Array = np.empty((0, 0))
+        self._locks = self._problem.new_locks()
 
     def __call__(self, measurement: Any) -> Array:
         problem, step = self._problem, len(self.inputs)
@@ -135,7 +136,8 @@ class Feedback:
             raise TypeError(f"a Controller must return an fh.Plan, not {plan!r}")
         status = Status.LATE if seconds > self._deadline else self._take_up(plan)
 
-        u = problem.admissible(self._ahead[0] if len(self._ahead) else problem.rest, previous)
+        wanted = self._ahead[0] if len(self._ahead) else problem.rest
+        u = problem.admissible(wanted, previous, self._locks.at(step, previous))
         self._ahead = self._ahead[1:]
         self.inputs.append(u)
         self.statuses.append(status)

@@ -244,6 +244,7 @@ class _Job(NamedTuple):
     state: Array
     previous_input: Array
     in_transit: Array
+    locked: Array | None
     parameters: ParameterValues | None
     due: float
 
@@ -251,7 +252,8 @@ class _Job(NamedTuple):
 class _Planner(Controller):
     """Plans in a daemon thread, so that a solver that hangs holds up neither the rig nor exit.
 
-    It passes on the inputs in transit, since the controller misses steps that it has no time for.
+    It passes on the inputs in transit and the locks, since the controller misses steps that it has
+    no time for.
 
     Attributes:
         seconds: the time of each plan in that thread; NaN for a late one.
@@ -272,7 +274,9 @@ class _Planner(Controller):
         estimated = now.parameters.changed or None
         self._sent.append(now.previous_input)
         sent = np.array(self._sent)
-        job = _Job(now.step, now.state, now.previous_input, sent, estimated, self._plant.due)
+        job = _Job(
+            now.step, now.state, now.previous_input, sent, now.locked, estimated, self._plant.due
+        )
         self._jobs.put(job)
         plan, seconds = self.answer(job)
         self.seconds.append(seconds)
@@ -308,6 +312,7 @@ class _Planner(Controller):
                     previous_input=job.previous_input,
                     parameters=job.parameters,
                     in_transit=job.in_transit,
+                    locked=job.locked,
                 )
             except BaseException as error:
                 self._answers.put(error)

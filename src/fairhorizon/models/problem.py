@@ -22,6 +22,7 @@ from fairhorizon.models.black_box.node import (
     with_boxes,
 )
 from fairhorizon.models.constraints import FAILED, Kind, row_names
+from fairhorizon.models.discrete import Locks
 from fairhorizon.models.equations import Equations
 from fairhorizon.models.graphs.grids import with_grid_rows
 from fairhorizon.models.graphs.tables import FETCH, with_tables_lowered
@@ -509,16 +510,28 @@ class Problem:
             return self.rest
         return checks.vector("previous_input", previous_input, len(self.inputs), "input")
 
-    def admissible(self, u: Array, previous: Array) -> Array:
-        """The input nearest to `u` that keeps its bounds, `max_change` and `values`."""
+    def admissible(self, u: Array, previous: Array, locked: Array | None = None) -> Array:
+        """The input nearest to `u` that keeps its bounds, `max_change`, `values` and any lock."""
         reachable = np.minimum(
             np.maximum(u, previous - self.max_change), previous + self.max_change
         )
         allowed = np.minimum(np.maximum(reachable, self.low), self.high)
         for index in self.discrete:
-            choice = self.stage.choices[index]
-            allowed[index] = choice.nearest(float(u[index]), float(previous[index]))
+            choice, lock = self.stage.choices[index], 0 if locked is None else float(locked[index])
+            allowed[index] = choice.nearest(float(u[index]), float(previous[index]), lock)
         return allowed
+
+    def new_locks(self) -> Locks:
+        """What counts, through an episode, the steps for which each input may not switch."""
+        timed = {n: c.choice for n, c in enumerate(self.inputs) if c.choice and c.timed}
+        return Locks(timed, self.rest)
+
+    def checked_locks(self, locked: ArrayLike) -> Array:
+        """A checked lock for each input."""
+        steps = checks.vector("locked", locked, len(self.inputs), "input")
+        if any(lock < 0 or lock % 1 for lock in steps.tolist()):
+            raise ValueError(f"locked must count whole steps, from 0, not {locked!r}")
+        return steps
 
     @cached_property
     def discrete(self) -> list[int]:

@@ -2,7 +2,8 @@
 
 From the state x, after the input `previous`, a step
 
-1. takes an input u between the ends that `allowed` gives, and one of its `values` if it has any;
+1. takes an input u between the ends that `allowed` gives, and one of its `values` if it has any.
+   An input that is locked, by its minimum on or off time, does not switch;
 2. earns reward(x, u), less the cost of changing the input and the `penalties` at (x, u);
 3. leads to the following state, wrapped and then clipped to its stops;
 4. has a margin g / size for each row g <= 0: a row with an input at (x, u), and one without at
@@ -19,8 +20,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import casadi as ca
+import numpy as np
 
-from fairhorizon.checks import Interval
+from fairhorizon.checks import Array, Interval
 from fairhorizon.models.constraints import FAILED, Row
 from fairhorizon.models.equations import Equations, positive_part
 from fairhorizon.models.tracing import Expression
@@ -76,7 +78,9 @@ class Step(NamedTuple):
 class Stage:
     """A problem's step, in pieces that take and give CasADi expressions.
 
-    A method's own state is a *node*: the plant's state, then each `remembered` previous input.
+    What a step must know of earlier inputs is its *past*: the previous input, and then the lock of
+    each `timed` one. So with no timed input, the past is the previous input. A method's own state
+    is a *node*: the plant's state, and then the rows of the past that are `carried`.
 
     Attributes:
         rows: the hard limits, constraints and equalities; those on the state alone come first.
@@ -87,6 +91,8 @@ class Stage:
         soft: the names that have a penalty. Their excess is a cost, and no violation.
         remembered: the numbers of the inputs whose previous value matters.
         choices: of each discrete input, by its number.
+        timed: the numbers of those with a minimum on or off time.
+        carried: the rows of the past that matter: the `remembered` inputs, and the locks.
     """
 
     def __init__(self, equations: Equations, *, finite: bool) -> None:
@@ -99,19 +105,41 @@ class Stage:
         self.names = (*_names(self.rows), *terminal, *failure, *self.soft)
         self.remembered = [n for n, channel in enumerate(equations.inputs) if channel.remembered]
         self.choices = {n: c.choice for n, c in enumerate(equations.inputs) if c.choice}
-        self.node_size = len(equations.states) + len(self.remembered)
+        self.timed = [n for n, channel in enumerate(equations.inputs) if channel.timed]
+        self._lock_rows = {n: row for row, n in enumerate(self.timed, len(equations.inputs))}
+        self.carried = [*self.remembered, *self._lock_rows.values()]
+        self.past_size = len(equations.inputs) + len(self.timed)
+        self.node_size = len(equations.states) + len(self.carried)
 
-    def node(self, x: Expression, previous: Expression) -> Expression:
-        """The node of a state and the input that led to it."""
-        return ca.vertcat(x, *(previous[index] for index in self.remembered))
+    def past(self, previous: Array, locked: Array | None) -> Array:
+        """The past as numbers, given each input's lock; None is no lock."""
+        if not self.timed:
+            return previous
+        locks = np.zeros(len(self.timed)) if locked is None else locked[self.timed]
+        return np.concatenate([previous, locks])
+
+    def past_after(self, u: Expression, past: Expression) -> Expression:
+        """The past of the step after the one that takes `u`."""
+        locks = [
+            self.choices[index].locked_after(u[index], past[index], past[row])
+            for index, row in self._lock_rows.items()
+        ]
+        return ca.vertcat(u, *locks)
+
+    def _locked(self, past: Expression, index: int) -> Expression:
+        return past[self._lock_rows[index]] if index in self._lock_rows else 0
+
+    def node(self, x: Expression, past: Expression) -> Expression:
+        """The node of a state and the past that led to it."""
+        return ca.vertcat(x, *(past[index] for index in self.carried))
 
     def split(self, node: Expression) -> tuple[Expression, Expression]:
-        """A node's state and previous input. An input that is not remembered is at rest."""
+        """A node's state and past. An input that is not remembered is at rest."""
         count = len(self._equations.states)
-        previous = [channel.rest for channel in self._equations.inputs]
-        for row, index in enumerate(self.remembered, count):
-            previous[index] = node[row]
-        return node[:count], ca.vertcat(*previous)
+        past = [channel.rest for channel in self._equations.inputs] + [0.0] * len(self.timed)
+        for row, index in enumerate(self.carried, count):
+            past[index] = node[row]
+        return node[:count], ca.vertcat(*past)
 
     def allowed(
         self, previous: Expression, within: list[Interval] | None = None
@@ -130,16 +158,16 @@ class Stage:
             ends.append((low, high))
         return ca.vertcat(*(low for low, _ in ends)), ca.vertcat(*(high for _, high in ends))
 
-    def admit(self, wanted: Expression, previous: Expression) -> Expression:
+    def admit(self, wanted: Expression, past: Expression) -> Expression:
         """The allowed input that is nearest to `wanted`. `Problem.admissible` is it for numbers."""
-        low, high = self.allowed(previous)
+        low, high = self.allowed(past)
         u = ca.fmin(ca.fmax(wanted, low), high)
         for index, choice in self.choices.items():
-            u[index] = choice.nearest(wanted[index], previous[index])
+            u[index] = choice.nearest(wanted[index], past[index], self._locked(past, index))
         return u
 
     def input_for(
-        self, action: Expression, previous: Expression, within: list[Interval] | None = None
+        self, action: Expression, past: Expression, within: list[Interval] | None = None
     ) -> Expression:
         """The input for an *action* in [-1, 1], which spans what is allowed inside its region.
 
@@ -147,10 +175,10 @@ class Stage:
         of a discrete input have equal shares of the actions.
         """
         regions = within or [channel.region for channel in self._equations.inputs]
-        low, high = self.allowed(previous, regions)
+        low, high = self.allowed(past, regions)
         u = 0.5 * (low + high) + 0.5 * (high - low) * action
         for index, choice in self.choices.items():
-            u[index] = choice.for_action(action[index], previous[index])
+            u[index] = choice.for_action(action[index], past[index], self._locked(past, index))
         return u
 
     def settle(self, moved: Expression) -> Expression:
@@ -170,6 +198,7 @@ class Stage:
         """The step from `x`, which is wrapped already, by the allowed input `u`.
 
         Args:
+            previous: the previous input, or the whole past.
             p, next_p: the stacked parameters at this step and at the next.
             weights: `Problem.weights`, or a symbol for them. They follow the parameters'
                 values, so code that takes them as an argument need not be compiled again.
@@ -191,6 +220,8 @@ class Stage:
     ) -> Step:
         """`step`, for a caller that has the following state, as multiple shooting does."""
         equations = self._equations
+        if self.timed:
+            previous = previous[: len(equations.inputs)]
         point = x, u, p, following, next_p
         hard, guards, terminal, soft = (group.at(*point) for group in equations.groups)
         on_hard, on_guards, on_terminal, on_soft = self._split_weights(weights)

@@ -1,7 +1,7 @@
 """The states and inputs of a plant."""
 
 import math
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -82,6 +82,8 @@ class Input:
         span: where searches look, if not everywhere between the bounds.
         values: makes it discrete: only these are ever planned or applied. `low` and `high` then
             become the least and the greatest of them.
+        min_on, min_off: the fewest steps for which it stays on, or off, once it has switched.
+            It is off at the least of its `values`, and on at any other.
     """
 
     name: str
@@ -93,6 +95,8 @@ class Input:
     unit: str
     span: Interval | None
     values: tuple[float, ...] | None
+    min_on: int
+    min_off: int
 
     def __init__(
         self,
@@ -106,6 +110,8 @@ class Input:
         unit: str = "",
         span: Interval | None = None,
         values: ArrayLike | None = None,
+        min_on: int = 1,
+        min_off: int = 1,
     ) -> None:
         where = f"input {checks.text('the name of an Input', name)!r}"
         low, high = checks.interval(where, (low, high), open_ended=True)
@@ -130,6 +136,10 @@ class Input:
                 "usually lie"
             )
         rest = min(max(0.0, low), high) if rest is None else rest
+        min_on = checks.count(f"min_on of {where}", min_on)
+        min_off = checks.count(f"min_off of {where}", min_off)
+        if max(min_on, min_off) > 1:
+            _require_off_value(where, listed)
         checks.settle(
             self,
             name=name,
@@ -141,16 +151,35 @@ class Input:
             unit=unit,
             span=span,
             values=listed,
+            min_on=min_on,
+            min_off=min_off,
         )
+
+    @property
+    def canonical(self) -> object:
+        """What is hashed. Minimum times of one step say nothing, and stored hashes lack them."""
+        said = asdict(self)
+        if not self.timed:
+            del said["min_on"], said["min_off"]
+        return said
+
+    @property
+    def timed(self) -> bool:
+        """Whether it has a minimum on or off time."""
+        return max(self.min_on, self.min_off) > 1
 
     @cached_property
     def choice(self) -> Choice | None:
         """How a step chooses among the `values`; None for a continuous input."""
-        return Choice(self.values, self.max_change) if self.values else None
+        if not self.values:
+            return None
+        return Choice(self.values, self.max_change, self.min_on, self.min_off)
 
     def relaxed(self) -> "Input":
-        """A copy that may also lie between its `values`."""
-        return replace(self, values=None, span=self.region) if self.values else self
+        """A copy that may also lie between its `values`, and has no minimum times."""
+        if not self.values:
+            return self
+        return replace(self, values=None, span=self.region, min_on=1, min_off=1)
 
     @property
     def region(self) -> Interval:
@@ -167,6 +196,11 @@ class Input:
                 raise ValueError(
                     f"tightening {self.name!r} by {amount:g} leaves no choice among {self.values}"
                 )
+            if self.timed and kept[0] != self.values[0]:
+                raise ValueError(
+                    f"tightening {self.name!r} by {amount:g} takes away its off value, "
+                    "which min_on and min_off need"
+                )
             return replace(self, values=kept, rest=min(max(self.rest, kept[0]), kept[-1]))
         span = self.span and (max(self.span[0], low), min(self.span[1], high))
         return replace(self, low=low, high=high, rest=min(max(self.rest, low), high), span=span)
@@ -174,7 +208,17 @@ class Input:
     @property
     def remembered(self) -> bool:
         """Whether the previous value matters, so that methods must carry it as a state."""
-        return self.change_cost > 0 or self.max_change is not None
+        return self.change_cost > 0 or self.max_change is not None or self.timed
+
+
+def _require_off_value(where: str, values: tuple[float, ...] | None) -> None:
+    if values is None:
+        raise ValueError(f"min_on and min_off are for a switch: give {where} values, as [0, 1]")
+    if len(values) > 2 and values[0] != 0:
+        raise ValueError(
+            f"min_on and min_off take the least value of {where} for off, so with more than two "
+            f"values that must be 0, not {values[0]:g}. For two directions, use an input for each"
+        )
 
 
 def _checked_choice(

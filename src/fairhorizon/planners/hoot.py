@@ -94,7 +94,9 @@ class _HOOTController(HOOController):
         self.forest = hoo.new_forest(method, boxes, self.rollouts, horizon, discount)
         # The last value of an input is a state too, where its changes are limited or cost.
         remembered = problem.scales.inputs[:, problem.stage.remembered]
-        low, high = np.hstack([problem.scales.states, remembered])
+        longest = [problem.stage.choices[index].longest_lock for index in problem.stage.timed]
+        locks = np.array([np.zeros(len(longest)), longest])
+        low, high = np.hstack([problem.scales.states, remembered, locks])
         self.nodes = _Nodes(
             np.ascontiguousarray(low),
             method.cells / (high - low),

@@ -10,6 +10,7 @@ The model has the discount d^L, and parameters make up the difference. They are 
 patterns with the same L, and all discounts, share one compiled model.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ from fairhorizon.models.integrators.accuracy import MOST_SUBSTEPS
 from fairhorizon.models.model import Model
 from fairhorizon.models.parameters import Signal
 from fairhorizon.models.tracing import Expression
+from fairhorizon.models.variables import Input
 
 BLOCK = "block of held steps"
 """The parameter that describes a block. It has the next three values."""
@@ -107,8 +109,7 @@ def in_blocks(model: Model, longest: int, uniform: bool) -> Model:
         "steps": -(-model.steps // longest),
         "dt": model.dt and model.dt * longest,
         "delay": 0,
-        # A reward now stands for `longest` steps, and an input changes once in all of them.
-        "inputs": [replace(u, change_cost=u.change_cost / longest) for u in model.inputs],
+        "inputs": [_held(channel, longest) for channel in model.inputs],
     }
     name, range_name = ("cost", "cost_range") if model.cost else ("reward", "reward_range")
     earned, declared, terminal = model.traced[name], getattr(model, range_name), model.terminal_cost
@@ -129,6 +130,16 @@ def in_blocks(model: Model, longest: int, uniform: bool) -> Model:
     given = model.given_substeps and substeps
     held = model.derive(ode=_slowed(model, longest), substeps=given, **changes)
     return held.amended(substeps=substeps)
+
+
+def _held(channel: Input, longest: int) -> Input:
+    """A reward now stands for `longest` steps, and an input changes once in all of them."""
+    return replace(
+        channel,
+        change_cost=channel.change_cost / longest,
+        min_on=math.ceil(channel.min_on / longest),
+        min_off=math.ceil(channel.min_off / longest),
+    )
 
 
 def _slowed(model: Model, longest: int) -> Any:

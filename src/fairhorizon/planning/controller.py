@@ -63,7 +63,8 @@ class HeldController(AdjustedController):
         changed |= _at_blocks(now.parameters, now.step, starts)
         advanced = plans % self._blocks.longest == 0
         parameters = self.parameters.updated(changed)
-        return Situation(now.state, 0, now.previous_input, parameters, left, advanced)
+        locked = None if now.locked is None else np.ceil(now.locked / self._blocks.longest)
+        return Situation(now.state, 0, now.previous_input, parameters, left, advanced, None, locked)
 
     def from_model(self, plan: Plan, now: Situation) -> Plan:
         steps = now.within(self._starts[min(len(plan.inputs), len(self._starts) - 1)])

@@ -93,6 +93,11 @@ class Planner(Method):
         if backing.movable(scored) and (values or self.terminal_cost or blocks.longest > 1):
             model = _backed_off(model)
         method = self.replace(hold=1, terminal_cost=None, back_off=0.0).scored(None)
+        if scored.stage.timed and not blocks.uniform:
+            raise Unsupported(
+                f"min_on and min_off cannot be counted in blocks of unequal length, as in "
+                f"hold={self.hold}: give hold one number"
+            )
         if blocks.longest > 1:
             model = _in_blocks(model, blocks.longest, blocks.uniform and not scored.finite)
             values[BLOCK] = blocks.described()
@@ -126,6 +131,8 @@ class Planner(Method):
             found["terminal_cost"] = ["lqr"]
         longest = model.steps / _LEAST_BLOCKS
         found["hold"] = [h for h in _HOLDS if (h if isinstance(h, int) else h[-1]) <= longest]
+        if model.stage.timed:
+            found["hold"] = [h for h in _HOLDS if isinstance(h, int) and h <= longest]
         if backing.movable(model):
             found["back_off"] = Range(1e-4, 0.5, log=True)
         return found

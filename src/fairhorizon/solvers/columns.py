@@ -89,19 +89,20 @@ def carrying(problem: Problem) -> ca.Function:
 def _carrying_by(
     problem: Problem, input_for: Callable[[Expression, Expression], Expression]
 ) -> ca.Function:
-    """The same, for any map from an action and the previous input to the input."""
+    """The same, for any map from an action and the past to the input."""
     column, context = ca.SX.sym("column", layout(problem).rows), Context.of(problem)
     action = ca.SX.sym("action", len(problem.inputs))
-    _, previous = problem.stage.split(node_of(problem, column))
-    after, _ = carry(problem, column, input_for(action, previous), context)
+    _, past = problem.stage.split(node_of(problem, column))
+    after, _ = carry(problem, column, input_for(action, past), context)
     return ca.Function("carrying", [column, action, context.stacked], [after])
 
 
 def decoding(problem: Problem) -> ca.Function:
-    """(previous input, action) -> the input, which rounding never takes out of its bounds."""
-    previous, action = (ca.SX.sym(name, len(problem.inputs)) for name in ("previous", "action"))
-    u = problem.stage.admit(problem.stage.input_for(action, previous), previous)
-    return ca.Function("decoding", [previous, action], [u])
+    """(past, action) -> the next past, which begins with the input, held to its bounds."""
+    stage = problem.stage
+    past, action = ca.SX.sym("past", stage.past_size), ca.SX.sym("action", len(problem.inputs))
+    u = stage.admit(stage.input_for(action, past), past)
+    return ca.Function("decoding", [past, action], [stage.past_after(u, past)])
 
 
 def carrying_inputs(problem: Problem) -> ca.Function:
@@ -110,9 +111,11 @@ def carrying_inputs(problem: Problem) -> ca.Function:
 
 
 def admitting(problem: Problem) -> ca.Function:
-    """As `decoding`: (previous input, wanted input) -> that allowed input."""
-    previous, wanted = (ca.SX.sym(name, len(problem.inputs)) for name in ("previous", "wanted"))
-    return ca.Function("admitting", [previous, wanted], [problem.stage.admit(wanted, previous)])
+    """As `decoding`: (past, wanted input) -> the past after that allowed input."""
+    stage = problem.stage
+    past, wanted = ca.SX.sym("past", stage.past_size), ca.SX.sym("wanted", len(problem.inputs))
+    u = stage.admit(wanted, past)
+    return ca.Function("admitting", [past, wanted], [stage.past_after(u, past)])
 
 
 def node_of(problem: Problem, column: Expression) -> Expression:
@@ -141,8 +144,8 @@ def carry(
     it loses. One that has ended gets weight 0, and stands still. `moved` is as in `Stage.step`.
     """
     stage, rows, node = problem.stage, layout(problem), node_of(problem, column)
-    x, previous = stage.split(node)
-    step = stage.step(x, u, previous, context.p, context.next_p, context.weights, moved)
+    x, past = stage.split(node)
+    step = stage.step(x, u, past, context.p, context.next_p, context.weights, moved)
     next_weight = column[WEIGHT] * context.discount * (1 - step.ended)
 
     def unless_ended(weight: Expression, value: Expression, otherwise: Expression) -> Expression:
@@ -154,8 +157,8 @@ def carry(
     after = ca.SX(rows.rows, 1)
     after[VALUE] = ca.if_else(defined, total, -ca.inf)
     after[WEIGHT], after[REWARD] = next_weight, reward
-    following = unless_ended(column[WEIGHT], stage.node(step.following, u), node)
-    after[STATE : STATE + stage.node_size] = following
+    following = stage.node(step.following, stage.past_after(u, past))
+    after[STATE : STATE + stage.node_size] = unless_ended(column[WEIGHT], following, node)
     if problem.terminal_cost:
         score = after[VALUE] + unless_ended(next_weight, next_weight * step.terminal_reward, 0)
         after[rows.score] = ca.if_else(ca.fabs(score) < ca.inf, score, -ca.inf)

@@ -50,7 +50,8 @@ class Predictor(NamedTuple):
         address, decoder: of the kernels `columns.carrying` and `columns.decoding`.
         root: the column at which every rollout starts.
         contexts: a row for each step; the last one holds on.
-        previous: the input that was applied last.
+        past: as `Stage` has it. It begins with the input that was applied last.
+        inputs: how many the problem has.
         scratch: the decoder's three tables.
         score, violation: those rows of `columns.ColumnLayout`.
         low, high: the declared range of the reward; infinite if there is none.
@@ -63,7 +64,8 @@ class Predictor(NamedTuple):
     decoder: int
     root: Array
     contexts: Array
-    previous: Array
+    past: Array
+    inputs: int
     scratch: Array
     score: int
     violation: int
@@ -91,7 +93,7 @@ class CompiledModel:
     ) -> None:
         self.problem, self.discount, self.horizon = problem, discount, horizon
         self._kernels = [kernel_of(problem, graph) for graph in graphs]
-        self._remembered = problem.stage.remembered
+        self._carried = problem.stage.carried
         self._states = slice(STATE, STATE + len(problem.states))
         rows = layout(problem)
         root = np.zeros(rows.rows)
@@ -102,8 +104,9 @@ class CompiledModel:
             self._kernels[1].address,
             root,
             self._contexts(Situation(problem.start, 0, problem.rest, problem.parameters)),
-            problem.rest.copy(),
-            tables(3, len(problem.inputs), 1),
+            problem.stage.past(problem.rest, None).copy(),
+            len(problem.inputs),
+            tables(3, problem.stage.past_size, 1),
             rows.score,
             rows.violation,
             *(problem.reward_bounds or (-math.inf, math.inf)),
@@ -125,10 +128,10 @@ class CompiledModel:
         else:
             predictor.stop[0] = _clock()() + (1 - _DEADLINE_SHARE) * deadline - _DEADLINE_SECONDS
         predictor.root[self._states] = now.state
-        kept = self._remembered
+        kept = self._carried
         if kept:
-            predictor.previous[:] = now.previous_input
-            predictor.root[self._states.stop :][: len(kept)] = now.previous_input[kept]
+            predictor.past[:] = self.problem.stage.past(now.previous_input, now.locked)
+            predictor.root[self._states.stop :][: len(kept)] = predictor.past[kept]
         if now.left is not None:
             predictor = predictor._replace(left=now.left)
         if self._left_row != ABSENT:
@@ -150,7 +153,10 @@ class CompiledModel:
     ) -> Plan:
         """The plan for a rollout's outcome. It has failed if no rollout stayed finite."""
         if value == -math.inf:
-            held = self.problem.admissible(self.problem.rest, self.predictor.previous)
+            problem, past = self.problem, self.predictor.past
+            locked = np.zeros(len(problem.inputs))
+            locked[problem.stage.timed] = past[len(locked) :]
+            held = problem.admissible(problem.rest, past[: len(locked)], locked)
             return Plan(held[None], None, calls, Status.FAILED)
         status = Status.INFEASIBLE if violation > FEASIBLE else Status.OK
         return Plan(inputs, value, calls, status, certificate)
@@ -231,11 +237,12 @@ def outcome(predictor: Predictor, columns: Array, column: int) -> tuple[float, f
 @jit
 def decode(predictor: Predictor, sequence: Array) -> None:
     """Turn a sequence (steps, inputs) of actions into the inputs that they stand for."""
-    previous, action, applied = predictor.scratch[0], predictor.scratch[1], predictor.scratch[2]
+    past, action, after = predictor.scratch[0], predictor.scratch[1], predictor.scratch[2]
     for step in range(len(sequence)):
+        for row in range(len(predictor.past)):
+            past[row, 0] = after[row, 0] if step else predictor.past[row]
         for index in range(sequence.shape[1]):
-            previous[index, 0] = sequence[step - 1, index] if step else predictor.previous[index]
             action[index, 0] = sequence[step, index]
-        evaluate(predictor.decoder, 1, (previous, action, applied))
+        evaluate(predictor.decoder, 1, (past, action, after))
         for index in range(sequence.shape[1]):
-            sequence[step, index] = applied[index, 0]
+            sequence[step, index] = after[index, 0]

@@ -71,7 +71,7 @@ class Samples(NamedTuple):
 def new_samples(predictor: Predictor, horizon: int, count: int) -> Samples:
     """Room for `count` sequences."""
     return Samples(
-        tables(horizon, len(predictor.previous), count),
+        tables(horizon, predictor.inputs, count),
         np.zeros(count),
         np.zeros(count),
         np.zeros(count, np.int64),

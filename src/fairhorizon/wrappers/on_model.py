@@ -107,19 +107,25 @@ class _ModelController(DerivedController):
         self._other_values = any(
             problem.inputs[index].choice != model.inputs[index].choice for index in problem.discrete
         )
+        times = [[(c.min_on, c.min_off) for c in each.inputs] for each in (problem, model)]
+        self.memory = self._own_locks = model.new_locks() if times[0] != times[1] else None
 
     def situation(self, now: Situation) -> Situation:
+        locked = now.locked
+        if self._own_locks is not None:
+            locked = self._own_locks.at(now.step, now.previous_input)
         # The model may have an end where the problem has none.
-        return super().situation(now)._replace(left=self.model.steps_left(now.step))
+        return super().situation(now)._replace(left=self.model.steps_left(now.step), locked=locked)
 
     def to_model(self, now: Situation) -> tuple[Array, Array, dict[str, Any]]:
         return now.state[self._kept], now.previous_input, {}
 
     def from_model(self, plan: Plan, now: Situation) -> Plan:
         if self._other_values:
-            rows = [now.previous_input]
-            for u in plan.inputs:
-                rows.append(self.problem.admissible(u, rows[-1]))
+            rows, locks = [now.previous_input], self.problem.new_locks()
+            for step, u in enumerate(plan.inputs):
+                locked = locks.at(step, rows[-1], None if step else now.locked)
+                rows.append(self.problem.admissible(u, rows[-1], locked))
             return dataclasses.replace(plan, inputs=np.array(rows[1:]))
         if self._wider:
             inside = np.clip(plan.inputs, self.problem.low, self.problem.high)

@@ -214,6 +214,8 @@ class _OwnController(Controller):
     def _told(self, name: str, now: Situation) -> int | ArrayLike | ParameterValues | None:
         if name == "steps_left":
             return now.left
+        if name == "locked":
+            return np.zeros(len(now.previous_input)) if now.locked is None else now.locked.copy()
         if name != "parameters":
             return now.step if name == "step" else now.previous_input.copy()
         return now.parameters.known(now.step)
@@ -245,13 +247,13 @@ def _context_taken(plan: Callable[..., Any]) -> tuple[str, ...]:
     forwards = any(argument.kind is argument.VAR_POSITIONAL for argument in named.values())
     # (*args, **kwargs) stands for some other signature, as in a casadi.Function.
     context = tuple(name for name in _CONTEXT if name in named or (takes_any and not forwards))
-    if "steps_left" in named:  # Not for **kwargs, which may be passed on to a `Controller.plan`.
-        context += ("steps_left",)
+    # Not for **kwargs, which may be passed on to a function that does not take these.
+    context += tuple(name for name in ("locked", "steps_left") if name in named)
     try:
         signature.bind(None, **dict.fromkeys(context))
     except TypeError:
         raise TypeError(
-            f"a controller must take the state, and may take {', '.join(_CONTEXT)} or steps_left "
-            f"by name; this one takes {signature}"
+            f"a controller must take the state, and may take {', '.join(_CONTEXT)}, locked or "
+            f"steps_left by name; this one takes {signature}"
         ) from None
     return context

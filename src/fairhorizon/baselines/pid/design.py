@@ -165,12 +165,12 @@ class Episodes:
 def _step_kernel(problem: Problem, wiring: Wiring) -> Kernel:
     """(what is carried, gains, a row of the schedule) -> what is carried to the next step."""
     law, stage = law_of(problem, wiring), problem.stage
-    x, previous, number, p, gains, memory = law.sx_in()
+    x, past, number, p, gains, memory = law.sx_in()
     cost, running, failed, worth, final = ca.vertsplit(ca.SX.sym("score", 5))
     next_p, weights = ca.SX.sym("next_p", p.numel()), ca.SX.sym("weights", stage.weight_count)
 
-    u, remembered = law(x, previous, number, p, gains, memory)
-    step = stage.step(x, u, previous, p, next_p, weights)
+    u, remembered = law(x, past, number, p, gains, memory)
+    step = stage.step(x, u, past, p, next_p, weights)
     reward, violation = step.reward, step.violation
     if problem.finite:
         last_reward, _, last_violation = stage.ending(step.following, next_p, weights)
@@ -183,8 +183,9 @@ def _step_kernel(problem: Problem, wiring: Wiring) -> Kernel:
     goes_on = ca.logic_and(running, ca.logic_and(step.defined, ca.logic_not(step.ended)))
     has_failed = ca.if_else(running, step.failed, failed)
 
-    carried = ca.vertcat(cost, running, failed, x, previous, memory)
-    following = ca.vertcat(total, goes_on, has_failed, step.following, u, remembered)
+    carried = ca.vertcat(cost, running, failed, x, past, memory)
+    after = stage.past_after(u, past)
+    following = ca.vertcat(total, goes_on, has_failed, step.following, after, remembered)
     row = ca.vertcat(number, worth, final, p, next_p, weights)
     with reporting(f"Compiling {problem.name!r} under PID control"):
         return Kernel(ca.Function("closed_loop", [carried, gains, row], [following]))

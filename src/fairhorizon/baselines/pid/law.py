@@ -61,11 +61,11 @@ def with_filters(gains: Array) -> Array:
 
 @per_problem
 def law_of(problem: Problem, wiring: Wiring) -> ca.Function:
-    """(x, previous, step, p, gains, memory) -> (u, remembered). `gains` is row after row."""
+    """(x, past, step, p, gains, memory) -> (u, remembered). `gains` is row after row."""
     loops = loops_of(problem, wiring)
     count, inputs = len(loops.inputs), len(problem.inputs)
     x, p = loops.readings.sx_in()
-    previous, step = ca.SX.sym("previous", inputs), ca.SX.sym("step")
+    past, step = ca.SX.sym("past", problem.stage.past_size), ca.SX.sym("step")
     gains = ca.SX.sym("gains", len(TERMS) * count)
     kp, ki, kd, filter_time = ca.vertsplit(gains, count)
     sizes = (1, count, count, inputs, inputs, inputs, inputs)
@@ -80,16 +80,16 @@ def law_of(problem: Problem, wiring: Wiring) -> ca.Function:
     elapsed = steps * (problem.dt or 1.0)
     derivative = (filter_time * last.derivative - kd * change) / (filter_time + elapsed)
 
-    shortfall = last.unlimited - previous
+    shortfall = last.unlimited - past[:inputs]
     windup = ca.fmin(ca.fmax(shortfall, ca.fmin(last.increment, 0)), ca.fmax(last.increment, 0))
     increment = drives @ (elapsed * ki * error)
     integral = last.integral - windup + increment
     wanted = loops.bias + drives @ (kp * error + derivative) + integral
 
     # Sum-up rounding: on average a discrete input is the law's, so rounding is no shortfall.
-    low, high = problem.stage.allowed(previous)
+    low, high = problem.stage.allowed(past)
     limited = ca.fmin(ca.fmax(wanted, low), high)
-    u = problem.stage.admit(limited + last.owed, previous)
+    u = problem.stage.admit(limited + last.owed, past)
     owed = ca.SX.zeros(inputs)
     for index in problem.discrete:
         owed[index] = last.owed[index] + limited[index] - u[index]
@@ -98,8 +98,8 @@ def law_of(problem: Problem, wiring: Wiring) -> ca.Function:
     remembered = _Memory(step + 1, measured, derivative, integral, increment, unlimited, owed)
     return ca.Function(
         "pid",
-        [x, previous, step, p, gains, ca.vertcat(*last)],
+        [x, past, step, p, gains, ca.vertcat(*last)],
         [ca.densify(u), ca.densify(ca.vertcat(*remembered))],
-        ["x", "previous", "step", "p", "gains", "memory"],
+        ["x", "past", "step", "p", "gains", "memory"],
         ["u", "remembered"],
     )

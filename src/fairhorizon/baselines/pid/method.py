@@ -204,10 +204,12 @@ class PIDController(CompiledController):
         previous = now.previous_input
         if previous is rest:  # The caller gave none. Anti-windup would undo all integration.
             previous = rest + self._from_rest
-        given["x"][:], given["previous"][:], given["step"][0] = now.state, previous, now.step
+        past = previous if now.locked is None else self.problem.stage.past(previous, now.locked)
+        given["x"][:], given["past"][:], given["step"][0] = now.state, past, now.step
         self._law.run()
         if not math.isfinite(sum(results["remembered"].tolist())):
-            return Plan(self.problem.admissible(rest, previous)[None], None, 0, Status.FAILED)
+            resting = self.problem.admissible(rest, previous, now.locked)
+            return Plan(resting[None], None, 0, Status.FAILED)
         given["memory"][:] = results["remembered"]
         np.subtract(results["u"], rest, out=self._from_rest)
         return Plan(results["u"][None].copy(), model_calls=0)

@@ -35,7 +35,7 @@ class _Axis(NamedTuple):
 
 
 class Grid:
-    """An axis for each state, remembered input, and measured parameter that varies.
+    """An axis for each state, remembered input, lock, and measured parameter that varies.
 
     Attributes:
         constrained: whether a step can have a violation. Terminal constraints count only where
@@ -113,7 +113,7 @@ def default_grid(
 ) -> Grid:
     """The finest grid that takes a few seconds. An odd count puts a point at the middle."""
     if levels is None:
-        few_states = len(problem.states) + sum(i.remembered for i in problem.inputs) <= 2
+        few_states = problem.stage.node_size <= 2
         levels = {1: (5, 9), 2: (3, 5)}.get(len(problem.inputs), (3, 3))[few_states]
     for points in range(401, 3, -2):
         grid = Grid(problem, parameters, discount, points, levels)
@@ -135,7 +135,7 @@ def lattice(levels: int, inputs: Sequence[Input]) -> Array:
 
 
 def model(problem: Problem, terminal_weight: float | None = None) -> ca.Function:
-    """[x, previous input, p, next p, action] -> [next x, input, next p, the rows in `loops`].
+    """[x, past, p, next p, action] -> [next x, next past, next p, the rows in `loops`].
 
     The reward is NaN if the step is not defined. A discrete input, previous or not, is given by its
     position among its values: so they are all grid points, however uneven they are.
@@ -144,14 +144,17 @@ def model(problem: Problem, terminal_weight: float | None = None) -> ca.Function
         terminal_weight: makes it the last step of a `finite` problem, with the terminal reward.
     """
     stage = problem.stage
-    x, action, before, p = problem.equations.transition.sx_in()
-    previous = ca.SX(before)
+    x, action, _, p = problem.equations.transition.sx_in()
+    before = ca.SX.sym("before", stage.past_size)
+    past, whole = ca.SX(before), ca.floor(before + 0.5)  # A grid's points are rounded off.
     for index, choice in stage.choices.items():
-        previous[index] = choice.at(before[index])
+        past[index] = choice.at(whole[index])
+    for row in range(len(problem.inputs), stage.past_size):
+        past[row] = whole[row]
     next_p = ca.SX.sym("next_p", p.numel())
-    u = stage.admit(stage.input_for(action, previous), previous)
+    u = stage.admit(stage.input_for(action, past), past)
     # The last point of a periodic axis is the first one, a turn on.
-    step = stage.step(problem.equations.wrap(x), u, previous, p, next_p, problem.weights)
+    step = stage.step(problem.equations.wrap(x), u, past, p, next_p, problem.weights)
     first, last = np.transpose([extent(state) for state in problem.states])
     outside = ca.fmax(ca.fmax(first - step.following, step.following - last), 0) / (last - first)
     signed = ca.vertcat(step.margins, ca.fmin(step.guards, 0))
@@ -168,9 +171,10 @@ def model(problem: Problem, terminal_weight: float | None = None) -> ca.Function
         ca.if_else(step.failed, ENDS_BADLY, step.ended),
     ]
     given = ca.vertcat(x, before, p, next_p, action)
+    after = stage.past_after(u, past)
     for index, choice in stage.choices.items():
-        u[index] = choice.position(u[index])
-    return ca.Function("grid_step", [given], [ca.vertcat(step.following, u, next_p, *outcome)])
+        after[index] = choice.position(u[index])
+    return ca.Function("grid_step", [given], [ca.vertcat(step.following, after, next_p, *outcome)])
 
 
 def _ending_with(problem: Problem, step: Step, p: Expression, weight: float) -> Step:
@@ -230,7 +234,10 @@ def _axes(problem: Problem, parameters: Parameters, points: int, levels: int) ->
             # Without a max_change, the previous input is always one of the levels.
             count = points if channel.max_change else levels
             axes.append(_Axis(row, count, *channel.region))
-    first = len(problem.states) + len(problem.inputs)
+    for row, index in enumerate(problem.stage.timed, len(problem.states) + len(problem.inputs)):
+        longest = problem.stage.choices[index].longest_lock
+        axes.append(_Axis(row, longest + 1, 0, longest))
+    first = len(problem.states) + problem.stage.past_size
     for name, size in parameters.sizes.items():
         if name in parameters.signals and not parameters[name].preview:
             for row, column in enumerate(parameters[name].stacked.T, first):

@@ -146,7 +146,7 @@ class _TableController(Controller):
             (results,), calls = kernel(search.given[:, :1]), 1
             best = 0 if np.isfinite(results[loops.REWARD, 0]) else -1
         if best < 0:
-            resting = self.problem.admissible(self.problem.rest, now.previous_input)
+            resting = self.problem.admissible(self.problem.rest, now.previous_input, now.locked)
             return Plan(resting[None], model_calls=calls, status=Status.FAILED)
         on_grid = results[loops.TERMINATED, best] or results[loops.OUTSIDE, best] <= FEASIBLE
         status = Status.OK if solution.converged and on_grid else Status.UNCONVERGED
@@ -158,9 +158,11 @@ class _TableController(Controller):
     def _load(self, now: Situation) -> None:
         given, states, inputs = self._search.given, len(now.state), len(now.previous_input)
         given[:states] = now.state[:, None]
-        given[states : states + inputs] = now.previous_input[:, None]
+        past = self.problem.stage.past(now.previous_input, now.locked)
+        given[states : states + len(past)] = past[:, None]
         for index, choice in self.problem.stage.choices.items():
             given[states + index] = choice.position(now.previous_input.item(index))
         if now.parameters.signals or now.parameters is not self._loaded:
             self._loaded = now.parameters
-            given[states + inputs : -inputs] = now.parameters.forecast(now.step, 2).reshape(-1, 1)
+            forecast = now.parameters.forecast(now.step, 2)
+            given[states + len(past) : -inputs] = forecast.reshape(-1, 1)

@@ -52,7 +52,7 @@ class Solution:
         self.converged = True
         self._parameters, self._first = parameters, min(first, grid.changes)
         self.axes, self.actions, self.scratch = grid.axes(), grid.actions(), grid.scratch()
-        self._offset = len(problem.states) + len(problem.inputs)
+        self._offset = len(problem.states) + problem.stage.past_size
         self._measured = np.flatnonzero(self.axes.rows >= self._offset)
         shape = grid.size, grid.width
         self._policy = GreedyPolicy(np.zeros(shape, np.int32).reshape(-1), np.zeros(shape, bool))

@@ -44,6 +44,7 @@ class _AgentController(Controller):
         self._sent, self._step = np.tile(problem.rest, (interface.depth, 1)), -1
 
     def reset(self, seed: int | None = 0) -> None:
+        super().reset(seed)
         self._sent[:], self._step = self.problem.rest, -1
         if hasattr(self._policy, "reset"):
             self._policy.reset()
@@ -59,6 +60,8 @@ class _AgentController(Controller):
         kept = max(len(self._sent) - passed, 0)
         self._sent[:kept] = self._sent[passed:]
         self._sent[kept:], self._step = now.previous_input, now.step
-        observation = self._interface.observation(now.state, self._sent, now.step, now.parameters)
+        observation = self._interface.observation(
+            now.state, self._sent, now.locked, now.step, now.parameters
+        )
         inputs = self._interface.input(planned_inputs(self._policy(observation), self.problem))
         return Plan(inputs, status=Status.OK if np.isfinite(inputs).all() else Status.FAILED)

@@ -116,6 +116,8 @@ class Environment(gymnasium.Env[Array, Array]):
         noise_seed = int(self.np_random.integers(2**63)) if seed is None else seed
         self._simulation = Simulation(self.problem.model, self._plant, start, noise_seed)
         self._step, self._sent = 0, np.tile(self.problem.rest, (self._interface.depth, 1))
+        self._locks = self.problem.new_locks()
+        self._locked = self._locks.at(0, self.problem.rest)
         if self._observer is not None:
             self._observer.reset()
         self._reading = self._read(self._simulation)
@@ -125,11 +127,12 @@ class Environment(gymnasium.Env[Array, Array]):
         if self._simulation is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
         action = checks.vector("action", action, len(self.problem.inputs), "input")
-        u = self.problem.admissible(self._interface.input(action), self._sent[-1])
+        u = self.problem.admissible(self._interface.input(action), self._sent[-1], self._locked)
         self._sent[:-1], self._sent[-1] = self._sent[1:], u
         step = self._simulation.advance(u)
         reward = self._rewards.of(step, self._step)
         self._step += 1
+        self._locked = self._locks.at(self._step, u)
         if not step.diverged:
             self._reading = self._read(self._simulation)
         ended = step.terminated or step.diverged or step.final
@@ -169,7 +172,9 @@ class Environment(gymnasium.Env[Array, Array]):
 
     def _observation(self) -> Array:
         parameters = self.problem.parameters
-        return self._interface.observation(self._reading, self._sent, self._step, parameters)
+        return self._interface.observation(
+            self._reading, self._sent, self._locked, self._step, parameters
+        )
 
 
 def reading_size(environment: gymnasium.Env[Any, Any]) -> int | None:

@@ -22,7 +22,7 @@ _FARTHEST = 1000.0  # half ranges: a scaled observation is clipped there, so flo
 
 
 class Interface:
-    """An observation has the reading, the inputs that were sent, the signals and the steps left.
+    """An observation has the reading, the inputs sent, their locks, the signals and the steps left.
 
     It holds only names and numbers, so it travels with a trained policy.
 
@@ -50,6 +50,8 @@ class Interface:
         self._sent[0] = [channel.remembered for channel in problem.inputs]
         for row, index in np.argwhere(self._sent):
             self.names.append(f"{problem.inputs[index].name}(k-{self.depth - row})")
+        self._timed = [index for index, channel in enumerate(problem.inputs) if channel.timed]
+        self.names += [f"{problem.inputs[index].name} locked" for index in self._timed]
 
         self._rows = {}
         for name, signal in problem.parameters.signals.items():
@@ -64,9 +66,13 @@ class Interface:
 
         self.actions: Space = gymnasium.spaces.Box(problem.low, problem.high, dtype=np.float64)
 
-    def observation(self, reading: Array, sent: Array, step: int, parameters: Parameters) -> Array:
+    def observation(
+        self, reading: Array, sent: Array, locked: Array | None, step: int, parameters: Parameters
+    ) -> Array:
         """At `step`, after the last `depth` inputs were `sent`: rows, with the oldest first."""
         parts = [reading, sent[self._sent]]
+        if locked is not None:
+            parts.append(locked[self._timed])
         for name, rows in self._rows.items():
             if name in parameters.signals:
                 parts.append(parameters.signals[name].seen(step, rows).ravel())
@@ -95,6 +101,8 @@ class ScaledInterface(Interface):
         super().__init__(problem, preview)
         states, inputs = scales.states, scales.inputs
         ranges = [states, inputs[:, np.nonzero(self._sent)[1]]]
+        for index in self._timed:
+            ranges.append(np.array([[0], [problem.stage.choices[index].longest_lock]]))
         for name, rows in self._rows.items():
             met = problem.parameters.signals[name].stacked[: problem.steps + rows]
             ranges.append(np.tile([met.min(axis=0), met.max(axis=0)], rows))
@@ -114,8 +122,10 @@ class ScaledInterface(Interface):
         self._input_centre, self._input_radius = inputs.mean(axis=0), np.ptp(inputs, axis=0) / 2
         self.actions = gymnasium.spaces.Box(-1, 1, (len(problem.inputs),), np.float32)
 
-    def observation(self, reading: Array, sent: Array, step: int, parameters: Parameters) -> Array:
-        values = super().observation(reading, sent, step, parameters)
+    def observation(
+        self, reading: Array, sent: Array, locked: Array | None, step: int, parameters: Parameters
+    ) -> Array:
+        values = super().observation(reading, sent, locked, step, parameters)
         values = (values - self._centre) / self._radius
         angles = values[self._angles]
         values[self._angles] = np.cos(angles)
@@ -136,6 +146,7 @@ def shape_of(problem: Problem) -> dict[str, Any]:
     return {
         "states": [state.name for state in problem.states],
         "inputs": [channel.name for channel in problem.inputs],
+        "timed inputs": [channel.name for channel in problem.inputs if channel.timed],
         "signals": {name: parameters.sizes[name] for name in parameters.signals},
         "delay": problem.delay,
         "end": problem.steps if problem.finite else None,

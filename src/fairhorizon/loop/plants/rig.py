@@ -60,6 +60,8 @@ class SimulatedRig:
         self._state = self._period_start = problem.equations.consistent(problem.state(start))
         self._state_time = 0.0  # Within a period, the state is not yet wrapped or stopped.
         self._wanted = self._input = self._previous = problem.rest
+        self._locks = problem.new_locks()
+        self._locked: Array | None = None
         self._in_transit: deque[tuple[float, Array]] = deque()  # each with its time of arrival
 
     def read(self) -> Array:
@@ -76,7 +78,7 @@ class SimulatedRig:
         return seen
 
     def write(self, u: ArrayLike) -> None:
-        """Apply `u` once it arrives, as nearly as bounds and `max_change` allow in each period."""
+        """Apply `u` once it arrives, as nearly as the problem's inputs allow in each period."""
         wanted = checks.vector("u", u, len(self._problem.inputs), "input")
         clock = time.perf_counter()
         if self._origin is None:
@@ -91,7 +93,8 @@ class SimulatedRig:
             arrival, wanted = self._in_transit.popleft()
             self._tick_until(arrival)
             self._state, self._state_time = self._integrated(arrival), arrival
-            self._wanted, self._input = wanted, self._problem.admissible(wanted, self._previous)
+            self._wanted = wanted
+            self._input = self._problem.admissible(wanted, self._previous, self._locked)
         self._tick_until(now)
 
     def _tick_until(self, now: float) -> None:
@@ -102,11 +105,12 @@ class SimulatedRig:
                 self._state, self._state_time = self._integrated(tick), tick
             if phase == self._ticks_per_period // 2:
                 self._previous = self._input
+                self._locked = self._locks.at(tick // self._ticks_per_period + 1, self._input)
                 if self._problem.ode is None:
                     self._state = self._moved(0.0)
             elif phase == 0:
                 self._state = self._period_start = self._settled(self._period_end())
-                self._input = self._problem.admissible(self._wanted, self._previous)
+                self._input = self._problem.admissible(self._wanted, self._previous, self._locked)
             self._ticks = tick
 
     def _period_end(self) -> Array:

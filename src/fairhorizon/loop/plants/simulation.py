@@ -65,6 +65,7 @@ class Simulation:
             )
         self._in_transit = deque([problem.rest] * plant.true_delay)
         self._has_own_bounds = problem.inputs != model.inputs
+        self._locks = problem.new_locks()
         self._step = 0
 
         # The step reads these arrays in place, so they are the plant's memory as well.
@@ -106,7 +107,8 @@ class Simulation:
         self._in_transit.append(u.copy())
         u = self._in_transit.popleft()
         if self._has_own_bounds:
-            u = self._problem.admissible(u, given["previous"])
+            locked = self._locks.at(self._step, given["previous"])
+            u = self._problem.admissible(u, given["previous"], locked)
         last = len(self._parameters) - 1
         given["u"][:] = u
         given["p"][:] = self._parameters[min(self._step, last)]

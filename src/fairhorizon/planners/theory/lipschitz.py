@@ -42,6 +42,7 @@ def reward_scale(problem: Problem) -> Interval:
         "terminated": problem.terminated,
         "a terminal_cost": problem.terminal_cost,
         "a Signal": problem.parameters.signals,
+        "min_on or min_off": any(channel.timed for channel in problem.inputs),
         "change_cost or max_change": any(channel.remembered for channel in problem.inputs),
     }
     found = [feature for feature, present in outside.items() if present]

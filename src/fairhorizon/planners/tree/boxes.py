@@ -85,7 +85,7 @@ class Lanes(NamedTuple):
 
 def tree_bytes(predictor: Predictor, boxes: int, nodes: int) -> int:
     """The memory that `new_tree` takes."""
-    node: int = 8 * (len(predictor.root) + len(predictor.previous)) + 4
+    node: int = 8 * (len(predictor.root) + predictor.inputs) + 4
     return boxes * (BOX.itemsize + 4) + nodes * node
 
 
@@ -94,7 +94,7 @@ def new_tree(predictor: Predictor, splitting: Splitting, boxes: int, nodes: int)
     return Tree(
         np.zeros(boxes, BOX),
         table(len(predictor.root), nodes),
-        table(len(predictor.previous), nodes),
+        table(predictor.inputs, nodes),
         np.zeros(nodes, np.int32),
         np.zeros(boxes, np.int32),
         np.zeros(4, np.int64),

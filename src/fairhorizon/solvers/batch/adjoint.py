@@ -32,7 +32,7 @@ def adjoint_step(problem: Problem) -> ca.Function:
     column = ca.SX.sym("column", layout(problem).rows)
     wanted, u = (ca.SX.sym(name, len(problem.inputs)) for name in ("wanted", "u"))
     adjoints = ca.SX.sym("adjoints", column.numel(), len(outcome_rows(problem)))
-    x, previous = stage.split(node_of(problem, column))
+    x, past = stage.split(node_of(problem, column))
 
     # The dynamics are differentiated apart, since where they lead is a symbol here.
     moved, point = ca.SX.sym("moved", x.numel()), ca.vertcat(column, u)
@@ -43,7 +43,7 @@ def adjoint_step(problem: Problem) -> ca.Function:
     pulled = direct + ca.jacobian(ca.vertcat(x, u), point).T @ by_dynamics
     sizes = np.ptp(np.hstack([problem.scales.states, problem.scales.inputs]), axis=0) / 2
     (pulled,) = aside(problem, x, u, sizes, [ca.substitute(pulled, moved, reached)])
-    admitted = stage.admit(wanted, previous)
+    admitted = stage.admit(wanted, past)
     pulled = ca.substitute(pulled, u, admitted)
     by_column, by_input = ca.vertsplit(finite(pulled), [0, column.numel(), point.numel()])
 

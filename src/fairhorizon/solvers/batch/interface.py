@@ -132,6 +132,7 @@ class Rollouts(Rebuilt):
         step: int = 0,
         previous_input: ArrayLike | None = None,
         parameters: ParameterValues | None = None,
+        locked: ArrayLike | None = None,
     ) -> Outcomes:
         """Roll `inputs`, an array (count, horizon, inputs), out from the state `x`.
 
@@ -141,8 +142,9 @@ class Rollouts(Rebuilt):
 
         Args:
             step, previous_input, parameters: as `plan` is given them.
+            locked: likewise. A problem with a `min_on` or a `min_off` needs it.
         """
-        return self._evaluate(self._place(x, step, previous_input, parameters), inputs)
+        return self._evaluate(self._place(x, step, previous_input, parameters, locked), inputs)
 
     def at(
         self,
@@ -150,10 +152,11 @@ class Rollouts(Rebuilt):
         step: int = 0,
         previous_input: ArrayLike | None = None,
         parameters: ParameterValues | None = None,
+        locked: ArrayLike | None = None,
     ) -> "RolloutsAt":
         """These rollouts from one state, as an argument for a `numba.njit` function."""
-        shared = self._place(x, step, previous_input, parameters)
-        own = shared._replace(root=shared.root.copy(), previous=shared.previous.copy())
+        shared = self._place(x, step, previous_input, parameters, locked)
+        own = shared._replace(root=shared.root.copy(), past=shared.past.copy())
         placed = RolloutsAt(own, self._work)
         placed.owner, placed._numba_type_ = self, self._placed_type
         return placed
@@ -164,12 +167,20 @@ class Rollouts(Rebuilt):
         step: int,
         previous_input: ArrayLike | None,
         parameters: ParameterValues | None,
+        locked: ArrayLike | None,
     ) -> Predictor:
         problem = self.problem
         if type(step) is not int or step < 0:  # The full check would add a tenth to a short call.
             step = checks.count("step", step, 0)
         state, previous = problem.state(x), problem.previous(previous_input)
         now = Situation(state, step, previous, self._known(parameters), problem.steps_left(step))
+        if problem.stage.timed:
+            if locked is None:
+                raise ValueError(
+                    f"input {problem.inputs[problem.stage.timed[0]].name!r} has a min_on or a "
+                    "min_off, so rollouts need locked=: pass on what your controller is told"
+                )
+            now = now._replace(locked=problem.checked_locks(locked))
         return self._compiled.place(now, None)
 
     def _known(self, given: ParameterValues | None) -> Parameters:
@@ -215,7 +226,7 @@ class Rollouts(Rebuilt):
             gradient_steps=horizon if gradients else 0,
             states=len(problem.states),
             inputs=size,
-            admitted=tables(horizon + 1, size, predictor.chunk),
+            admitted=tables(horizon + 1, problem.stage.past_size, predictor.chunk),
             adjoint=self._adjoint.address if self._adjoint else 0,
             outcome_rows=np.array(outcome_rows(problem)),
             adjoints=tables(2, 2 * rows, predictor.chunk),

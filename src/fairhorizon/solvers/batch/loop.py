@@ -22,7 +22,7 @@ class Workspace(NamedTuple):
         samples: whose `actions` are the wanted inputs.
         state_steps, input_steps, gradient_steps: the length of each result; 0 if it is not wanted.
         states, inputs: how many the problem has.
-        admitted: a table for the previous input, and one for each step's admissible input.
+        admitted: a table for the past, and one for the past after each step.
         adjoint: the address of the kernel `adjoint_step`.
         outcome_rows, adjoints, gradients: that kernel's rows, and its tables.
         price: the model calls that each step of a sequence is charged.
@@ -122,9 +122,9 @@ def _read_states(columns: Array, steps: int, states: Array) -> None:
 def _admit(predictor: Predictor, work: Workspace, inputs: Array) -> None:
     """`rollouts.decode`, for many sequences at once."""
     wanted, admitted = work.samples.actions, work.admitted
-    for index in range(work.inputs):
+    for row in range(len(predictor.past)):
         for lane in range(len(inputs)):
-            admitted[0, index, lane] = predictor.previous[index]
+            admitted[0, row, lane] = predictor.past[row]
     for step in range(len(wanted)):
         evaluate(predictor.decoder, len(inputs), (admitted[step], wanted[step], admitted[step + 1]))
     for lane in range(len(inputs)):

@@ -79,7 +79,7 @@ class CompensatedController(DerivedController):
 
     def from_model(self, plan: Plan, now: Situation) -> Plan:
         if not plan.status.applied:
-            resting = self.problem.admissible(self.problem.rest, now.previous_input)
+            resting = self.problem.admissible(self.problem.rest, now.previous_input, now.locked)
             return dataclasses.replace(plan, inputs=resting[None])
         planned = planned_inputs(plan.inputs, self.problem)
         if self.problem.constrained:
