@@ -35,6 +35,7 @@ MOST_STRAIGHT = 8000
 _MOST_INTERLEAVED = 5000  # Interleaving multiplies the lines, and a long body needs none.
 _MOST_INLINED = 600  # Past this, a copy at each call would cost more to compile than it saves.
 _MOST_BLOCKS = 3
+_ANY_BATCH = "INT32_MAX"
 _SIGNATURE = "(int64_t count, const fh_table *tables)"
 
 
@@ -59,6 +60,7 @@ class Unit:
         self._parts: list[str] = []
         self._names: dict[int, str] = {}  # by the function's identity
         self._tables: dict[int, str] = {}
+        self._interleaved: dict[str, str] = {}  # vectors, as C, for each straight-line function
         self._alive: list[Any] = []  # so that no identity is used twice, and no callback freed
         self._tape_operations: set[int] | None = None
         self._longest = 0
@@ -150,8 +152,11 @@ class Unit:
             return f"fh_foreign[{len(self.foreign) - 1}](count, tables)"
         if function.name() in (REPEAT, UNTIL):
             body, turns = body_of(function)
-            shape = f"{turns}, {int(function.name() == UNTIL)}, {function.nnz_out(0)}"
-            return f"fh_loop({self._add(body)}, {shape}, count, tables)"
+            called, until = self._add(body), function.name() == UNTIL
+            # Straight-line code gains nothing from more vectors than it interleaves. A tape does.
+            most = self._interleaved.get(called, _ANY_BATCH) if until else _ANY_BATCH
+            shape = f"{turns}, {int(until)}, {function.nnz_out(0)}, {most}"
+            return f"fh_loop({called}, {shape}, count, tables)"
         size = function.n_instructions()
         if size > MOST_OPERATIONS:
             raise ValueError(
@@ -199,7 +204,8 @@ class Unit:
         if any(line.startswith("huge") for line in lines):
             careful, run = f"{name}_careful", self._on_tape(name, function)
             self._parts.append(f"static void {careful}{_SIGNATURE} {{ {run}; }}")
-        given = f"FH_BLOCKS({most}, {size}), {careful}, {tables}, count, tables"
+        self._interleaved[name] = f"FH_BLOCKS({most}, {size})"
+        given = f"{self._interleaved[name]}, {careful}, {tables}, count, tables"
         return f"fh_in_lanes((const fh_body[]){{{', '.join(bodies)}}}, {given})"
 
     def _on_tape(self, name: str, function: ca.Function) -> str:

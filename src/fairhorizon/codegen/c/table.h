@@ -54,10 +54,12 @@ FH_INLINE void fh_fetch(fh_vec key, const double *edges, int edge_count, const d
     }
 }
 
-/* A loop of loops.py: the tables are the carried rows, the fixed ones, and the result. */
-FH_UNUSED void fh_loop(fh_function body, int times, int until, int rows, int64_t count,
+/* A loop of loops.py: the tables are the carried rows, the fixed ones, and the result.
+ * It takes at most `most` vectors at once, all of which wait for the last of them to be done. */
+FH_UNUSED void fh_loop(fh_function body, int times, int until, int rows, int most, int64_t count,
                        const fh_table *tables) {
-    const int batch = fh_batch(count, 2 * rows), width = batch * FH_LANES;
+    const int room = fh_batch(count, 2 * rows), batch = room < most ? room : most;
+    const int width = batch * FH_LANES;
     fh_vec carried[2][rows][batch];
     for (int64_t first = 0; first < count; first += width) {
         const int live = count - first < width ? count - first : width;

@@ -17,6 +17,7 @@ With its levels held, the ode is smooth on both sides of each threshold, so a su
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import casadi as ca
@@ -63,6 +64,7 @@ class Switches(NamedTuple):
     kinked: bool = False
 
 
+@lru_cache(16)  # Models that are derived from a problem mostly share its ode.
 def find_switches(ode: Traced) -> Switches:
     """Those of `ode`, whose lookup tables must still be calls: a table's cells are no switches."""
     if operations(ode.function).isdisjoint((*_TESTS, *_KINKS, *_OTHER_JUMPS)):
