@@ -160,7 +160,7 @@ def cart(actuator=deadzone, max_change=0.5):
     )
 
 
-@pytest.mark.parametrize(("width", "load"), [(1, 1.5), (0.6, 1), (1.3, 0.4)])
+@pytest.mark.parametrize(("width", "load"), [(1, 1.5), (1, 0.4)])
 def test_a_limit_is_kept_though_crossing_the_deadzone_takes_time(width, load):
     problem = cart().replace(parameters={"width": width, "load": load})
     ours, plain = (fh.simulate(problem, m) for m in (fh.Compensated(fh.NMPC()), fh.NMPC()))

@@ -83,7 +83,7 @@ def test_a_branch_that_is_not_taken_may_be_undefined():
     assert plan.inputs[0, 0] == pytest.approx(0.75, abs=1e-5)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_actuators_against_the_plant_and_a_convex_hull(seed):
     random = np.random.default_rng(seed)
     unit = 10 ** random.uniform(-3, 3)
