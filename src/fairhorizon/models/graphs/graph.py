@@ -28,6 +28,7 @@ class Graph:
     """The column `expression` of the symbols `variables` and `parameters`.
 
     Attributes:
+        function: of the variables and the parameters. The nodes are its instructions' results.
         nodes: each after its operands.
         outputs: the node of each element of the expression.
         values: each node as an expression.
@@ -36,6 +37,7 @@ class Graph:
     def __init__(self, expression: Expression, variables: Expression, parameters: Expression):
         symbols = [variables, parameters]
         function = ca.Function("graph", symbols, [ca.densify(expression)], {"cse": True})
+        self.function = function
         self.nodes: list[Node] = []
         self.outputs = [0] * expression.numel()
         held: dict[int, int] = {}  # The node in each of CasADi's work slots.
@@ -56,14 +58,15 @@ class Graph:
                 new = [Node(each.code, operands, own, (each, n)) for n in range(len(each.writes))]
             held |= {slot: number for number, slot in enumerate(each.writes, len(self.nodes))}
             self.nodes += new
-        self.values = self._evaluate({})
+        self.values = self.evaluate({})
 
     def replaced(self, changes: Mapping[int, Expression]) -> Expression:
         """The expression with other values for some nodes."""
-        values = self._evaluate(changes)
+        values = self.evaluate(changes)
         return ca.vertcat(*(values[n] for n in self.outputs))
 
-    def _evaluate(self, changes: Mapping[int, Expression]) -> list[Expression]:
+    def evaluate(self, changes: Mapping[int, Expression]) -> list[Expression]:
+        """Each node as an expression, with other values for some."""
         values: list[Expression] = []
         results: list[Expression] = []
         for number, (_, operands, _, value) in enumerate(self.nodes):

@@ -22,7 +22,8 @@ from typing import NamedTuple
 
 import casadi as ca
 
-from fairhorizon.models.graphs.rewriting import Instruction, apply, instructions, rewrite
+from fairhorizon.models.graphs.graph import Graph
+from fairhorizon.models.graphs.rewriting import Instruction, apply, rewrite
 from fairhorizon.models.graphs.tables import with_tables_lowered
 from fairhorizon.models.tracing import Expression, Traced, operations
 
@@ -33,6 +34,7 @@ _TESTS = (ca.OP_SIGN, ca.OP_LT, ca.OP_LE)
 _EQUALITIES = (ca.OP_EQ, ca.OP_NE)
 _KINKS = (ca.OP_FABS, ca.OP_FMIN, ca.OP_FMAX)
 _OTHER_JUMPS = (ca.OP_FLOOR, ca.OP_CEIL, ca.OP_FMOD, ca.OP_REMAINDER, ca.OP_COPYSIGN)
+_DISCONTINUOUS = (*_TESTS, *_EQUALITIES, *_OTHER_JUMPS)
 _PARTIAL = (ca.OP_SQRT, ca.OP_LOG, ca.OP_POW, ca.OP_CONSTPOW, ca.OP_ASIN, ca.OP_ACOS)
 _DIGITS = 12  # to which two thresholds, or the factors in two arguments, must agree to be the same
 
@@ -70,17 +72,24 @@ def find_switches(ode: Traced) -> Switches:
     if operations(ode.function).isdisjoint((*_TESTS, *_KINKS, *_OTHER_JUMPS)):
         return Switches()
     symbols = ode.function.sx_in()
-    written = ca.cse(ode.function(*symbols))
-    function = ca.Function("ode", symbols, [written])
+    written = ode.function(*symbols)
     # A state whose rate is 0, such as a flag, changes only at an event.
-    moving = [symbols[0][n] for n in range(written.numel()) if not written[n].is_zero()]
-    freezer = _Freezer(function, ca.vertcat(ca.SX(0, 1), *moving))
-    rate = rewrite(function, symbols, freezer.rule)
+    moving, constant = ca.SX(0, 1), ca.vertcat(*symbols[1:])
+    for state, its_rate in zip(ca.vertsplit(symbols[0]), ca.vertsplit(written), strict=True):
+        if its_rate.is_zero():
+            constant = ca.vertcat(constant, state)
+        else:
+            moving = ca.vertcat(moving, state)
+    graph = Graph(written, moving, constant)
+    freezer = _Freezer(graph, moving)
+    rate = rewrite(graph.function, [moving, constant], freezer.rule)
     found = [each for each in freezer.found.values() if each.jumps]
     if not found:
         return Switches(kinked=freezer.kinked)
 
-    if not operations(function).isdisjoint(_PARTIAL):  # Where the ode has no value, nor has this.
+    if not operations(graph.function).isdisjoint(
+        _PARTIAL
+    ):  # Where the ode has no value, nor has this.
         rate = ca.if_else(ca.fabs(written) <= ca.inf, rate, math.nan)
     levels = ca.SX.sym("levels", len(found))
     result = ca.vertcat(rate, *(each.argument for each in found))
@@ -114,8 +123,13 @@ class _Found:
 class _Freezer:
     """The rule that rewrites each test of a moving state as a test of a level."""
 
-    def __init__(self, function: ca.Function, moving: Expression) -> None:
-        self._function, self._moving = function, moving
+    def __init__(self, graph: Graph, moving: Expression) -> None:
+        self._moving = moving
+        self._continuous = {
+            node.detail[0].number
+            for number, node in enumerate(graph.nodes)
+            if node.operation in _TESTS and node.variables and _is_continuous(graph, number)
+        }
         self.found: dict[object, _Found] = {}
         self.kinked = False
         self._places: dict[int, int] = {}  # Terms are ordered as they were first met.
@@ -127,15 +141,14 @@ class _Freezer:
             # A branch such as sqrt(x) for x > 0 needs a value where a substep overshoots.
             (value,) = apply(instruction, operands)
             return [ca.if_else(ca.fabs(value) <= ca.inf, value, 0)]
-        watched = (*_TESTS, *_KINKS, *_OTHER_JUMPS, *_EQUALITIES)
-        if code not in watched or not self._moves(ca.vertcat(*operands)):
+        if code not in (*_KINKS, *_DISCONTINUOUS) or not self._moves(ca.vertcat(*operands)):
             return apply(instruction, operands)
         first, last = operands[0], operands[-1]
         if code in _EQUALITIES:
             on = ca.fabs(self._offset(first - last, jumps=False)) < 0.4
             return [on if code == ca.OP_EQ else ca.logic_not(on)]
         self.kinked = True
-        if code in _KINKS or (code in _TESTS and _is_continuous(self._function, instruction)):
+        if code in _KINKS or instruction.number in self._continuous:
             return apply(instruction, operands)
         if code in _TESTS:
             offset = self._offset(first if code == ca.OP_SIGN else last - first)
@@ -175,7 +188,7 @@ class _Freezer:
         threshold = _rounded(-constant / lead)
         found.jumps |= jumps
         found.tested.append(threshold)
-        offset = found.offsets.setdefault(threshold, ca.SX.sym("offset"))
+        offset: Expression = found.offsets.setdefault(threshold, ca.SX.sym("offset"))
         return offset if lead > 0 else -offset
 
     def _either_branch(
@@ -185,9 +198,10 @@ class _Freezer:
 
         So a narrow band, as of `fabs(v) < 0.01`, has two edges, which no substep can leap unseen.
         """
-        kink, factor = self._terms[place], terms.pop(place)
+        kink: Expression = self._terms[place]
+        factor = terms.pop(place)
         rest = sum((share * self._terms[other] for other, share in terms.items()), constant)
-        first: Expression = kink.dep(0)
+        first = kink.dep(0)
         second = -first if kink.op() == ca.OP_FABS else kink.dep(1)
         offsets = [self._offset(factor * each + rest, jumps=jumps) for each in (first, second)]
         larger = (factor > 0) != (kink.op() == ca.OP_FMIN)
@@ -231,43 +245,27 @@ def _rounded(value: float) -> float:
     return float(f"{value:.{_DIGITS}g}") + 0.0
 
 
-def _is_continuous(function: ca.Function, test: Instruction) -> bool:
+def _is_continuous(graph: Graph, test: int) -> bool:
     """Whether the graph proves that the ode has no jump at `test`, as in if_else(x < 0, -k * x, 0).
 
     Such a test is a kink, which costs less to step across than to locate. The proof puts one side
     of the comparison in place of the other. Both outcomes must then give the very same graph,
     whatever the other tests say.
     """
-    makers: dict[int, tuple[int, int]] = {}  # For each work slot, what last wrote to it.
-    sources: dict[int, list[tuple[int, int]]] = {}
-    for each in instructions(function):
-        if each.code not in (ca.OP_INPUT, ca.OP_CONST):
-            sources[each.number] = [makers[slot] for slot in each.reads]
-        if each.code != ca.OP_OUTPUT:
-            makers |= {slot: (each.number, slot) for slot in each.writes}
-    return any(_agrees(function, test, sources, side) for side in range(len(test.reads)))
-
-
-def _agrees(
-    function: ca.Function, test: Instruction, sources: dict[int, list[tuple[int, int]]], side: int
-) -> bool:
-    """Whether both outcomes of `test` agree, with its operand on this `side` equal to the other."""
-    replaced, outcome = ca.SX.sym("replaced"), ca.SX.sym("outcome")
-    target, equal, tested = sources[test.number][side], [ca.SX(0)], []
-
-    def rule(instruction: Instruction, operands: Sequence[Expression]) -> list[Expression]:
-        pairs = zip(sources[instruction.number], operands, strict=True)
-        given = [replaced if source == target and not x.is_constant() else x for source, x in pairs]
-        if instruction.number == test.number:
-            equal[0] = given[1 - side] if len(given) == 2 else ca.SX(0)
-            return [outcome]
-        if instruction.code in (*_TESTS, *_EQUALITIES, *_OTHER_JUMPS):
-            tested.extend(given)
-            return [ca.SX.sym("other")]
-        return apply(instruction, given)
-
-    result = ca.vertcat(rewrite(function, function.sx_in(), rule), *tested)
-    result = ca.substitute(result, replaced, equal[0])
-    outcomes = (1, -1) if test.code == ca.OP_SIGN else (1, 0)
-    both = ca.cse(ca.horzcat(*(ca.substitute(result, outcome, ca.SX(n)) for n in outcomes)))
-    return bool((both[:, 0] - both[:, 1]).is_zero())
+    jumps = [n for n, node in enumerate(graph.nodes) if node.operation in _DISCONTINUOUS]
+    unknown = {n: ca.SX.sym("outcome") for n in jumps}
+    tested = [operand for n in jumps if n != test for operand in graph.nodes[n].operands]
+    operation, operands, *_ = graph.nodes[test]
+    replaced = ca.SX.sym("replaced")
+    for side, operand in enumerate(operands):
+        if not graph.nodes[operand].variables:
+            continue
+        values = graph.evaluate({**unknown, operand: replaced})
+        equal = ca.SX(0) if operation == ca.OP_SIGN else values[operands[1 - side]]
+        result = ca.vertcat(*(values[n] for n in (*graph.outputs, *tested)))
+        result = ca.substitute(result, replaced, equal)
+        outcomes = (1, -1) if operation == ca.OP_SIGN else (1, 0)
+        both = ca.cse(ca.horzcat(*(ca.substitute(result, unknown[test], n) for n in outcomes)))
+        if (both[:, 0] - both[:, 1]).is_zero():
+            return True
+    return False
