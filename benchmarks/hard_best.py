@@ -4,7 +4,7 @@
 
 Each search chooses the inputs of a whole episode, from each of a study's first 32 starts. The
 starts, the best inputs and their returns go to hard_best/PLANT.npz, which hard.py reads. Inputs
-that are there already stay if they earn more. All six plants take about seven minutes of one core.
+that are there already stay if they earn more. All six plants take about eight minutes of one core.
 """
 
 import sys
@@ -25,7 +25,7 @@ FOLDER = Path(__file__).with_suffix("")
 STARTS = 32
 BATCH = 1024  # steps in one compiled call
 POPULATION = 60  # of the evolution strategy
-PENALTY, MARGIN = 1e7, 1e-4  # on the square of a state's excess over its limit less the margin
+PENALTY, MARGIN = 1e6, 1e-4  # on the square of a state's excess over its limit less the margin
 
 
 def compiled(arguments, result):
@@ -152,8 +152,8 @@ class Searches:
         shares = self.random.uniform(size=(count, self.shape[0] // 5, self.shape[1]))
         return self.inputs(np.repeat(shares, 5, axis=1))
 
-    def descended(self, start, guess):
-        """`guess` improved by SciPy's SLSQP."""
+    def descended(self, start, guess, method="SLSQP", iterations=250):
+        """`guess` improved by one of SciPy's methods."""
 
         def objective(shares):
             found = self.with_gradient(start, shares)[0]
@@ -163,9 +163,9 @@ class Searches:
             objective,
             self.shares(guess),
             jac=True,
-            method="SLSQP",
+            method=method,
             bounds=[(0, 1)] * guess.size,
-            options={"maxiter": 250, "ftol": 1e-8},
+            options={"maxiter": iterations, "ftol": 1e-8},
         )
         return self.inputs(found.x.reshape(self.shape))
 
@@ -245,7 +245,18 @@ def shape_memory_wire(searches, starts):
 
 
 def pusher(searches, starts):
-    return [searches.hopped(x, searches.at_random(5), 10) for x in starts]
+    # The best pushes zigzag between the edges of the motion cone, and no descent begins a zigzag.
+    # So some steps of the push get a tangential speed at either bound, before a quick descent.
+    random, found = searches.random, []
+    for x in starts:
+        objective = partial(searches.objective, x)
+        best = searches.hopped(x, searches.at_random(2), 0)
+        for _ in range(200):
+            guess, first, count = best.copy(), random.integers(12), random.integers(2, 10)
+            guess[first : first + count, 1] = random.choice([-0.05, 0.05], count)
+            best = min(best, searches.descended(x, guess, "L-BFGS-B", 60), key=objective)
+        found.append(searches.hopped(x, [best], 1))
+    return found
 
 
 def pole_between_walls(searches, starts):

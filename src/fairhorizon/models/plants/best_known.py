@@ -4,7 +4,7 @@ BEST_KNOWN = {
     "hydraulic-cylinder": -8.88774,
     "juggler": -12.0817,
     "pole-between-walls": -17.2096,
-    "pusher": -38.4936,
+    "pusher": -38.4935,
     "shape-memory-wire": -46.5497,
     "sticky-valve": -6.24926,
 }
