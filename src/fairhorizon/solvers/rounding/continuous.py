@@ -63,12 +63,14 @@ class ContinuousPart:
 
     Attributes:
         price: of an iteration, in sequences. As for iLQR, derivatives count as finite differences.
+        converged: whether the last solve did.
     """
 
     def __init__(self, problem: Problem, horizon: int, discount: float) -> None:
         self._free, self._held = _continuous(problem), problem.discrete
         self._solver = Solver(holding(problem), Settings(horizon, discount))
         self.price = holding(problem).stage.node_size + len(self._free) + 2
+        self.converged = False
 
     def solve(self, now: Situation, sequence: Array, iterations: int, seconds: float) -> int:
         """Improve the continuous inputs of `sequence` in place. Returns the iterations made."""
@@ -79,6 +81,8 @@ class ContinuousPart:
         solver.io.deadline, solver.io.left = seconds, now.left or NO_END
         inputs = solver.inputs[: len(sequence)]
         solver.io.most_iterations, inputs[:] = iterations, sequence[:, self._free]
-        if solver.finish() is not Status.FAILED:
+        status = solver.finish()
+        self.converged = status is Status.OK
+        if status is not Status.FAILED:
             sequence[:, self._free] = inputs
         return min(int(solver.io.iterations), iterations)

@@ -2,7 +2,7 @@
 
 Sequences here are arrays (steps, inputs) of inputs, not of actions. The model's kernel is
 `columns.carrying_inputs`, which applies the nearest allowed input, so no change can break
-`max_change`.
+`max_change`, `min_on` or `min_off`.
 """
 
 import math
@@ -85,11 +85,11 @@ def sum_up(discrete: Discrete, relaxed: Array, previous: Array, rounded: Array) 
                 rounded[number, step, index] = last = chosen
                 owed = wanted - chosen
         for step in range(len(relaxed)):
-            _make_up(discrete, relaxed[step], rounded[number, step])
+            make_up(discrete, relaxed[step], rounded[number, step])
 
 
 @inline
-def _make_up(discrete: Discrete, relaxed: Array, u: Array) -> None:
+def make_up(discrete: Discrete, relaxed: Array, u: Array) -> None:
     """Set a step's continuous inputs to make up for its discrete ones' distance from `relaxed`.
 
     Without this, a switch that pays only together with a change of another input looks bad.
@@ -133,15 +133,15 @@ class LocalSearch(NamedTuple):
 @jit
 def improve(
     predictor: Predictor, search: LocalSearch, starts: Array, descents: int, most: int
-) -> tuple[float, float, int]:
+) -> tuple[float, float, int, bool]:
     """Descend from each of `starts` in turn, the best first, and leave the best end in `best`.
 
     The last plan is nearly always the best start, since it has been improved already. But it may
     be in a poor local optimum, which is why the others get descents of their own.
 
     It ends at the deadline, after so many `descents`, or after `most` sequences. The starts, at
-    most `LANES`, are tried whatever those say. Returns the value and violation of `best`, and how
-    many sequences were tried.
+    most `LANES`, are tried whatever those say. Returns the value and violation of `best`, how
+    many sequences were tried, and whether `best` is the end of a descent that was not cut short.
     """
     samples, outcomes, tried = search.samples, search.outcomes, len(starts)
     for lane in range(len(starts)):
@@ -152,19 +152,21 @@ def improve(
         outcomes[lane, 0], outcomes[lane, 1] = samples.values[lane], samples.violations[lane]
     _copy(starts[samples.ranking[0]], search.best)
     best, last = _outcome(outcomes, samples.ranking[0]), (math.nan, math.nan)
-    for lane in samples.ranking[: len(starts)]:
+    settled = False
+    for place, lane in enumerate(samples.ranking[: len(starts)]):
         if descents == 0 or tried >= most or overdue(predictor):
             break
         if _outcome(outcomes, lane) != last:  # Roundings are often the same.
             last, descents = _outcome(outcomes, lane), descents - 1
             _copy(starts[lane], search.present)
-            value, violation, count = _descend(predictor, search, last[0], last[1], most - tried)
+            left = most - tried
+            value, violation, count, ended = _descend(predictor, search, last[0], last[1], left)
             tried += count
-            if better(value, violation, best[0], best[1]):
-                best = value, violation
+            if place == 0 or better(value, violation, best[0], best[1]):
+                best, settled = (value, violation), ended
                 _copy(search.present, search.best)
     decode(predictor, search.best)
-    return best[0], best[1], tried
+    return best[0], best[1], tried, settled
 
 
 @inline
@@ -175,7 +177,7 @@ def _outcome(outcomes: Array, lane: int) -> tuple[float, float]:
 @inner
 def _descend(
     predictor: Predictor, search: LocalSearch, value: float, violation: float, most: int
-) -> tuple[float, float, int]:
+) -> tuple[float, float, int, bool]:
     """Try random changes of `present`, which has this outcome. Each better one takes its place."""
     samples, tried, fruitless = search.samples, 0, 0
     while tried < most and fruitless < search.patience and not overdue(predictor):
@@ -197,7 +199,7 @@ def _descend(
             if better(samples.values[lane], samples.violations[lane], value, violation):
                 value, violation, fruitless = samples.values[lane], samples.violations[lane], 0
                 read(samples.actions, lane, search.present)
-    return value, violation, tried
+    return value, violation, tried, fruitless >= search.patience
 
 
 @inner
@@ -205,7 +207,7 @@ def _make_up_for_changes(search: LocalSearch) -> None:
     for step in range(len(search.trial)):
         for index in search.discrete.indices:
             if search.trial[step, index] != search.present[step, index]:
-                _make_up(search.discrete, search.relaxed[step], search.trial[step])
+                make_up(search.discrete, search.relaxed[step], search.trial[step])
 
 
 @inner
