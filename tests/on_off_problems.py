@@ -76,7 +76,7 @@ def timed_problem(seed, longest=6):
 
 
 def locked_by_hand(problem, form):
-    """The same problem with its minimum times as states and constraints, in one of three forms."""
+    """The same problem with its minimum times as states and constraints, in one of two forms."""
     (channel,), size = problem.inputs, len(problem.states)
     low, high = channel.values
     longest = max(channel.min_on, channel.min_off)
@@ -98,9 +98,7 @@ def locked_by_hand(problem, form):
         (on, switch), was, count = on_and_switch(x, u), x[size], x[size + 1]
         if form == "age":
             return [(was - on) * channel.min_on - count, (on - was) * channel.min_off - count]
-        if form == "product":
-            return [switch * count]
-        return [count - longest * (1 - on + was), count - longest * (1 + on - was)]  # big M
+        return [switch * count]
 
     counters = [fh.State("was on", span=(0, 1)), fh.State("count", span=(0, longest))]
     return problem.replace(

@@ -6,12 +6,13 @@ from itertools import product
 
 import numpy as np
 import pytest
-from on_off_problems import dynamic_programme, shortest_runs, timed_problem
+from on_off_problems import dynamic_programme, locked_by_hand, shortest_runs, timed_problem
 
 import fairhorizon as fh
 from fairhorizon.baselines.nmpc.back_ends.bonmin import Bonmin
 from fairhorizon.cli import lookup
 from fairhorizon.hashing import digest
+from fairhorizon.solvers.rounding.controller import Guide, Rounding
 from fairhorizon.solvers.sqp.solver import Settings
 from fairhorizon.wrappers.own import as_method
 from small_problems import integrator, replay
@@ -72,6 +73,41 @@ def test_random_plants_are_run_nearly_as_by_dynamic_programming(seed):
         assert (episode.violation, episode.failures) == (0, 0)
 
 
+@pytest.mark.parametrize("form", ["product", "age"])
+def test_a_lock_that_is_written_with_states_is_planned_as_well(form):
+    # A slow room: the relaxed iLQR never leaves "off", and nearly any local change breaks the lock.
+    room = TANK.replace(
+        inputs=[replace(PUMP, values=[0, 1], min_on=5)],
+        step=lambda x, u: 0.94 * x + 0.06 * u,
+        cost=lambda x, u: (x - 0.55) ** 2 + 0.001 * u,
+        discount=0.9,
+        start=[0.45],
+        steps=40,
+    )
+    _, least = dynamic_programme(room, points=2000)
+    by_hand = locked_by_hand(room, form)
+    for method, seed in [*product([fh.ILQR(10_000)], range(5)), (fh.NMPC(), 0)]:
+        episode = fh.simulate(by_hand, method, seed=seed)
+        assert -episode.discounted_return == pytest.approx(least, rel=0.02)
+        assert set(episode.statuses) == {"ok"}
+
+
+def test_a_rounded_plan_is_unconverged_if_its_search_is_cut_short_too():
+    stalled = fh.Plan(np.full((10, 1), 0.3), status=fh.Status.UNCONVERGED)
+    guide = Guide(as_method(lambda x: stalled).build(TANK.relaxed), share=0.5)
+    controller = Rounding(TANK, [guide], horizon=10, discount=0.8)
+    assert controller.plan(TANK.start).status == "ok"
+    controller.reset()
+    controller.deadline = 1e-9
+    assert controller.plan(TANK.start).status == "unconverged"
+
+
+@pytest.mark.parametrize("name", ["RefinedSOPC", "ILQR", "CEM"])
+def test_a_default_horizon_holds_a_whole_cycle(name):
+    slow = TANK.replace(inputs=[replace(PUMP, min_on=25, min_off=15)])
+    assert len(METHODS[name].build(slow).plan(slow.start).inputs) >= 40
+
+
 @pytest.mark.parametrize(("before", "locked"), [([0], 0), ([1], 2), ([1, 1, 1, 0, 0], 2)])
 def test_bonmin_alone_meets_enumeration_up_to_the_end(before, locked):
     # Its best plans switch just before the end, where a run may be cut short.
@@ -90,8 +126,8 @@ def test_hindsight_meets_enumeration():
 def test_the_loop_puts_off_an_early_switch_and_tells_a_controller_of_the_lock():
     told = []
 
-    def controller(x, previous_input, locked):
-        told.append(locked[0])
+    def controller(x, previous_input, **context):
+        told.append(context["locked"][0])
         return 1.0 * (previous_input == 0)
 
     assert fh.simulate(TANK, controller, steps=14).inputs.ravel().tolist() == CYCLE

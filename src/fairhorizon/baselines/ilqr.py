@@ -45,7 +45,8 @@ class ILQR(ShootingMethod):
             raise Unsupported("ILQR needs derivatives, and CasADi has none for this model")
         lanes = (self.starts, self.starts) if self.starts else (1, MOST)
         rounding = self.budget // 2 if problem.discrete else 0
-        shape = affordable_shape(self, relaxed, lanes=lanes, least_iterations=1, spent=rounding)
+        method = self.for_relaxation(problem)
+        shape = affordable_shape(method, relaxed, lanes=lanes, least_iterations=1, spent=rounding)
         own = MultiStartController(self, relaxed, shape, self.budget - rounding).warm_up()
         if not problem.discrete:
             return own

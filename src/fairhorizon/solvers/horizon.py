@@ -93,6 +93,9 @@ def _needed(problem: Problem, discount: float) -> int:
         # far: this empirical rule gives 21 steps at 0.85, 41 at 0.98, and 110 from 0.999.
         gap = max(1 - discount, 1e-3) if discount < 1 else 0.01
         steps = max(steps, round(11 / math.cbrt(gap)))
+    for channel in problem.inputs:
+        if channel.timed:  # A plan must see what a switch commits it to.
+            steps = max(steps, dead_time(problem) + channel.min_on + channel.min_off)
     return max(min(steps, _LONGEST), dead_time(problem) + _SHORTEST_SAMPLED - 1)
 
 

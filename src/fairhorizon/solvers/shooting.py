@@ -39,7 +39,7 @@ class ShootingMethod(Planner):
 
     effort: ClassVar[str] = "budget"
     anytime: ClassVar[bool] = True
-    _usual_blocks: ClassVar[int | None] = None  # an instance's own, if its model is in blocks
+    _usual_blocks: ClassVar[int | None] = None  # an instance's own, if its model is derived
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,6 +56,12 @@ class ShootingMethod(Planner):
     def counting(self, blocks: Blocks, problem: Problem) -> Self:
         usual = blocks.covering(self.usual_horizon(problem))
         return super().counting(blocks, problem).noting(_usual_blocks=usual)
+
+    def for_relaxation(self, problem: Problem) -> Self:
+        """This method for `problem.relaxed`, with the default horizon that minimum times need."""
+        if not problem.stage.timed:
+            return self
+        return self.noting(_usual_blocks=self.usual_horizon(problem))
 
     def usual_horizon(self, problem: Problem) -> int:
         """The default horizon, where the budget allows it."""

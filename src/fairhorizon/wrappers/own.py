@@ -187,7 +187,7 @@ class _OwnController(Controller):
     ) -> None:
         super().__init__(problem)
         self._plan, self._reset, self._owner = plan, reset, owner
-        self._context = _context_taken(plan)
+        self._context = _context_taken(plan, timed=self.locks is not None)
 
     def reset(self, seed: int | None = 0) -> None:
         super().reset(seed)
@@ -239,7 +239,7 @@ def _needs_position(argument: inspect.Parameter) -> bool:
     return positional and (argument.default is argument.empty or argument.name == "seed")
 
 
-def _context_taken(plan: Callable[..., Any]) -> tuple[str, ...]:
+def _context_taken(plan: Callable[..., Any], *, timed: bool = False) -> tuple[str, ...]:
     """Which of the keyword arguments of `Controller.plan` this function takes, and `steps_left`."""
     signature = _signature(plan, lambda x: None)
     named: Mapping[str, inspect.Parameter] = signature.parameters
@@ -247,8 +247,10 @@ def _context_taken(plan: Callable[..., Any]) -> tuple[str, ...]:
     forwards = any(argument.kind is argument.VAR_POSITIONAL for argument in named.values())
     # (*args, **kwargs) stands for some other signature, as in a casadi.Function.
     context = tuple(name for name in _CONTEXT if name in named or (takes_any and not forwards))
-    # Not for **kwargs, which may be passed on to a function that does not take these.
-    context += tuple(name for name in ("locked", "steps_left") if name in named)
+    if "locked" in named or (timed and takes_any and not forwards):
+        context += ("locked",)
+    if "steps_left" in named:  # Not for **kwargs, which may be passed on to a `Controller.plan`.
+        context += ("steps_left",)
     try:
         signature.bind(None, **dict.fromkeys(context))
     except TypeError:

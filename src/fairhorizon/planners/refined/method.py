@@ -71,7 +71,8 @@ def _rounding(method: RefinedSOPC, problem: Model) -> Rounding:
         sopc = tree.controller_for(problem)
         guides.append(Guide(sopc, method.tree_share))
         left, longest = left - tree.budget, len(sopc.sequence)
-    horizon = lanes_shape(method, relaxed, method.budget - left // 2, longest).horizon
+    spent = method.budget - left // 2
+    horizon = lanes_shape(method.for_relaxation(problem), relaxed, spent, longest).horizon
     guide = method.replace(budget=left // 2, horizon=horizon, tree_share=0).build(relaxed)
     return Rounding(
         problem,
