@@ -24,7 +24,7 @@ from fairhorizon import checks
 from fairhorizon.checks import Array
 from fairhorizon.models.equations import short_way
 from fairhorizon.models.linear.expansion import Expander, Point, describe, plain_cost
-from fairhorizon.models.problem import Problem
+from fairhorizon.models.problem import Problem, per_problem
 from fairhorizon.models.stage import FEASIBLE
 
 _DRIFT = 1e-4
@@ -98,14 +98,8 @@ class Equilibria:
         low, high = self._low.copy(), self._high.copy()
         if self._input is not None:
             low[self._count :] = high[self._count :] = self._input
-        problem = self._problem
-        usual = np.hstack([problem.scales.states, problem.scales.inputs])
-        guesses = [np.r_[np.zeros(self._count), problem.rest], np.r_[problem.start, problem.rest]]
-        guesses += [usual.mean(axis=0)]
-        guesses += [
-            *np.random.default_rng(0).uniform(usual[0], usual[1], (_RANDOM_GUESSES, low.size))
-        ]
-        return self._search(np.clip(guesses, low, high), low, high, p)
+        cheapest = _cheapest(self._problem, tuple(low), tuple(high), tuple(p))
+        return self._checked(cheapest.copy(), p)
 
     def follow(self, near: Point, p: Array) -> Point:
         """The equilibrium that `near` becomes under new parameters. A given state is still held."""
@@ -116,15 +110,9 @@ class Equilibria:
         low, high = self._low.copy(), self._high.copy()
         if self._state is None and self._input is not None:
             low[self._count :] = high[self._count :] = self._input
-        return self._search(np.concatenate(near)[None], low, high, p)
+        return self._checked(self._program.search(np.concatenate(near)[None], low, high, p), p)
 
-    def _search(self, guesses: Array, low: Array, high: Array, p: Array) -> Point:
-        # The first guess competes as it is, so that an exact origin is not blurred by a solver.
-        best, least = guesses[0], self._program.merit(guesses[0], p)
-        for guess in guesses:
-            found = self._program.solve(guess, low, high, p)
-            if (merit := self._program.merit(found, p)) < least - _TIE:
-                best, least = found, merit
+    def _checked(self, best: Array, p: Array) -> Point:
         point = Point(*np.split(best, [self._count]))
         if drift := self._drift(point, p):
             raise ValueError(
@@ -174,7 +162,25 @@ class Equilibria:
 
     @cached_property
     def _program(self) -> "_SteadyStateProgram":
-        return _SteadyStateProgram(self._problem)
+        return _program_of(self._problem)
+
+
+@per_problem
+def _program_of(problem: Problem) -> "_SteadyStateProgram":
+    return _SteadyStateProgram(problem)
+
+
+@per_problem
+def _cheapest(
+    problem: Problem, low: tuple[float, ...], high: tuple[float, ...], p: tuple[float, ...]
+) -> Array:
+    """Stage 1. It is remembered, since tuning builds a regulator for each of many discounts."""
+    usual = np.hstack([problem.scales.states, problem.scales.inputs])
+    origin = np.zeros(len(problem.states))
+    guesses = [np.r_[origin, problem.rest], np.r_[problem.start, problem.rest], usual.mean(axis=0)]
+    guesses += [*np.random.default_rng(0).uniform(usual[0], usual[1], (_RANDOM_GUESSES, len(low)))]
+    inside = np.clip(guesses, low, high)
+    return _program_of(problem).search(inside, np.array(low), np.array(high), np.array(p))
 
 
 class _SteadyStateProgram:
@@ -208,6 +214,18 @@ class _SteadyStateProgram:
         program = {"x": ca.vertcat(z, slack), "p": p, "g": rows - slack}
         program["f"] = cost + ca.dot(ca.DM(self._prices), slack)
         self._solver = ca.nlpsol("steady_state", "ipopt", program, _IPOPT)
+
+    def search(self, guesses: Array, low: Array, high: Array, p: Array) -> Array:
+        """The best of the solutions from each row of `guesses`."""
+        # The first guess competes as it is, so that an exact origin is not blurred by a solver.
+        best: Array = guesses[0]
+        least = self.merit(best, p)
+        for guess in guesses:
+            found = self.solve(guess, low, high, p)
+            merit = self.merit(found, p)
+            if merit < least - _TIE:
+                best, least = found, merit
+        return best
 
     def solve(self, guess: Array, low: Array, high: Array, p: Array) -> Array:
         """Where IPOPT ends, converged or not: `merit` is the judge."""
