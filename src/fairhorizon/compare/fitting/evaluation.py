@@ -1,8 +1,9 @@
 """Episodes for calibration and tuning, and how their results are judged."""
 
 import math
+from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
@@ -32,6 +33,7 @@ _HUNG = 30  # An episode is killed at this many times the time that its target a
 # together: long enough to average over the first, cold steps and the ticks of the scheduler.
 _EPISODE_SECONDS, _PROBE_SECONDS = 0.5, 0.15
 _PILOT_SECONDS, _PILOT_EPISODES = 2.0, (8, 32)
+_RECENT = 32  # candidates that are kept. Each holds a pickle, which may be large.
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Evaluator:
     width: int
     strict: bool
     timeout: float | None
+    _recent: deque[Candidate] = field(default_factory=lambda: deque(maxlen=_RECENT), init=False)
 
     @property
     def steps(self) -> int:
@@ -81,6 +84,14 @@ class Evaluator:
         if self.problem.discount == 1 or self.problem.finite or self.constraints:
             return self.steps
         return min(self.steps, math.ceil(math.log(0.01) / math.log(self.problem.discount)))
+
+    def candidate(self, method: Method) -> Candidate:
+        """`method` as it is sent. A trial's is asked for many times, and pickling it is slow."""
+        for known in self._recent:
+            if known.method is method:
+                return known
+        self._recent.append(Candidate(method, self.origin.label))
+        return self._recent[-1]
 
     def jobs(self, method: Method, which: range, steps: int, *, late: bool = False) -> list[Job]:
         """Episodes from the tuning starts numbered `which`; with any deadline only if `late`."""
@@ -170,7 +181,7 @@ class Evaluator:
         return np.concatenate([amounts, rest])
 
     def _jobs(self, method: Method, scenarios: Sequence[Scenario], most: float) -> list[Job]:
-        candidate = Candidate(method, self.origin.label)
+        candidate = self.candidate(method)
         timeout = episode_timeout(self.timeout, self.step_seconds, self.steps)
         jobs = []
         for scenario in scenarios:

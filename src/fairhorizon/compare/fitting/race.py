@@ -15,7 +15,6 @@ from fairhorizon.compare.execution.jobs import Job, JobResult, Procedure, togeth
 from fairhorizon.compare.fitting.effort import FINE, Effort
 from fairhorizon.compare.fitting.evaluation import Evaluator, returns, total_return
 from fairhorizon.compare.fitting.space import BACK_OFF, Point, Space, changed
-from fairhorizon.compare.sending import snapshot
 from fairhorizon.controller import Method
 
 _PROMOTED = 1 / 3
@@ -133,7 +132,8 @@ class Race:
         for trial in (yield from together([self._trial(point) for point in new])):
             first = trial
             if trial.method:
-                first = self._by_method.setdefault(snapshot.take(trial.method).digest, trial)
+                key = self._evaluator.candidate(trial.method).key
+                first = self._by_method.setdefault(key, trial)
             if first is trial:
                 self.trials.append(trial)
             else:
