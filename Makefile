@@ -5,6 +5,9 @@ SEARCH_TESTS := tests/planners tests/solvers/ilqr tests/baselines/test_shooting.
 	tests/baselines/test_value_iteration.py tests/test_discrete_inputs.py \
 	tests/test_contract.py::test_the_contract
 
+# Without bytecode, each of the tests' many worker processes compiles numba's source as it starts.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint
 
 demo: .venv/run-installed

@@ -1,9 +1,17 @@
 """Small problems for the tests of the models and of the closed loop."""
 
+from functools import cache
+
 import fairhorizon as fh
 
 # For the tests that compile each plant, which takes seconds. benchmarks/hard.py runs the others.
 COMPILED_PLANTS = [name for name in fh.models.CATALOGUE if name not in fh.models.BEST_KNOWN]
+
+
+@cache
+def built_in(name, **options):
+    """A plant of the catalogue. A problem is a value, so tests can share what it has resolved."""
+    return fh.models.CATALOGUE[name](**options)
 
 
 def integrator(**changes):

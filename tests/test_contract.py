@@ -10,7 +10,7 @@ import pytest
 
 import fairhorizon as fh
 from fairhorizon.cli import lookup
-from small_problems import COMPILED_PLANTS, integrator, linear, replay
+from small_problems import COMPILED_PLANTS, built_in, integrator, linear, replay
 
 # A solver that hangs does so in C, where a signal cannot stop it.
 pytestmark = pytest.mark.timeout(200, method="thread")
@@ -35,7 +35,7 @@ def bounded(span, worst, **changes):
 @pytest.mark.parametrize("name", COMPILED_PLANTS)
 def test_the_contract(name, method):
     options = {"masses": 3} if name == "chain" else {}  # A longer one only compiles for longer.
-    problem = fh.models.CATALOGUE[name](**options)
+    problem = built_in(name, **options)
     method = pickle.loads(pickle.dumps(cheap(method)))
     try:
         controller = method.build(problem)

@@ -11,7 +11,7 @@ from scipy.optimize import lsq_linear
 
 import fairhorizon as fh
 from fairhorizon.loop.reference import Future
-from small_problems import integrator, linear, slide
+from small_problems import built_in, integrator, linear, slide
 
 pytestmark = pytest.mark.timeout(280, method="thread")
 
@@ -150,7 +150,7 @@ def test_it_finds_no_needle_but_keeps_one_that_it_is_given():
 
 @pytest.mark.parametrize("name", fh.models.OPTIMA)
 def test_it_reaches_the_published_optimum(name):
-    episode = fh.simulate(fh.models.CATALOGUE[name](), fh.Hindsight())
+    episode = fh.simulate(built_in(name), fh.Hindsight())
     assert episode.total_violation == 0
     assert episode.discounted_return == pytest.approx(fh.models.OPTIMA[name], rel=1e-3)
 

@@ -10,7 +10,7 @@ import fairhorizon as fh
 from fairhorizon.codegen import build, emit
 from fairhorizon.codegen.kernel import Kernel
 from fairhorizon.solvers.columns import carrying, context_rows
-from small_problems import COMPILED_PLANTS
+from small_problems import COMPILED_PLANTS, built_in
 
 NAMES = {getattr(ca, name): name for name in dir(ca) if name.startswith("OP_")}
 BINARY = {
@@ -106,7 +106,7 @@ def test_so_it_is_at_every_vector_width():
 
 @pytest.mark.parametrize("name", COMPILED_PLANTS)
 def test_whole_models_agree(name):
-    problem, random = fh.models.CATALOGUE[name](), np.random.default_rng(1)
+    problem, random = built_in(name), np.random.default_rng(1)
     function, count = carrying(problem), 101
     low, high = np.transpose([state.region or (-1, 1) for state in problem.states])
     columns = np.ones((function.numel_in(0), count))

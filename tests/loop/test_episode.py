@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import fairhorizon as fh
 from fairhorizon.loop import closed_loop
 from fairhorizon.loop import episode as loop
-from small_problems import integrator
+from small_problems import built_in, integrator
 
 
 class Scripted(fh.Controller):
@@ -42,7 +42,7 @@ def test_an_episode_by_hand():
 
 @pytest.mark.parametrize("name", fh.models.CATALOGUE)
 def test_the_loop_steps_as_transition_does(name):
-    problem = fh.models.CATALOGUE[name]()
+    problem = built_in(name)
     random = np.random.default_rng(0)
     episode = fh.simulate(problem, lambda x: random.uniform(problem.low, problem.high), steps=5)
     previous = problem.rest

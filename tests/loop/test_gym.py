@@ -10,13 +10,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fairhorizon as fh
 from fairhorizon.wrappers.own import as_method
-from small_problems import integrator, slide
+from small_problems import built_in, integrator, slide
 
 
 @pytest.mark.filterwarnings("ignore:.*WARN")
 @pytest.mark.parametrize("name", fh.models.CATALOGUE)
 def test_every_plant_is_a_valid_environment(name):
-    problem = fh.models.CATALOGUE[name]()
+    problem = built_in(name)
     noisy = fh.Plant(problem, process_noise=1e-3, measurement_noise=1e-3)
     for options in ({}, {"random_start": True, "plant": noisy}, {"training": True}):
         environment = fh.gym.Environment(problem, **options)

@@ -6,6 +6,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import fairhorizon as fh
+from small_problems import built_in
 
 
 def by_ipopt(problem):
@@ -41,7 +42,7 @@ INTEGRALS = {
 
 @pytest.mark.parametrize("name", INTEGRALS)
 def test_ipopt_finds_the_published_optimum_and_the_cost_is_the_integral(name):
-    problem = fh.models.CATALOGUE[name]()
+    problem = built_in(name)
     inputs = by_ipopt(problem)
     episode = fh.simulate(problem.relaxed, lambda x, step: inputs[step])
     assert episode.total_violation == 0

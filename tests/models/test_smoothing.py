@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import fairhorizon as fh
 from fairhorizon.models.tracing import operations
-from small_problems import integrator
+from small_problems import built_in, integrator
 
 KINKS = {ca.OP_FABS, ca.OP_FMIN, ca.OP_FMAX, ca.OP_SIGN}
 
@@ -26,7 +26,7 @@ def test_each_operation_has_its_smooth_form(step, expected):
 
 @pytest.mark.parametrize("name", fh.models.CATALOGUE)
 def test_a_narrow_width_gives_the_problem_back_without_its_kinks(name):
-    problem = fh.models.CATALOGUE[name]()
+    problem = built_in(name)
     smoothed = fh.smooth(problem, 1e-9)
     equations = smoothed.equations
     assert (

@@ -6,7 +6,7 @@ import pytest
 import fairhorizon as fh
 import oracles
 from fairhorizon.solvers.size import is_large
-from small_problems import integrator, replay
+from small_problems import built_in, integrator, replay
 
 
 def continued(plan, problem, steps):
@@ -95,7 +95,7 @@ def test_a_plant_is_large_by_its_variables_or_by_the_work_of_its_step():
 @pytest.mark.parametrize("plant", ["chain", "cart-pole"])
 @pytest.mark.parametrize("budget", [100, 700, 3000, 9000, 40_000])
 def test_the_sqp_keeps_to_the_budget_and_reports_a_true_value(plant, budget):
-    problem = fh.models.CATALOGUE[plant]()
+    problem = built_in(plant)
     controller, x = fh.RefinedSOPC(budget).build(problem), problem.start
     for _ in range(3):
         plan = controller.plan(x)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import fairhorizon as fh
-from small_problems import integrator
+from small_problems import built_in, integrator
 
 
 def boxed(problem, seen=None):
@@ -75,7 +75,7 @@ def test_other_methods_earn_the_same(method):
 
 @pytest.mark.parametrize("name", ["dc-motor", "cart-pole", "stirred-tank"])
 def test_nmpc_earns_within_a_hundredth(name):
-    problem = fh.models.CATALOGUE[name]()
+    problem = built_in(name)
     ours, exact = (fh.simulate(each, fh.NMPC(), steps=30) for each in (boxed(problem), problem))
     assert ours.discounted_return == pytest.approx(exact.discounted_return, rel=0.01)
     assert ours.violation <= exact.violation + 1e-5

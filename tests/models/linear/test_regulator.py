@@ -4,7 +4,7 @@ import pytest
 from scipy.optimize import minimize
 
 import fairhorizon as fh
-from small_problems import integrator
+from small_problems import built_in, integrator
 
 
 def linear(a, **changes):
@@ -55,7 +55,7 @@ def test_angles_are_measured_the_short_way_round():
 
 @pytest.mark.parametrize("name", ["dc-motor", "two-link-arm", "cart-pole", "acrobot"])
 def test_it_grows_away_from_the_goal_of_catalogue_plants(name):
-    problem = fh.models.CATALOGUE[name]()
+    problem = built_in(name)
     terminal = fh.lqr_terminal_cost(problem)
     assert all(float(terminal(x)) > 0 for x in 0.1 * np.eye(len(problem.states)))
 
