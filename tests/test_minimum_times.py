@@ -174,6 +174,16 @@ def test_a_controller_counts_over_skipped_steps_and_through_a_pickle():
     assert copy.plan([0.9], step=3, previous_input=[1]).inputs[0, 0] == 0.6
 
 
+@pytest.mark.parametrize("counts", [True, False])
+def test_a_caller_who_gives_no_previous_input_gets_no_early_switch(counts):
+    controller, x, inputs = fh.SOPC().build(TANK), TANK.start, []
+    for step in range(TANK.steps):
+        inputs.append(controller.plan(x, step=step * counts).inputs[0])
+        x, _ = TANK.transition(x, inputs[-1])
+    assert keeps_its_times(np.ravel(inputs))
+    assert 0 < np.count_nonzero(inputs) < TANK.steps
+
+
 def test_rollouts_apply_what_the_loop_would_and_need_the_lock():
     rollouts = fh.Rollouts(TANK, 7, inputs=True, gradients=True)
     wanted = np.array([0, 0, 1, 1, 1, 1, 0.0]).reshape(1, 7, 1)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fairhorizon import checks
@@ -185,11 +186,14 @@ class Controller(ABC):
                 default each call's `previous_input` is remembered, so only a loop that skips calls
                 need give them.
             locked: for each input, the steps for which it may not switch on or off. By default
-                they too are counted from each call's `previous_input`.
+                they too are counted from each call's `previous_input`. With such an input, that is
+                by default the first input of the last plan.
         """
         problem = self.problem
         if step < 0:
             raise ValueError(f"step must be at least 0, not {step}")
+        if previous_input is None and self.locks is not None:
+            previous_input = self.locks.planned_before(step)
         state, previous = problem.state(x), problem.previous(previous_input)
         values = problem.parameters.updated(parameters)
         present, before = PRESENT.get(), rollout_calls()
@@ -209,6 +213,8 @@ class Controller(ABC):
                 plan = self.solve(now)
         finally:
             failures.raise_kept()
+        if self.locks is not None and isinstance(plan, Plan):
+            self.locks.planned = np.ravel(plan.inputs)[: len(previous)].astype(float)
         calls = rollout_calls() - before
         if calls and isinstance(plan, Plan) and plan.model_calls is None:
             return Plan(plan.inputs, plan.value, calls, plan.status, plan.certificate)

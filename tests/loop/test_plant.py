@@ -149,7 +149,7 @@ def test_fingerprints_cover_every_setting():
     "ode",
     [
         lambda x, u: [x[1], 1000 * (u - x[1])],
-        lambda x, u: [x[1], 1000 * (u - x[1]) - ca.sign(x[1])],
+        lambda x, u: [x[1], 1000 * (u - x[1]) - ca.sign(x[0])],
         lambda x, u: [x[1], u - 1e4 * x[0]],
     ],
 )

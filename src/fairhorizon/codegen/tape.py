@@ -24,8 +24,10 @@ from fairhorizon.codegen.emit import OPERATIONS
 from fairhorizon.models.graphs.rewriting import instructions
 
 # After CasADi's own codes, which the elementary operations keep.
-CODES = dict(zip(("END", "CONSTANT", "READ", "WRITE", "SUM", "CALL"), range(200, 206), strict=True))
-END, CONSTANT, READ, WRITE, SUM, CALL = CODES.values()
+CODES = dict(
+    zip(("HALT", "CONSTANT", "READ", "WRITE", "SUM", "CALL"), range(200, 206), strict=True)
+)
+HALT, CONSTANT, READ, WRITE, SUM, CALL = CODES.values()
 
 
 @dataclass(eq=False, slots=True)
@@ -80,7 +82,7 @@ class Tape:
             else:
                 self.code += [node.code, take(node), *reads, *node.place]
                 self.operations |= {node.code} & OPERATIONS
-        self.code.append(END)
+        self.code.append(HALT)
 
 
 def _nodes(function: ca.Function, number: Callable[[ca.Function], int]) -> list[_Node]:

@@ -1,7 +1,7 @@
 """Telling the user where a model's integration does not follow its ode."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 import numpy as np
@@ -25,25 +25,43 @@ class Path(Protocol):
 
 
 def warn_if_coarse(model: Model, plant: Plant, starts: Array) -> None:
-    """Before a run: warn where the user gave `model` or `plant` too few substeps."""
+    """Before a run: warn where `model` or `plant` has too few substeps, or starts in a wall."""
     judged = [(model, starts)]
     true = plant.problem.model
     integrated = not plant.adaptive and plant.simulator is None
     if integrated and true.fingerprint != model.fingerprint:
         judged.append((true, true.start[None]))
     for each, rows in judged:
-        if each.chosen:
-            continue
-        needed = each.substeps_from(rows)
-        if needed == each.substeps:
-            continue
-        located = ", and its switches are located" if each.switches.each else ""
-        warnings.warn(
-            f"substeps={each.substeps} is too coarse for {each.name!r}: "
-            f"{each.integrator.name} does not follow its ode. {_remedy(needed)}. If they are "
-            f"left out, they and the integrator are chosen{located}",
-            stacklevel=3,
+        for sentence in _doubts(each, rows):
+            warnings.warn(sentence, stacklevel=3)
+
+
+def _doubts(model: Model, starts: Array) -> Iterator[str]:
+    hybrid, name = model.equations.hybrid, model.name
+    for start in starts:
+        buried = hybrid.buried(start, model.rest, model.parameters.at(0)) if hybrid else []
+        if buried:
+            yield (
+                f"the start {start.tolist()} of {name!r} lies behind the surface of "
+                f"events[{buried[0]}]. Its `when` must be positive where the state is free: for a "
+                "stop above, write high - x[0]"
+            )
+            break
+    if model.chosen:
+        return
+    faults, needed = [], model.substeps_from(starts)
+    if hybrid and hybrid.creeps:
+        faults.append(
+            "Given substeps step over the ode's switches, so a body that should stick creeps or "
+            "slides. Leave them out, and its switches are located."
         )
+    if needed != model.substeps:
+        faults.append(
+            f"With them {model.integrator.name} does not follow its ode. {_remedy(needed)}. "
+            "If they are left out, they and the integrator are chosen."
+        )
+    if faults:
+        yield f"substeps={model.substeps} is too coarse for {name!r}. {' '.join(faults)}"
 
 
 def unforeseen(model: Model, episodes: Iterable[Path]) -> str:

@@ -115,6 +115,9 @@ class Locks:
 
     Args:
         timed: the choice of each timed input, by its number.
+
+    Attributes:
+        planned: the first input of a controller's last plan.
     """
 
     def __init__(self, timed: Mapping[int, Choice], rest: Array) -> None:
@@ -124,13 +127,18 @@ class Locks:
     def reset(self, seed: int | None) -> None:
         self._previous, self._locked = self._rest.copy(), np.zeros(len(self._rest))
         self._step = -1  # of the last call
+        self.planned = self._rest.copy()
 
     def pack(self) -> Array:
-        return np.concatenate([self._previous, self._locked, [self._step]])
+        return np.concatenate([self._previous, self._locked, self.planned, [self._step]])
 
     def unpack(self, packed: Array) -> None:
-        self._previous, self._locked = np.split(packed[:-1].copy(), 2)
+        self._previous, self._locked, self.planned = np.split(packed[:-1].copy(), 3)
         self._step = int(packed[-1])
+
+    def planned_before(self, step: int) -> Array:
+        """The previous input for a caller who gives none. `rest` would never show a switch."""
+        return self._rest if step < self._step else self.planned
 
     def at(self, step: int, previous: Array, given: Array | None = None) -> Array | None:
         """Each input's lock at `step`, which follows the input `previous`. None if none is timed.

@@ -12,6 +12,7 @@ from fairhorizon.checks import Array
 from fairhorizon.models import constraints
 from fairhorizon.models.constraints import Kind, Row, Rows
 from fairhorizon.models.integrators.accuracy import Integration
+from fairhorizon.models.integrators.hybrid.events import split_events, wrapping_events
 from fairhorizon.models.integrators.hybrid.switches import LEVELS, Switches
 from fairhorizon.models.integrators.hybrid.system import Hybrid
 from fairhorizon.models.integrators.ode import Ode
@@ -111,9 +112,14 @@ class Equations:
             if switches.kinked or "events" in traced:
                 levels = ca.SX.sym("levels", len(switches.each))
                 both = (switches.frozen or traced["ode"])(x, u, named | {LEVELS: levels})
-                parts = ca.vertsplit(both, [0, x.numel(), both.numel()])
-                frozen = function("frozen", [x, u, p, levels], *parts)
-                events = function("events", [x, u, p], given("events", ca.SX(0, 1)))
+                rate, arguments = ca.vertsplit(both, [0, x.numel(), both.numel()])
+                frozen = function("frozen", [x, u, p, levels], rate, arguments)
+                stacked = given("events", ca.SX(0, 1))
+                gaps = [when for when, _ in split_events(stacked, x.numel())]
+                if located:
+                    gaps.append(arguments)
+                wrapping = wrapping_events(states, x, ca.vertcat(ca.SX(0, 1), *gaps))
+                events = function("events", [x, u, p], ca.vertcat(stacked, wrapping))
                 self.hybrid = Hybrid(self.ode, dt, switches.each, frozen, events, located=located)
             if self.hybrid and self.hybrid.loops:
                 moved = self.hybrid.advance(integration, x, u, p)

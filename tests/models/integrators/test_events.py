@@ -1,11 +1,12 @@
 """Impacts and other resets, in the scored plant, the model, and all that is built on them."""
 
 import pickle
+import shutil
 
 import casadi as ca
 import numpy as np
 import pytest
-from exported import ZIG, build, loop_in_c, loop_in_python
+from exported import GCC, ZIG, build, loop_in_c, loop_in_python
 from hybrid_problems import DT, plant
 from numpy.testing import assert_allclose
 
@@ -62,6 +63,38 @@ def test_a_body_at_rest_lifts_off_when_the_forces_turn():
 def test_a_ball_that_noise_puts_under_the_floor_does_not_fall_on():
     noisy = fh.Plant(BALL, process_noise=[1e-3, 0])
     assert fh.simulate(BALL, fh.Idle(), plant=noisy, steps=100).states[:, 0].min() > -0.03
+
+
+@pytest.mark.parametrize("friction", [0, 1])
+def test_a_pressed_body_stays_at_its_stop_under_noise_and_when_that_moves(friction):
+    door = plant(
+        lambda x, u: [x[1], u[0] + fh.models.coulomb_friction(x[1], friction)],
+        [0.9, 0],
+        events=hard_stop(0, 1, high="frame"),
+        parameters={"frame": fh.Signal([1] * 99 + [0.8])},
+        steps=100,
+    )
+    noisy = fh.Plant(door, process_noise=[0.005, 0])
+    position = fh.simulate(door, lambda _: 3, plant=noisy).states[:, 0]
+    assert_allclose(position[10:], [1] * 90 + [0.8], atol=0.02)
+
+
+def test_a_start_behind_a_surface_is_warned_of():
+    wrong_way = fh.Event(lambda x, u: x[0] - 1, lambda x, u: [x[0], -x[1]])
+    with pytest.warns(UserWarning, match=r"lies behind the surface of events\[0\]"):
+        fh.simulate(ball(events=[wrong_way]), fh.Idle(), steps=1)
+
+
+@pytest.mark.parametrize("mark", [0.1, 6.2, 2 * np.pi])
+def test_a_surface_beside_the_end_of_a_period_is_met_on_each_turn(mark):
+    cam = plant(
+        lambda x, u: [5, 0, ca.logic_and(x[0] > 0.05, x[0] < 0.15)],
+        [3, 0, 0],
+        states=[fh.State("angle", periodic=(0, 2 * np.pi)), fh.State("turns"), fh.State("open")],
+        events=[fh.Event(lambda x, u: mark - x[0], lambda x, u: [x[0], x[1] + 1, x[2]])],
+        steps=125,
+    )
+    assert_allclose(fh.simulate(cam, fh.Idle()).states[-1, 1:], [10, 10 * 0.1 / 5])
 
 
 def test_impacts_at_one_instant_pass_along_a_row_of_balls():
@@ -131,7 +164,7 @@ def test_a_reset_that_fires_again_at_once_is_an_error(then):
         ([fh.Event(lambda x, u: x, lambda x, u: x)], "when returns 2 values"),
         ([fh.Event(lambda x, u: u, lambda x, u: x)], "reads no state"),
         ([fh.Event(lambda x, u: x[0], lambda x, u: -x[1])], "then returns 1 values"),
-        (hard_stop(0, 5, low=0), "could not be traced"),
+        ([hard_stop(0, 5, low=0)], "hard_stop has state 5, but the 2 states"),
     ],
 )
 def test_a_mistake_is_named_when_the_problem_is_built(events, message):
@@ -168,7 +201,8 @@ def test_gradients_sampling_and_the_exported_solver_pump_the_ball_up(tmp_path):
     for method in (fh.NMPC(horizon=10), fh.NMPC(horizon=10, solver="ipopt"), fh.MPPI(2000)):
         assert fh.simulate(BALL, method).discounted_return > 0.7 * idle
     method = fh.NMPC(horizon=10)
-    program = build(fh.export(method, BALL, tmp_path), ZIG, "-O0", "-fno-sanitize=undefined")
+    compiler = GCC if shutil.which("gcc") else ZIG
+    program = build(fh.export(method, BALL, tmp_path), compiler, "-O0", "-fno-sanitize=undefined")
     assert_allclose(loop_in_c(program, BALL, 8)[0], loop_in_python(method, BALL, 8)[0], atol=1e-6)
 
 

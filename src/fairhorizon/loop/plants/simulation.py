@@ -222,7 +222,8 @@ class Simulation:
                 f"no number of substeps follows the ode of {problem.name!r} on some steps, as "
                 "near a singularity: the scored plant is not accurate there. If only poor "
                 "controllers go there, end their episodes first with failed=, or give the state a "
-                "stop with saturate=. For friction in a plane, divide by sqrt(v.T @ v + small)",
+                "stop with saturate=. For friction, write sign(v) and not v / fabs(v); or in a "
+                "plane, v / sqrt(v.T @ v + small)",
                 stacklevel=1,
             )
 

@@ -6,8 +6,12 @@ from dataclasses import dataclass
 import casadi as ca
 
 from fairhorizon import checks
+from fairhorizon.models.graphs.graph import Graph
 from fairhorizon.models.parameters import Shape
 from fairhorizon.models.tracing import TRUTH_VALUES, Equation, Expression, Traced, trace
+from fairhorizon.models.variables import State
+
+_CIRCULAR = (ca.OP_SIN, ca.OP_COS, ca.OP_TAN)
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,8 @@ class Event:
 def hard_stop(
     position: int,
     speed: int,
-    low: float | None = None,
-    high: float | None = None,
+    low: float | str | None = None,
+    high: float | str | None = None,
     restitution: float = 0.0,
 ) -> list[Event]:
     """The events that keep a body between two stops, for `Problem(events=)`.
@@ -45,7 +49,7 @@ def hard_stop(
 
     Args:
         position, speed: the numbers of the body's two states. The second is the first one's rate.
-        low, high: where the stops are. One may be left out.
+        low, high: where the stops are: a number, or the name of a parameter. One may be left out.
     """
     position, speed = checks.count("position", position, 0), checks.count("speed", speed, 0)
     restitution = checks.number("restitution", restitution, 0, 1)
@@ -53,19 +57,29 @@ def hard_stop(
         raise ValueError(f"position and speed are both state {speed}: give the numbers of two")
     if low is None and high is None:
         raise ValueError("hard_stop needs low or high, which say where the stops are")
-    if low is not None and high is not None:
-        checks.interval("(low, high)", (low, high))
+    ends = [(low, 1, "low"), (high, -1, "high")]
+    numbers = [checks.number(name, at) for at, _, name in ends if not isinstance(at, str | None)]
+    if len(numbers) == 2:
+        checks.interval("(low, high)", numbers)
 
-    def stop(place: float, inward: int) -> Event:
-        def then(x: Expression, u: Expression) -> list[Expression]:
+    def stop(at: float | str, inward: int) -> Event:
+        def when(x: Expression, u: Expression, p: Expression) -> Expression:
+            if max(position, speed) >= x.shape[0]:
+                raise ValueError(
+                    f"hard_stop has state {max(position, speed)}, but the {x.shape[0]} states are "
+                    "numbered from 0"
+                )
+            return inward * (x[position] - (p[at] if isinstance(at, str) else at))
+
+        def then(x: Expression, u: Expression, p: Expression) -> list[Expression]:
             after = [x[n] for n in range(x.shape[0])]
-            after[position], after[speed] = place, -restitution * x[speed]
+            after[position] = p[at] if isinstance(at, str) else at
+            after[speed] = -restitution * x[speed]
             return after
 
-        return Event(lambda x, u: inward * (x[position] - place), then)
+        return Event(when, then)
 
-    ends = (("low", low, 1), ("high", high, -1))
-    return [stop(checks.number(name, at), inward) for name, at, inward in ends if at is not None]
+    return [stop(at, inward) for at, inward, _ in ends if at is not None]
 
 
 def traced_events(
@@ -75,10 +89,8 @@ def traced_events(
     arguments = {"x": states, "u": inputs}
     if isinstance(events, Traced):
         return trace("events", events, arguments, parameters)
-    if not isinstance(events, Sequence) or not all(isinstance(each, Event) for each in events):
-        raise TypeError(f"events must be a list of fh.Event, not {events!r}")
     parts = []
-    for number, event in enumerate(events):
+    for number, event in enumerate(_listed(events)):
         when = trace(f"events[{number}].when", event.when, arguments, parameters)
         _require_distance(f"events[{number}].when", when)
         then = trace(f"events[{number}].then", event.then, arguments, parameters)
@@ -92,6 +104,39 @@ def traced_events(
     if not parts:
         return None
     return trace("events", lambda x, u, p: [part(x, u, p) for part in parts], arguments, parameters)
+
+
+def _listed(events: object) -> list[Event]:
+    """`events`, of which an item may itself be a list, as `hard_stop` gives."""
+    if isinstance(events, list | tuple):
+        groups = [item if isinstance(item, list | tuple) else [item] for item in events]
+        listed = [event for group in groups for event in group]
+        if all(isinstance(event, Event) for event in listed):
+            return listed
+    raise TypeError(f"events must be a list of fh.Event, not {events!r}")
+
+
+def wrapping_events(states: Sequence[State], x: Expression, watched: Expression) -> Expression:
+    """Events that wrap each periodic state within the step, if the gaps `watched` can tell.
+
+    Angles are otherwise wrapped only when the step ends, and a surface just past the end of the
+    period would be missed. A gap that reads only the angle's sine and cosine needs none.
+    """
+    others = [symbol for symbol in ca.symvar(watched) if not ca.depends_on(symbol, x)]
+    graph = Graph(watched, x, ca.vertcat(ca.SX(0, 1), *others))
+    circular = [n for n, node in enumerate(graph.nodes) if node.operation in _CIRCULAR]
+    plain = ca.SX(graph.replaced({n: ca.SX.sym("circular") for n in circular}))
+    parts = []
+    for n, state in enumerate(states):
+        if state.periodic and ca.depends_on(plain, x[n]):
+            low, high = state.periodic
+            for end, inward in ((high, -1), (low, 1)):
+                after = ca.SX(x)
+                # The user's own event may have wrapped it already.
+                near_end = inward * (x[n] - end) < (high - low) / 2
+                after[n] += near_end * inward * (high - low)
+                parts += [inward * (x[n] - end), after]
+    return ca.vertcat(ca.SX(0, 1), *parts)
 
 
 def split_events(stacked: Expression, states: int) -> list[tuple[Expression, Expression]]:
@@ -111,7 +156,7 @@ def _require_distance(name: str, when: Traced) -> None:
     if value.op() in TRUTH_VALUES:
         raise ValueError(
             f"{name} returns a comparison, but it must return a number that falls through 0: "
-            "for x[0] <= 1, return x[0] - 1"
+            "to fire as x[0] falls to 1, return x[0] - 1, and as it rises to 1, return 1 - x[0]"
         )
     if not ca.depends_on(value, symbols[0]):
         raise ValueError(

@@ -191,6 +191,8 @@ class Sliding:
                 else:
                     upward[number] = _SLACK * terms[row] - above
                 self._make_exact(on, each, rate, projected)
+                if number >= len(self.switches):
+                    projected += _only(on, self._onto_surface(each))
 
         parameters = ca.vertcat(self._p, self._levels, self._held)
         function = ca.Function("rate", [x, self._u, parameters], [ca.densify(rate)], {"cse": True})
@@ -198,6 +200,19 @@ class Sliding:
         self.ode = Ode(function, self.plain.algebraic, [*self.plain.usual[:2], usual])
         results = [ca.densify(each) for each in (projected, upward, downward, sizes)]
         self._forces = ca.Function("forces", self._symbols, results, {"cse": True})
+
+    def _onto_surface(self, holder: Holder) -> Expression:
+        """What moves a resting state onto an event's surface, along the way that its push would.
+
+        Noise, or a surface that moves with a signal, would otherwise leave it inside the wall.
+        """
+        x = self._x
+        gap = self.events[holder.number - len(self.switches)].gap(x, self._u, self._p).value
+        rate = self._velocity(self.plain.function(x, self._u, self._p))
+        in_gap = ca.sparsify(ca.diag(ca.DM(ca.which_depends(gap, x, 1, False))))
+        way = in_gap @ ca.jtimes(rate, x, ca.densify(holder.push))
+        rise = ca.jtimes(gap, x, ca.densify(way))
+        return _only(rise != 0, -way / rise * gap)
 
     def _margin_of_own_value(self, index: int, normal: Expression, slack: Expression) -> Expression:
         """Not negative where the value that the user wrote for the threshold itself holds it."""

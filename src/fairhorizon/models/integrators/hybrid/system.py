@@ -5,6 +5,7 @@ from functools import cached_property
 
 import casadi as ca
 
+from fairhorizon.checks import Array
 from fairhorizon.models.integrators.accuracy import Integration
 from fairhorizon.models.integrators.base import Integrator
 from fairhorizon.models.integrators.hybrid.flow import Flow
@@ -13,6 +14,8 @@ from fairhorizon.models.integrators.hybrid.sliding import Sliding
 from fairhorizon.models.integrators.hybrid.switches import Switch
 from fairhorizon.models.integrators.ode import Ode
 from fairhorizon.models.tracing import Expression
+
+_BEHIND = 1e6  # times the rounding of a gap
 
 
 class Hybrid:
@@ -59,6 +62,20 @@ class Hybrid:
     def reference(self) -> Reference:
         """The true step."""
         return Reference(self._whole)
+
+    @property
+    def creeps(self) -> bool:
+        """Whether the state can stick on a switch that the model steps over."""
+        return not self.locates_switches and 1 in self._whole.orders
+
+    def buried(self, x: Array, u: Array, p: Array) -> list[int]:
+        """The numbers of the impacts whose surfaces `x` lies behind."""
+        found = []
+        for number, event in enumerate(self._events_alone.events if self.has_events else ()):
+            gap = event.gap(x, u, p)
+            if event.reset(x, u, p, 0).bounces and gap.value < -_BEHIND * gap.noise:
+                found.append(number)
+        return found
 
     def flow(self, integrator: Integrator, *, switches: bool = True) -> Flow:
         """The model's step. Without `switches`, it only locates the events."""
