@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
+# The tests fill every core, so threads of BLAS would only wait for each other.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal
 SEARCH_TESTS := tests/planners tests/solvers/ilqr tests/baselines/test_shooting.py \
 	tests/baselines/test_value_iteration.py tests/test_discrete_inputs.py \
 	tests/test_contract.py::test_the_contract

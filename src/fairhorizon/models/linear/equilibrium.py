@@ -83,7 +83,7 @@ class Equilibria:
 
     @cached_property
     def expand(self) -> Expander:
-        return Expander(self._problem)
+        return _expander_of(self._problem)
 
     def find(self, p: Array) -> Point:
         """The equilibrium under the parameters `p`. Raises `ValueError` if there is none."""
@@ -163,6 +163,11 @@ class Equilibria:
     @cached_property
     def _program(self) -> "_SteadyStateProgram":
         return _program_of(self._problem)
+
+
+@per_problem
+def _expander_of(problem: Problem) -> Expander:
+    return Expander(problem)
 
 
 @per_problem
