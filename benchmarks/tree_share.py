@@ -1,4 +1,4 @@
-"""Where RefinedSOPC's tree earns its share of a fixed budget: regret, from 20 starts.
+"""Where RefinedSOPC's tree earns its share of a fixed budget: regret, from 60 starts.
 
     python benchmarks/tree_share.py
 
@@ -11,7 +11,7 @@ import numpy as np
 
 import fairhorizon as fh
 
-STARTS, BUDGETS, SHARES = 20, [5000, 50_000], [0, 0.02, 0.2, 0.5]
+STARTS, BUDGETS, SHARES = 60, [5000, 50_000], [0, 0.02, 0.2, 0.5]
 
 
 def cart(name, push=lambda u: u, **objective):
@@ -44,17 +44,33 @@ def gates():
     )
 
 
+def slalom():
+    """A point mass that meets a wall with a narrow gap at every third step."""
+    gaps = np.random.default_rng(2).uniform(-0.5, 0.5, 80)
+    return fh.Problem(
+        name="a mass among narrow gates",
+        states=[fh.State("position", span=(-0.5, 0.5)), fh.State("speed", span=(-0.3, 0.3))],
+        inputs=[fh.Input("force", -1, 1)],
+        step=lambda x, u: [x[0] + 0.5 * x[1] + 0.125 * u, x[1] + 0.5 * u],
+        cost=lambda x, u, p: p["wall"] * (ca.fabs(x[0] - p["gap"]) > 0.04) + 0.01 * u**2,
+        parameters={"gap": fh.Signal(gaps), "wall": fh.Signal(np.arange(80) % 3 == 2)},
+        discount=0.9,
+        steps=24,
+    )
+
+
 PROBLEMS = [
     fh.models.rotary_pendulum().replace(steps=25),
     cart("a relay", relay, cost=lambda x, u: x[0] ** 2 + 0.3 * relay(u) ** 2),
     cart("a reward only at the goal", reward=lambda x, u: ca.norm_inf(x) <= 0.15),
     cart("least time", cost=lambda x, u: 1, terminated=lambda x, u: ca.norm_inf(x) <= 0.05),
     gates(),
+    slalom(),
 ]
 
 
 def returns(problem, method, starts):
-    episodes = (fh.simulate(problem, method, start=start) for start in starts)
+    episodes = (fh.simulate(problem, method, start=x, seed=n) for n, x in enumerate(starts))
     return np.array([episode.discounted_return for episode in episodes])
 
 

@@ -37,7 +37,7 @@ class Status(StrEnum):
 
     OK = "ok"
     UNCONVERGED = "unconverged"
-    BLIND = "blind"  # NMPC had no gradient to follow: no input reached the cost of a state.
+    BLIND = "blind"  # There was no gradient to follow: no input reached the cost of a state.
     INFEASIBLE = "infeasible"
     FAILED = "failed"
     LATE = "late"

@@ -1,5 +1,6 @@
 """RefinedSOPC against its own tree, and against known optima."""
 
+import casadi as ca
 import numpy as np
 import pytest
 
@@ -92,7 +93,7 @@ def test_a_plant_is_large_by_its_variables_or_by_the_work_of_its_step():
     assert is_large(delay_line)
 
 
-@pytest.mark.parametrize("plant", ["chain", "cart-pole"])
+@pytest.mark.parametrize("plant", ["chain", "cart-pole", "deadzone-pendulum"])
 @pytest.mark.parametrize("budget", [100, 700, 3000, 9000, 40_000])
 def test_the_sqp_keeps_to_the_budget_and_reports_a_true_value(plant, budget):
     problem = built_in(plant)
@@ -102,3 +103,36 @@ def test_the_sqp_keeps_to_the_budget_and_reports_a_true_value(plant, budget):
         assert plan.model_calls <= budget
         assert plan.value == pytest.approx(replay(problem, plan.inputs, x), rel=1e-9)
         x, _ = problem.transition(x, plan.inputs[0])
+
+
+def test_its_tree_costs_nothing_among_narrow_gates():
+    def passed(seed, **settings):
+        gates = fh.Signal(np.random.default_rng(seed).uniform(-0.5, 0.5, 40))
+        problem = integrator(
+            states=[fh.State("x", span=(-0.5, 0.5))],
+            cost=lambda x, u, p: ca.fabs(x + u - p["gate"]) > 0.05,
+            parameters={"gate": gates},
+            discount=0.8,
+            start=[0],
+            steps=12,
+        )
+        return np.mean(fh.simulate(problem, fh.RefinedSOPC(**settings), seed=seed).rewards == 0)
+
+    with_tree = np.mean([passed(seed) for seed in range(8)])
+    assert with_tree > 0.95
+    assert with_tree > np.mean([passed(seed, tree_share=0) for seed in range(8)]) - 0.02
+
+
+def test_a_large_plant_with_a_deadzone_gets_the_whole_budget():
+    problem = integrator(
+        states=[fh.State(f"x{i}", span=(-1, 1)) for i in range(17)],
+        step=lambda x, u: [x[0] + 0.1 * fh.models.deadzone(u, 0.6), 0.5 * (x[1:] + x[:-1])],
+        cost=lambda x, u: ca.sumsqr(x) + u**2,
+        discount=0.9,
+        start=np.ones(17),
+        steps=40,
+    )
+    assert is_large(problem)
+    episode = fh.simulate(problem, fh.RefinedSOPC(8000))
+    assert 0.8 * 8000 < episode.model_calls.min() <= episode.model_calls.max() <= 8000
+    assert abs(episode.states[-1, 0]) < 0.5  # Nearer than that, a push hardly pays.

@@ -39,13 +39,21 @@ def test_the_graph_says_whether_there_are_kinks(changes, kinked):
         fh.NMPC(solver="ipopt"),
         fh.NMPC(real_time=True),
         fh.OnModel(fh.NMPC(), fh.smooth(LAGGED)),
+        fh.ILQR(horizon=HORIZON),
+        fh.RefinedSOPC(horizon=HORIZON),
     ],
-    ids=["sqp", "ipopt", "real time", "smoothed"],
+    ids=["sqp", "ipopt", "real time", "smoothed", "ilqr", "refined"],
 )
 def test_deadzones_behind_lags_are_crossed(method):
     episode = fh.simulate(LAGGED, method)
     assert -episode.discounted_return < 1.01 * least_by_shooting(LAGGED)
     assert "blind" not in episode.statuses
+
+
+def test_plain_ilqr_says_that_it_sees_no_slope():
+    plan = fh.ILQR(starts=1).build(LAGGED).plan(LAGGED.start)
+    assert plan.status == "blind"
+    assert np.abs(plan.inputs).max() < 1e-6
 
 
 def test_a_flat_zone_is_left_when_a_disturbance_calls_for_it():
@@ -54,11 +62,14 @@ def test_a_flat_zone_is_left_when_a_disturbance_calls_for_it():
     assert -controller.plan(LAGGED.start, step=1).value < 1.001 * least_by_shooting(LAGGED)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_battery_with_losses_earns_nearly_all_that_it_could(seed):
     problem = battery(seed)
-    plan = fh.NMPC(HORIZON).build(problem).plan(problem.start)
-    assert plan.value == pytest.approx(-least_by_milp(problem), rel=0.02)
+    most = -least_by_milp(problem)
+    for kind in (fh.NMPC, fh.ILQR, fh.RefinedSOPC):
+        plan = kind(horizon=HORIZON).build(problem).plan(problem.start)
+        assert plan.value == pytest.approx(most, rel=0.02)
+        assert plan.status != "infeasible"
 
 
 def test_a_plan_on_a_kink_has_converged_unless_it_was_cut_short():

@@ -12,9 +12,9 @@ from fairhorizon.controller import Controller, Plan, Situation
 from fairhorizon.hindsight.trials import Replay
 from fairhorizon.models.model import Model
 from fairhorizon.planners.refined import RefinedSOPC
-from fairhorizon.planners.refined.shares import lanes_shape
 from fairhorizon.solvers.ilqr.backward import differentiable
 from fairhorizon.solvers.ilqr.controller import MultiStartController, lane_calls
+from fairhorizon.solvers.ilqr.shares import lanes_shape
 from fairhorizon.solvers.rollouts import Predictor
 from fairhorizon.solvers.rounding.controller import Guide, Rounding
 from fairhorizon.solvers.shooting import Result

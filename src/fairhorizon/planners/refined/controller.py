@@ -2,11 +2,11 @@
 
 from fairhorizon.controller import Situation
 from fairhorizon.models.problem import Problem
-from fairhorizon.planners.refined.finisher import Finisher
-from fairhorizon.planners.refined.shares import share_out
 from fairhorizon.planners.refined.tree import TreeGuess
 from fairhorizon.planners.sopc import SOPC, SOPCController
 from fairhorizon.solvers.ilqr.controller import MultiStartController
+from fairhorizon.solvers.ilqr.finisher import Finisher
+from fairhorizon.solvers.ilqr.shares import share_out
 from fairhorizon.solvers.rollouts import Predictor, limit_time, restore_time
 from fairhorizon.solvers.shooting import Result, ShootingMethod
 
@@ -39,6 +39,9 @@ class RefinedController(MultiStartController):
             self._sqp = Finisher(problem, method.discount or problem.discount, shares)
             self.memory = (self.memory, self._sqp.solver)
 
+    def blind(self) -> bool:
+        return super().blind() and (self._sqp is None or self._sqp.blind)
+
     def search(self, predictor: Predictor, now: Situation) -> Result:
         tree, sqp = self._tree, self._sqp
         # 1. The SQP moves its own last optimum a step on.
@@ -52,7 +55,8 @@ class RefinedController(MultiStartController):
             guesses = tree.guesses
         # 3. iLQR refines the tree's answer, the last plan's best candidates and random sequences.
         found = self.refine(predictor, guesses, self.fresh or self._forgets, now.advanced)
-        # 4. If that beats its own optimum, the SQP finishes it. The better of the two is the plan.
+        # 4. If that beats its own optimum, the SQP finishes it, and then searches across any kinks.
+        #    The better of the two is the plan.
         if sqp:
             restore_time(predictor, stop)
             found = sqp.finish(predictor, self.best, found)

@@ -8,9 +8,9 @@ from fairhorizon.controller import Controller, Range, Tunable
 from fairhorizon.models.model import Model
 from fairhorizon.models.problem import Problem
 from fairhorizon.planners.refined.controller import RefinedController
-from fairhorizon.planners.refined.shares import lanes_shape
 from fairhorizon.planners.sopc import SOPC
 from fairhorizon.solvers.ilqr.backward import differentiable
+from fairhorizon.solvers.ilqr.shares import lanes_shape
 from fairhorizon.solvers.rounding.controller import Guide, Rounding
 from fairhorizon.solvers.shooting import ShootingMethod
 

@@ -22,5 +22,6 @@ The loops over steps, iterations and candidates are compiled once for all proble
     starts.py       which candidates stay, and what replaces the others
     search.py       how one plan spends its budget
 
-controller.py joins the two for one problem.
+controller.py joins the two for one problem. finisher.py runs NMPC's solver beside it, with the part
+of the budget that shares.py gives it.
 """

@@ -16,6 +16,7 @@ import numpy as np
 
 from fairhorizon.models.graphs.products import transposed_product
 from fairhorizon.models.problem import Problem, per_problem
+from fairhorizon.models.smoothing import has_kinks
 from fairhorizon.models.tracing import Expression, operations
 from fairhorizon.solvers.columns import WEIGHT
 from fairhorizon.solvers.ilqr.box_qp import solve_box_qp, solve_free
@@ -32,9 +33,10 @@ from fairhorizon.solvers.ilqr.lagrangian import (
 from fairhorizon.solvers.size import require_moderate_size
 
 # The first rows of a *future*, summed from a step to the end: the gain that a full step promises,
-# `Penalty.cost`, and the largest `Penalty.residual` and multiplier. Then come V's gradient and
-# the upper triangle of its Hessian.
-PROMISED, ADDED_COST, RESIDUAL, MULTIPLIER, GRADIENT = range(5)
+# `Penalty.cost`, and the largest `Penalty.residual` and multiplier. On a plant with kinks, SLOPE
+# is above 0 if an input reaches a state on which V depends. Then come V's gradient and the upper
+# triangle of its Hessian.
+PROMISED, ADDED_COST, RESIDUAL, MULTIPLIER, SLOPE, GRADIENT = range(6)
 
 # In an iteration, an input moves by at most about 1 / _DAMPING halves of its usual range. Undamped,
 # more random problems end with a broken constraint, and a linear cost gives no step at all.
@@ -94,8 +96,11 @@ def backward(problem: Problem) -> ca.Function:
     penalty = terms.penalty(multipliers, settings[RHO], settings[BACK_OFF])
     v_z = future[GRADIENT : GRADIENT + states]
     v_zz = ca.triu2symm(ca.SX(triangle, future[GRADIENT + states :]))
-    gradient, hessian = _expand(terms, dynamics, penalty, v_z, v_zz)
-    summary = ca.vertcat(penalty.cost, penalty.residual, ca.mmax(ca.vertcat(0, penalty.estimates)))
+    gradient, hessian, felt = _expand(terms, dynamics, penalty, v_z, v_zz)
+    count = len(problem.states)
+    slope = ca.norm_1(dynamics[:count, states:] * felt[:count]) if has_kinks(problem) else 0
+    largest = ca.mmax(ca.vertcat(0, penalty.estimates))
+    summary = ca.vertcat(penalty.cost, penalty.residual, largest, slope)
     gradient, hessian, multipliers, summary = ca.substitute(
         [gradient, hessian, multipliers, summary], [terms.following], [following]
     )
@@ -130,6 +135,7 @@ def backward(problem: Problem) -> ca.Function:
         future[ADDED_COST] + weight * summary[0],
         ca.fmax(future[RESIDUAL], summary[1]),
         ca.fmax(future[MULTIPLIER], summary[2]),
+        ca.fmax(future[SLOPE], summary[3]),
         q_z + q_uz.T @ k + held.T @ (q_u + damped @ k),
         ca.project(q_zz + held.T @ (q_uz + damped @ feedback), triangle).nz[:],
     )
@@ -158,8 +164,11 @@ def _dynamics(problem: Problem, terms: Lagrangian) -> tuple[Expression, Expressi
 
 def _expand(
     terms: Lagrangian, dynamics: Expression, penalty: Penalty, v_z: Expression, v_zz: Expression
-) -> tuple[Expression, Expression]:
-    """The gradient and Hessian of Q by (node, u), from those of V."""
+) -> tuple[Expression, Expression, Expression]:
+    """The gradient and Hessian of Q by (node, u), from those of V.
+
+    The third is 0 for each element of the following node on which Q does not depend there.
+    """
     point, last = ca.vertcat(terms.node, terms.u), terms.clock[1]
     final_hessian, final_gradient = ca.hessian(terms.final, terms.following)
     row_gradient, row_hessian, shared_after = _row_terms(terms, penalty, terms.following)
@@ -172,7 +181,8 @@ def _expand(
     gradient += row_gradient + dynamics.T @ v_z
     hessian += row_hessian + transposed_product(dynamics, transposed_product(v_zz, dynamics))
     hessian -= terms.reward_size * shared @ shared.T
-    return ca.densify(gradient), ca.densify(ca.triu2symm(ca.triu(hessian)))
+    felt = ca.fabs(v_z) + ca.fabs(ca.diag(v_zz))
+    return ca.densify(gradient), ca.densify(ca.triu2symm(ca.triu(hessian))), felt
 
 
 def _row_terms(

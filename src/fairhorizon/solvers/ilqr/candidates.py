@@ -57,6 +57,7 @@ BEST = record_type(
         ("violation", "f8"),
         ("lane", "i8"),  # in which it was found
         ("previewed", "?"),  # whether each step has a context of its own, in this plan
+        ("sloped", "?"),  # whether any backward pass has seen an input reach a state that costs
         ("horizon", "i8"),  # of this plan: the tables' steps that come before the problem's end
         ("calls", "i8"),  # of the model, in this plan
     ]
@@ -214,6 +215,7 @@ def backward_pass(candidates: Candidates) -> None:
         each.promised, each.added_cost = future[backward.PROMISED], future[backward.ADDED_COST]
         each.residual = future[backward.RESIDUAL]
         each.largest_multiplier = future[backward.MULTIPLIER]
+        c.best[0].sloped |= future[backward.SLOPE] > 0
         c.settings[LAST_RHO, lane] = 0
     c.best[0].calls += backward_price(c)
 

@@ -1,6 +1,8 @@
 """iLQR from many starts as a controller: its kernels and storage, for one problem."""
 
+import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,8 +14,9 @@ from fairhorizon.codegen.kernel import PAD, table, tables
 from fairhorizon.codegen.searches.jit import specialised
 from fairhorizon.codegen.searches.pinned import pinned
 from fairhorizon.codegen.unit import MOST_STRAIGHT
-from fairhorizon.controller import Situation
+from fairhorizon.controller import Plan, Situation, Status
 from fairhorizon.models.problem import Problem
+from fairhorizon.models.smoothing import has_kinks
 from fairhorizon.solvers.horizon import scored_at_end
 from fairhorizon.solvers.ilqr import backward, forward
 from fairhorizon.solvers.ilqr.candidates import BEST, CANDIDATE, MOST, Candidates
@@ -23,6 +26,7 @@ from fairhorizon.solvers.ilqr.starts import COLOUR, FAR, NEAR, Starts
 from fairhorizon.solvers.rollouts import Predictor, kernel_of
 from fairhorizon.solvers.sampling import new_samples
 from fairhorizon.solvers.shooting import Result, ShootingController, ShootingMethod
+from fairhorizon.solvers.sqp.program import may_be_blind
 
 # Random sequences that are tried for each lane. With 4 at most, a sparse goal loses ten points.
 _LEAST_SCREENED, _MOST_SCREENED = 3, 8
@@ -128,6 +132,8 @@ class MultiStartController(ShootingController):
     ) -> None:
         super().__init__(problem, method.discount, shape.horizon, COLOUR)
         terms, best, zero = lagrangian(problem), np.zeros(1, BEST), np.zeros_like(self.best)
+        self._kinked = has_kinks(problem)
+        self._may_be_blind = derivatives and self._kinked and may_be_blind(problem)
         lines = MOST_STRAIGHT + _ROW_LINES * min(terms.g.numel(), _MOST_STRAIGHT_ROWS)
         self._forward = kernel_of(problem, forward.forward, lines)
         self._backward = kernel_of(problem, backward.backward, lines) if derivatives else None
@@ -135,6 +141,7 @@ class MultiStartController(ShootingController):
         many, single = (self._candidates(count, sizes, best) for count in (shape.lanes, 1))
         starts = Starts(
             goals=terms.has_goals and derivatives,
+            kinked=self._kinked,
             noise=self.noise,
             samples=new_samples(
                 self.compiled.predictor, shape.horizon, shape.screened * shape.lanes
@@ -150,10 +157,26 @@ class MultiStartController(ShootingController):
         search = MultiStart(budget, kicks, terms.g.numel() > 0, many, single, pinned(starts))
         self._search = pinned(search)
         self.no_guesses = np.zeros((0, *self.best.shape))
+        self._at_bounds = self.no_guesses
+        if self._kinked and shape.lanes > 1:  # These leave a flat zone, if anything does.
+            corners = itertools.product(*problem.scales.inputs.T)
+            taken = itertools.islice(corners, shape.lanes // 2)
+            self._at_bounds = np.array([zero + corner for corner in taken])
         self.memory = (self.memory, Carried.of(many))
 
+    def solve(self, now: Situation) -> Plan:
+        plan = super().solve(now)
+        futile = now.left is not None and now.left <= self._futile
+        if self._may_be_blind and plan.status is Status.OK and not futile and self.blind():
+            return replace(plan, status=Status.BLIND)
+        return plan
+
+    def blind(self) -> bool:
+        """Whether no candidate of the last plan had a gradient to follow."""
+        return not self._search.many.best[0]["sloped"]
+
     def search(self, predictor: Predictor, now: Situation) -> Result:
-        return self.refine(predictor, self.no_guesses, self.fresh, now.advanced)
+        return self.refine(predictor, self._at_bounds, self.fresh, now.advanced)
 
     def refine(self, predictor: Predictor, guesses: Array, fresh: bool, advanced: bool) -> Result:
         """Leave in `best` a plan that is no worse than any of the `guesses`."""

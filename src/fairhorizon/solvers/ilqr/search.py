@@ -103,7 +103,7 @@ def _fill_lanes(predictor: Predictor, search: MultiStart, fresh: bool, advanced:
     place(single, predictor)
     choose(many, search.starts, not fresh)
     best.value, best.violation = -math.inf, math.inf
-    best.calls = 0
+    best.calls, best.sloped = 0, False
     if fresh:
         best.lane = 0
     if advanced:

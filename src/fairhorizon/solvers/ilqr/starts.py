@@ -43,6 +43,7 @@ class Starts(NamedTuple):
 
     Attributes:
         goals: whether the problem has an end that candidates can aim at.
+        kinked: whether it has kinks, which a kick may need several steps to cross.
         samples: random sequences of actions, of which the best are taken.
         resting, spread: arrays (steps, inputs): their mean and spread.
         zero, near: the same for random changes to the best candidate.
@@ -51,6 +52,7 @@ class Starts(NamedTuple):
     """
 
     goals: bool
+    kinked: bool
     noise: Noise
     samples: Samples
     resting: Array
@@ -189,13 +191,19 @@ def hold(single: Candidates, starts: Starts, predictor: Predictor) -> None:
 @compact
 def kick(candidates: Candidates, starts: Starts, lane: int) -> None:
     """Propose a change of one input, which needs no derivative. Feedback then makes up for it."""
-    noise, horizon, inputs = starts.noise, horizon_of(candidates), len(starts.sizes)
+    noise, horizon = starts.noise, horizon_of(candidates)
     step = int(horizon * uniform(noise) ** 2)  # Early steps count for more.
-    index = int(inputs * uniform(noise))
+    index = int(len(starts.sizes) * uniform(noise))
+    end = step + 1
+    if starts.kinked:
+        end = min(end + int(horizon * uniform(noise) ** 2), horizon)
+    inputs = candidates.paths[:, first_input(candidates) + index, lane]
     if uniform(noise) < _TO_REST:
-        change = starts.rest[index] - candidates.paths[step, first_input(candidates) + index, lane]
-    else:
-        change = starts.sizes[index] * _LEAST_KICK ** uniform(noise)
-        if uniform(noise) < 0.5:
-            change = -change
-    candidates.kicks[step, index, lane] = change
+        for k in range(step, end):
+            candidates.kicks[k, index, lane] = starts.rest[index] - inputs[k]
+        return
+    change = starts.sizes[index] * _LEAST_KICK ** uniform(noise)
+    if uniform(noise) < 0.5:
+        change = -change
+    for k in range(step, end):
+        candidates.kicks[k, index, lane] = change

@@ -139,6 +139,16 @@ class Solver:
         status: Status = STATUSES[self._library.fh_try_random(self._pointer)]
         return status
 
+    def try_bounds(self) -> Status:
+        """Likewise from each of the inputs' bounds, on a plant with kinks."""
+        status: Status = STATUSES[self._library.fh_from_bounds(self._pointer)]
+        return status
+
+    def vary(self) -> Status:
+        """After a plan on a plant with kinks, try a round of moves, and solve from any gain."""
+        status: Status = STATUSES[self._library.fh_vary(self._pointer)]
+        return status
+
     def finish(self, *, against_last: bool = False, nodes: Array | None = None) -> Status:
         """Improve `inputs` in place. Unless the status is "failed", they are then a plan.
 

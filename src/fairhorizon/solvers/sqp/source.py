@@ -11,6 +11,9 @@ from fairhorizon.models.smoothing import has_kinks
 from fairhorizon.models.stage import FAILURE, FEASIBLE, TERMINAL_SHARE
 from fairhorizon.solvers.sqp.program import PENALTY, Program, may_be_blind
 
+MOVES_PER_GUESS = 32
+"""That a round of `search.h` tries, for each of the `guesses`."""
+
 _HEADERS: tuple[str, ...]
 _HEADERS = ("workspace", "flow", "linearise", "riccati", "qp", "rollout", "sqp")
 _HEADERS += ("guesses", "search", "plan")
@@ -119,6 +122,7 @@ def _macros(program: Program) -> dict[str, object]:
         "CURVED_ROWS": program.curved_rows,
         "MAY_BE_BLIND": may_be_blind(problem),
         "KINKED": has_kinks(problem),
+        "MOVES_PER_GUESS": MOVES_PER_GUESS,
         "PENALTY": PENALTY,
         "FEASIBLE": FEASIBLE,
         "FAILURE": FAILURE,

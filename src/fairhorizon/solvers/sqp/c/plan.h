@@ -32,7 +32,7 @@ static void fh_first_plan(fh_solver *s) {
 /* What search.h does for a plan, with a further search after each restart. */
 static void fh_cross_kinks(fh_solver *s) {
     const int most = s->io.most_iterations;
-    fh_try_bounds(s);
+    fh_try_bounds(s, most);
     fh_search(s, most);
     for (int number = 0; number < s->io.restarts && !fh_overdue(s); number++) {
         fh_restart(s, 1, most);
@@ -46,7 +46,7 @@ static void fh_begin(fh_solver *s) {
     fh_io *io = &s->io;
     /* What is under way when the time is up still has to end. */
     s->due = io->deadline < INFINITY ? fh_now() + 0.8 * io->deadline - 15e-6 : INFINITY;
-    io->iterations = io->factorisations = io->calls = s->sloped = 0;
+    io->iterations = io->factorisations = io->calls = 0;
     if (io->new_forecast) FH_EACH(i, FH_PARAMETERS) FH_EACH(k, stride)
         ONE(s->parameters, i, k) =
             io->forecast[(k < io->horizon ? k : io->horizon) * FH_PARAMETERS + i];
@@ -77,6 +77,7 @@ FH_EXPORT void fh_reset(fh_solver *s, uint64_t seed) {
 /* Plan from `io.origin`, which is `shift` steps after the last plan's. */
 FH_EXPORT int fh_plan(fh_solver *s, int shift) {
     fh_begin(s);
+    s->sloped = 0;
     if (s->warm) {
         const int kept_limits = s->best.score.worst <= FH_FEASIBLE;
         fh_guess_shifted(s, shift, fh_plan_steps(s));
@@ -119,6 +120,7 @@ static void fh_bounded_first_plan(fh_solver *s) {
 /* Plan from the last plan alone, `shift` steps on; or if there is none, from standing still. */
 FH_EXPORT int fh_follow(fh_solver *s, int shift) {
     fh_begin(s);
+    s->sloped = 0;
     if (s->warm) {
         fh_guess_shifted(s, shift, fh_plan_steps(s));
         fh_attempt(s, s->io.most_iterations);
@@ -132,6 +134,20 @@ FH_EXPORT int fh_follow(fh_solver *s, int shift) {
 FH_EXPORT int fh_try_random(fh_solver *s) {
     fh_begin(s);
     fh_restart(s, 1, s->io.most_iterations);
+    return fh_answer(s);
+}
+
+/* Likewise from each of the inputs' bounds. */
+FH_EXPORT int fh_from_bounds(fh_solver *s) {
+    fh_begin(s);
+    if (FH_KINKED) fh_try_bounds(s, s->io.most_iterations / (2 * FH_INPUTS));
+    return fh_answer(s);
+}
+
+/* Improve the last plan, which was from this origin too, by a round of moves. */
+FH_EXPORT int fh_vary(fh_solver *s) {
+    fh_begin(s);
+    if (FH_KINKED) fh_round(s, s->io.most_iterations - 1);
     return fh_answer(s);
 }
 

@@ -26,8 +26,8 @@ FH_INLINE void fh_feedback(const fh_solver *s, int k, fh_vec size, fh_vec *z) {
 }
 
 /* From step `first` to `last`, one input is `scale` times the path's `shift` steps later, plus
- * `offset`. */
-typedef struct { int input, first, last, shift; double scale, offset; } fh_move;
+ * `offset`. Or with a `size`, all take that share of the quadratic program's feed-forward term. */
+typedef struct { int input, first, last, shift; double scale, offset, size; } fh_move;
 
 /* Change each lane's input at step k, as its move says. */
 static void fh_apply_moves(const fh_solver *s, int k, const fh_move *moves, fh_vec *z) {
@@ -35,6 +35,10 @@ static void fh_apply_moves(const fh_solver *s, int k, const fh_move *moves, fh_v
     FH_EACH(lane, FH_LANES) {
         const fh_move *move = &moves[lane];
         if (k < move->first || k > move->last) continue;
+        if (move->size) {
+            FH_EACH(c, FH_INPUTS) z[NODE + c][lane] -= move->size * s->steps[k].feedforward[c];
+            continue;
+        }
         const int c = move->input, step = k + move->shift;
         const double u = step < 0 ? s->io.origin[FH_STATES + c] : ONE(s->now.path, NODE + c, step);
         z[NODE + c][lane] = move->scale * u + move->offset;

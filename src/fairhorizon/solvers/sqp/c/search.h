@@ -6,15 +6,19 @@
  * as in a pattern search with a local solver for its search step.
  */
 
-#define WIDEST 8            /* moves that are tried from one plan, at any vector width */
-#define MOVES_PER_GUESS 32  /* in a round */
+#define WIDEST 8 /* moves that are tried from one plan, at any vector width */
+#define PARTIAL_STEPS 2 /* of those. They halve what a battery with losses falls short by. */
 /* From a guess at a bound. With more, a battery's plans take three times as long, for no gain. */
 #define BOUND_ITERATIONS 8
+/* On a state's distance from the path, in sizes of each. Where the cost is flat, only this makes the
+ * gains steer back after a move. Without it, NMPC misses a quarter more of some narrow gates.
+ * Weights from 0.001 to 1 do alike. */
+#define PATH_WEIGHT 0.03
 
-/* Solve from the best plan with one input at one of its bounds throughout, for each of those. */
-static void fh_try_bounds(fh_solver *s) {
+/* Solve from the best plan with one input at one of its bounds throughout, for each of those.
+ * Each solve has at most so many iterations. */
+static void fh_try_bounds(fh_solver *s, int most) {
     WITH_STRIDE;
-    const int most = s->io.most_iterations;
     fh_score scores[FH_LANES];
     FH_EACH(bound, 2 * FH_INPUTS) {
         if (fh_overdue(s)) return;
@@ -27,6 +31,14 @@ static void fh_try_bounds(fh_solver *s) {
         fh_guess_rollout(s, 0, scores);
         fh_attempt(s, most < BOUND_ITERATIONS ? most : BOUND_ITERATIONS);
     }
+}
+
+/* The quadratic program's step, over only some steps: a kink elsewhere may spoil the whole one. */
+static fh_move fh_draw_partial_step(fh_solver *s) {
+    const double start = fh_uniform(s), length = fh_uniform(s), size = 1 - fh_uniform(s);
+    fh_move move = {.first = s->n * start, .size = size * size};
+    move.last = move.first + (int)(s->n * length * length);
+    return move;
 }
 
 /* Over some steps, one input is set to a level, comes a step sooner or later, or has an offset of
@@ -50,50 +62,72 @@ static fh_move fh_draw_move(fh_solver *s) {
     return move;
 }
 
-/* Try some moves of `now`, and take the best if it is better. Returns whether it was. */
+/* Try some moves of `now`, and take the best if it is better. Returns whether it was.
+ * One that is just as good is taken too, so that the search drifts across a plateau. */
 static int fh_try_moves(fh_solver *s) {
     const fh_vec feedback_only = fh_all(1e-100); /* A step size of 0 would not be steered. */
     fh_move moves[WIDEST];
     fh_score scores[WIDEST];
-    FH_EACH(m, WIDEST) moves[m] = fh_draw_move(s);
+    FH_EACH(m, WIDEST)
+        moves[m] = s->sloped && m < PARTIAL_STEPS ? fh_draw_partial_step(s) : fh_draw_move(s);
     for (int first = 0; first < WIDEST; first += FH_LANES)
         fh_roll_out(s, &feedback_only, moves + first, scores + first);
     s->io.calls += WIDEST * s->n;
 
+    /* So many moves would soon use up the constraints' tolerance. */
+    const double allowed = fmax(s->now.score.violation, 0.1 * FH_FEASIBLE);
+    FH_EACH(m, WIDEST) if (scores[m].violation > allowed) scores[m] = FH_UNDEFINED;
     int chosen = 0;
     FH_EACH(m, WIDEST) if (fh_better(&scores[m], &scores[chosen], 0)) chosen = m;
-    if (!fh_better(&scores[chosen], &s->now.score, fh_margin(s))) return 0;
+    const fh_score *tried = &scores[chosen], *had = &s->now.score;
+    const int better = fh_better(tried, had, fh_margin(s));
+    if (!better && (tried->value != had->value || tried->violation != had->violation)) return 0;
     const int lane = chosen % FH_LANES, first = chosen - lane;
     if (first + FH_LANES < WIDEST) fh_roll_out(s, &feedback_only, moves + first, scores + first);
-    fh_adopt(s, lane, &scores[chosen]);
-    return 1;
+    fh_adopt(s, lane, tried);
+    return better;
 }
 
-/* Make the best plan `now`, with the Riccati gains about it. */
+/* Make the best plan `now`, with the Riccati gains about it. That counts as an iteration. */
 static void fh_find_gains(fh_solver *s) {
+    WITH_STRIDE;
     fh_copy(s, &s->now, &s->best);
     fh_linearise(s, JACOBIAN);
+    FH_EACH(i, FH_STATES) EACH_VECTOR(k) {
+        const double weight = PATH_WEIGHT * s->io.reward_size / (s->io.sizes[i] * s->io.sizes[i]);
+        AT(s->hessian, fh_diagonal[i], k) += weight * AT(s->marks, WEIGHT, k);
+    }
     s->curvature = s->damping = s->least_damping = 0;
+    s->io.iterations++;
     fh_solve_qp(s);
 }
 
-/* Rounds of moves and a solve, until a round gains no more than the tolerance. Each round counts
- * as one of the `left` iterations. If those or the time run out first, the plan has not converged. */
+/* A round of moves, and a solve of at most so many iterations. Returns whether they gained more
+ * than the tolerance. */
+static int fh_round(fh_solver *s, int most) {
+    const fh_score before = s->best.score;
+    const int had_converged = s->best.converged;
+    int moved = 0;
+    fh_find_gains(s);
+    for (int64_t m = 0; m < FH_MOVES_PER_GUESS * s->io.guesses && !fh_overdue(s); m += WIDEST)
+        moved |= fh_try_moves(s);
+    if (moved) {
+        fh_copy(s, &s->best, &s->now);
+        s->best.converged = 0;
+    }
+    if (most > 0 && !s->best.converged) fh_attempt(s, most);
+    const int gained = fh_better(&s->best.score, &before, s->io.tolerance);
+    if (!gained) s->best.converged |= had_converged;
+    return gained;
+}
+
+/* Rounds, until one gains nothing. If the `left` iterations or the time run out before that, the
+ * plan has not converged. */
 static void fh_search(fh_solver *s, int left) {
     while (!fh_overdue(s)) {
-        const fh_score before = s->best.score;
-        const int64_t iterations = s->io.iterations++;
-        int moved = 0;
-        fh_find_gains(s);
-        for (int64_t m = 0; m < MOVES_PER_GUESS * s->io.guesses && !fh_overdue(s); m += WIDEST)
-            moved |= fh_try_moves(s);
-        if (moved) fh_copy(s, &s->best, &s->now);
-        if (left > 1 && (moved || !s->best.converged)) {
-            s->best.converged = 0;
-            fh_attempt(s, left - 1);
-        }
-        if (!fh_better(&s->best.score, &before, s->io.tolerance)) return;
-        left -= s->io.iterations - iterations;
+        const int64_t before = s->io.iterations;
+        if (!fh_round(s, left - 1)) return;
+        left -= s->io.iterations - before;
         if (left <= 0 || fh_overdue(s)) {
             s->best.converged = s->best.tracking = 0;
             return;

@@ -1,8 +1,8 @@
-"""How RefinedSOPC divides what its tree leaves of the budget, between iLQR's lanes and the SQP.
+"""How a budget is divided between iLQR's lanes and the SQP.
 
 On a small plant the lanes have first claim, since iLQR improves eight starts in the time of one.
-The SQP joins them only if there are constraints or kinks in the cost, on which multipliers make
-iLQR slow, and only once its share buys a few iterations.
+The SQP joins them only if there are constraints, on which multipliers make iLQR slow, or kinks,
+across which it searches; and only once its share buys a few iterations.
 
 On a plant that `is_large`, the SQP is the quicker even for each start, and has first claim. As the
 budget grows, it buys in turn: the horizon; restarts of the SQP; and at last iterations of the
@@ -12,6 +12,7 @@ lanes, which until then only try the tree's answer and some random sequences.
 from typing import NamedTuple
 
 from fairhorizon.models.problem import Problem
+from fairhorizon.models.smoothing import has_kinks
 from fairhorizon.solvers.ilqr.candidates import MOST
 from fairhorizon.solvers.ilqr.controller import Shape, affordable_shape, lane_calls
 from fairhorizon.solvers.ilqr.lagrangian import lagrangian
@@ -19,6 +20,7 @@ from fairhorizon.solvers.shooting import ShootingMethod
 from fairhorizon.solvers.size import is_large
 
 _SQP_SHARE = 1 / 3  # of the budget and the time, beside lanes that iterate
+_KINKED_SHARE = 0.6  # of the budget, with kinks. With a third, a sticky valve costs a point more.
 _LEAST_TIME = 0.1  # the share of the time that is left to whichever has the lesser claim
 _STEP_SIZES = 8  # that the SQP's line search tries at once, in the widest vector
 _LEAST_LANES = 3  # the last plan, its candidate, and the tree's answer
@@ -75,7 +77,7 @@ def share_out(
     lanes_alone = Shares(lanes_shape(method, problem, spent, shortest), left, derivatives, 0)
     # Only the lanes can aim at the end of an episode.
     large = derivatives and is_large(problem) and not problem.ends
-    if not (large or (derivatives and lagrangian(problem).g.numel())):
+    if not (large or (derivatives and (has_kinks(problem) or lagrangian(problem).g.numel()))):
         return lanes_alone
 
     price, screening = sqp_iteration_calls(problem), _LEAST_LANES * lane_calls(problem, 0)
@@ -90,8 +92,9 @@ def share_out(
     # Calls for each step of the horizon. One is for the SQP to simulate what it is to finish.
     calls = left // horizon - 1
     iterate = not large or calls >= _AMPLE_ITERATIONS * price
+    share = _KINKED_SHARE if has_kinks(problem) else _SQP_SHARE
     if iterate:
-        iterations = int(_SQP_SHARE * calls / price)
+        iterations = int(share * calls / price)
         lanes_calls = left - (iterations * price + 1) * horizon
     else:
         iterations = (calls - screening) // price
