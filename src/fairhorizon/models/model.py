@@ -20,6 +20,7 @@ from fairhorizon.hashing import digest
 from fairhorizon.models.black_box import failures
 from fairhorizon.models.black_box.differences import differenced, to_first_order
 from fairhorizon.models.equations import Equations
+from fairhorizon.models.graphs.grids import has_spline
 from fairhorizon.models.integrators import INTEGRATORS, RK4, Implicit, Integrator
 from fairhorizon.models.integrators.accuracy import (
     MOST_SUBSTEPS,
@@ -46,6 +47,7 @@ _USUAL_SUBSTEPS = 4  # the fewest that are chosen for an explicit integrator
 _WARNED = 2e-2  # the error, as a share of a state's motion, of which the user is told
 _MOST_FAR_STARTS = 4  # Beyond the farthest few, only a start's first steps are probed.
 _MOST_DOUBTS = 32  # steps of a run that are integrated again, which may take thousands of substeps
+_TIMING = {"finite", "steps", "delay"}
 _ODE_ARGUMENTS = {"states", "inputs", "ode", "step", "dt", "substeps", "integrator", "events"}
 
 
@@ -163,9 +165,13 @@ class Model(Problem):
         Args:
             input_ranges: rows low and high, if the new inputs are other quantities.
         """
-        # The rows of its grids go with it as plain constraints, whatever becomes of the splines.
-        rows = {name: self.traced.get(name) for name in ("constraints", "terminal_constraints")}
-        problem = self._with({**rows, "keep_grids": False, **changes})
+        grids: dict[str, Any] = {}
+        splined = any(has_spline(each.function) for each in self.traced.values())
+        if splined and not _TIMING.issuperset(changes):
+            # The rows of its grids go along as plain constraints, whatever becomes of the splines.
+            grids = {n: self.traced.get(n) for n in ("constraints", "terminal_constraints")}
+            grids["keep_grids"] = False
+        problem = self._with({**grids, **changes})
         return self._inherited_by(problem, changes, input_ranges)
 
     def _inherited_by(

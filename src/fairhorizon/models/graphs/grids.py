@@ -56,7 +56,7 @@ def with_grid_rows(
     p = ca.vertcat(ca.SX(0, 1), *named.values())
     for field, (kind, ending, sources) in _GROUPS.items():
         arguments = [x, u] if field == "constraints" else [x]
-        tabulated = [traced[n] for n in sources if n in traced and _has_spline(traced[n].function)]
+        tabulated = [traced[n] for n in sources if n in traced and has_spline(traced[n].function)]
         if not tabulated:
             continue
         values = ca.vertcat(*(each(*arguments, named) for each in tabulated))
@@ -89,7 +89,8 @@ def _ends(state: State, soft: Container[str]) -> Interval:
     return max(stops[0], state.limits[0]), min(stops[1], state.limits[1])
 
 
-def _has_spline(function: ca.Function) -> bool:
+def has_spline(function: ca.Function) -> bool:
+    """Whether it calls one."""
     return any(spline_grids(callee) for callee in function.find_functions(0))
 
 
