@@ -41,8 +41,9 @@ def test_the_graph_says_whether_there_are_kinks(changes, kinked):
         fh.OnModel(fh.NMPC(), fh.smooth(LAGGED)),
         fh.ILQR(horizon=HORIZON),
         fh.RefinedSOPC(horizon=HORIZON),
+        fh.RefinedSOPC(4000, horizon=HORIZON),
     ],
-    ids=["sqp", "ipopt", "real time", "smoothed", "ilqr", "refined"],
+    ids=["sqp", "ipopt", "real time", "smoothed", "ilqr", "refined", "refined with no sqp"],
 )
 def test_deadzones_behind_lags_are_crossed(method):
     episode = fh.simulate(LAGGED, method)
@@ -78,6 +79,13 @@ def test_a_plan_on_a_kink_has_converged_unless_it_was_cut_short():
     hurried = fh.NMPC(max_iterations=2).build(problem).plan(problem.start)
     assert hurried.status == "unconverged"
     assert hurried.value < -0.99 * least_by_milp(problem)
+
+
+def test_a_plan_with_no_time_to_search_is_not_ok():
+    controller = fh.NMPC().build(LAGGED)
+    assert controller.plan(LAGGED.start).status == "ok"
+    controller.deadline = 0
+    assert controller.plan(LAGGED.start, step=1).status == "unconverged"
 
 
 def test_a_quantiser_has_no_slope_and_is_searched_all_the_same():

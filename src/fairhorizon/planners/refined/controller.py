@@ -1,5 +1,7 @@
 """RefinedSOPC with continuous inputs, composed of its parts."""
 
+import numpy as np
+
 from fairhorizon.controller import Situation
 from fairhorizon.models.problem import Problem
 from fairhorizon.planners.refined.tree import TreeGuess
@@ -53,6 +55,8 @@ class RefinedController(MultiStartController):
         if tree:
             tree_calls = tree.search(predictor)
             guesses = tree.guesses
+        if not sqp and len(self.at_bounds):  # The SQP would try these itself.
+            guesses = np.concatenate([guesses, self.at_bounds])
         # 3. iLQR refines the tree's answer, the last plan's best candidates and random sequences.
         found = self.refine(predictor, guesses, self.fresh or self._forgets, now.advanced)
         # 4. If that beats its own optimum, the SQP finishes it, and then searches across any kinks.

@@ -118,6 +118,9 @@ class MultiStartController(ShootingController):
     Args:
         budget: model calls a step.
         derivatives, kicks: whether it takes iLQR's steps, and whether it tries random changes.
+
+    Attributes:
+        at_bounds: on a plant with kinks, guesses that stay at a corner of the inputs' bounds.
     """
 
     def __init__(
@@ -157,11 +160,11 @@ class MultiStartController(ShootingController):
         search = MultiStart(budget, kicks, terms.g.numel() > 0, many, single, pinned(starts))
         self._search = pinned(search)
         self.no_guesses = np.zeros((0, *self.best.shape))
-        self._at_bounds = self.no_guesses
+        self.at_bounds = self.no_guesses
         if self._kinked and shape.lanes > 1:  # These leave a flat zone, if anything does.
             corners = itertools.product(*problem.scales.inputs.T)
             taken = itertools.islice(corners, shape.lanes // 2)
-            self._at_bounds = np.array([zero + corner for corner in taken])
+            self.at_bounds = np.array([zero + corner for corner in taken])
         self.memory = (self.memory, Carried.of(many))
 
     def solve(self, now: Situation) -> Plan:
@@ -176,7 +179,7 @@ class MultiStartController(ShootingController):
         return not self._search.many.best[0]["sloped"]
 
     def search(self, predictor: Predictor, now: Situation) -> Result:
-        return self.refine(predictor, self._at_bounds, self.fresh, now.advanced)
+        return self.refine(predictor, self.at_bounds, self.fresh, now.advanced)
 
     def refine(self, predictor: Predictor, guesses: Array, fresh: bool, advanced: bool) -> Result:
         """Leave in `best` a plan that is no worse than any of the `guesses`."""

@@ -34,6 +34,8 @@ static void fh_cross_kinks(fh_solver *s) {
     const int most = s->io.most_iterations;
     fh_try_bounds(s, most);
     fh_search(s, most);
+    /* A solve may have stalled, and only a whole search would tell. */
+    if (fh_overdue(s)) s->best.converged = s->best.tracking = 0;
     for (int number = 0; number < s->io.restarts && !fh_overdue(s); number++) {
         fh_restart(s, 1, most);
         fh_search(s, most);
