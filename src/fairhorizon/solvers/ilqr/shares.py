@@ -21,6 +21,7 @@ from fairhorizon.solvers.size import is_large
 
 _SQP_SHARE = 1 / 3  # of the budget and the time, beside lanes that iterate
 _KINKED_SHARE = 0.6  # of the budget, with kinks. With a third, a sticky valve costs a point more.
+_STALLING_SHARE = 0.8  # with constraints too, on which the lanes stall
 _LEAST_TIME = 0.1  # the share of the time that is left to whichever has the lesser claim
 _STEP_SIZES = 8  # that the SQP's line search tries at once, in the widest vector
 _LEAST_LANES = 3  # the last plan, its candidate, and the tree's answer
@@ -92,7 +93,9 @@ def share_out(
     # Calls for each step of the horizon. One is for the SQP to simulate what it is to finish.
     calls = left // horizon - 1
     iterate = not large or calls >= _AMPLE_ITERATIONS * price
-    share = _KINKED_SHARE if has_kinks(problem) else _SQP_SHARE
+    share = _SQP_SHARE
+    if has_kinks(problem):
+        share = _STALLING_SHARE if problem.constrained else _KINKED_SHARE
     if iterate:
         iterations = int(share * calls / price)
         lanes_calls = left - (iterations * price + 1) * horizon

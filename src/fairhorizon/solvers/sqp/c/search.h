@@ -12,8 +12,9 @@
 #define BOUND_ITERATIONS 8
 /* On a state's distance from the path, in sizes of each. Where the cost is flat, only this makes the
  * gains steer back after a move. Without it, NMPC misses a quarter more of some narrow gates.
- * Weights from 0.001 to 1 do alike. */
-#define PATH_WEIGHT 0.03
+ * With 0.03, a battery more often keeps a trade that loses. */
+#define PATH_WEIGHT 3.0
+#define FRUITLESS_ROUNDS 3 /* that end a search. One alone misses many a gain. */
 
 /* Solve from the best plan with one input at one of its bounds throughout, for each of those.
  * Each solve has at most so many iterations. */
@@ -121,16 +122,15 @@ static int fh_round(fh_solver *s, int most) {
     return gained;
 }
 
-/* Rounds, until one gains nothing. If the `left` iterations or the time run out before that, the
+/* Rounds, until a few have gained nothing. If the `left` iterations run out just after a gain, the
  * plan has not converged. */
 static void fh_search(fh_solver *s, int left) {
-    while (!fh_overdue(s)) {
+    int fruitless = 0, gained = 0;
+    while (fruitless < FRUITLESS_ROUNDS && left > 0 && !fh_overdue(s)) {
         const int64_t before = s->io.iterations;
-        if (!fh_round(s, left - 1)) return;
+        gained = fh_round(s, left - 1);
+        fruitless += !gained;
         left -= s->io.iterations - before;
-        if (left <= 0 || fh_overdue(s)) {
-            s->best.converged = s->best.tracking = 0;
-            return;
-        }
     }
+    if (gained) s->best.converged = s->best.tracking = 0;
 }
