@@ -51,6 +51,17 @@ def test_deadzones_behind_lags_are_crossed(method):
     assert "blind" not in episode.statuses
 
 
+def test_a_guard_that_is_out_of_reach_starts_no_search():
+    def calls(floor):
+        tank = integrator(step=lambda x, u: x + 0.01 * u - 0.01 * ca.sqrt(floor(x)), start=[1])
+        controller = fh.NMPC(horizon=10).build(tank)
+        return [controller.plan([1], step=step).model_calls for step in range(2)][-1]
+
+    plain = calls(lambda x: x)
+    assert calls(lambda x: ca.fmax(x, 1e-6)) == plain + 3 * 10
+    assert calls(lambda x: ca.fmax(x, 0.9)) > 3 * plain
+
+
 def test_plain_ilqr_says_that_it_sees_no_slope():
     plan = fh.ILQR(starts=1).build(LAGGED).plan(LAGGED.start)
     assert plan.status == "blind"

@@ -17,6 +17,7 @@ u s into the softplus, which only rises. The term is added where the comparison 
 states and inputs, since the direction across is then the same everywhere.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -26,8 +27,10 @@ import casadi as ca
 import numpy as np
 
 from fairhorizon import checks
-from fairhorizon.models.graphs.kinks import is_kinked, split_hinges
+from fairhorizon.models.graphs.graph import Graph
+from fairhorizon.models.graphs.kinks import is_kinked, piece_number, split_hinges
 from fairhorizon.models.graphs.rewriting import call_on_nonzeros
+from fairhorizon.models.graphs.tables import with_tables_lowered
 from fairhorizon.models.model import Model
 from fairhorizon.models.problem import Problem, per_problem
 from fairhorizon.models.resolving.scaling import spread
@@ -97,22 +100,38 @@ def has_kinks(problem: Problem) -> bool:
     The convex kinks of a cost do not count, since the solvers treat them exactly. Nor do wrapping
     and `saturate`, or what a black box may hide.
     """
-    if is_smoothed(problem) or "events" in problem.traced:
-        return True
-    dynamics = problem.ode or problem.step
-    assert dynamics
-    if is_kinked(dynamics.function, 2):
-        return True
+    return is_smoothed(problem) or bool(_kinked_equations(problem))
+
+
+@per_problem
+def _kinked_equations(problem: Problem) -> list[str]:
+    traced = problem.traced
+    names = [n for n in ("ode", "step") if n in traced and is_kinked(traced[n].function, 2)]
+    if "events" in traced:
+        names.append("events")
     for name, sign in (("cost", 1), ("reward", -1), ("terminal_cost", 1)):
-        if name not in problem.traced:
+        if name not in traced:
             continue
-        function, reads = problem.traced[name].function, problem.traced[name].reads
+        function, reads = traced[name].function, traced[name].reads
         variables = function.sx_in()[: function.n_in() - len(reads)]
         cost = sign * function(*variables, *[1] * len(reads))  # Weights are taken as positive.
         rest, _ = split_hinges(cost, ca.vertcat(*variables))
         if is_kinked(ca.Function("rest", variables, [rest]), len(variables)):
-            return True
-    return False
+            names.append(name)
+    return names
+
+
+def smooth_piece(problem: Problem, x: Expression, u: Expression, p: Expression) -> Expression:
+    """A number that names the piece between its kinks in which (x, u) lies; NaN if none can."""
+    names = _kinked_equations(problem)
+    if is_smoothed(problem) or "events" in names or "terminal_cost" in names:
+        return ca.SX(math.nan)
+    sizes = problem.parameters.sizes
+    named = dict(zip(sizes, ca.vertsplit(p, [0, *accumulate(sizes.values())]), strict=True))
+    values = ca.vertcat(ca.SX(0, 1), *(problem.traced[name](x, u, named) for name in names))
+    point = ca.vertcat(x, u)
+    function = ca.Function("traced", [point, p], [piece_number(Graph(values, point, p))])
+    return with_tables_lowered(Traced(function, ())).function(point, p)
 
 
 def _size(value: Expression, width: Expression) -> Expression:

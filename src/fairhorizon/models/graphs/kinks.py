@@ -8,11 +8,13 @@ method zigzags. Written as
 it is a smooth program with a slack for each *hinge* r.
 """
 
+import math
 from collections.abc import Iterator
 from graphlib import TopologicalSorter
 
 import casadi as ca
 
+from fairhorizon.models.graphs.graph import Graph
 from fairhorizon.models.graphs.rewriting import instructions
 from fairhorizon.models.tracing import Expression, operations
 
@@ -43,6 +45,27 @@ def is_kinked(function: ca.Function, varying: int) -> bool:
             if each.code in _NON_SMOOTH or (each.callee and _may_be_kinked(each.callee)):
                 kinks.update(each.writes)
     return False
+
+
+def piece_number(graph: Graph) -> Expression:
+    """A number that changes wherever the variables pass a kink or a jump. NaN if a call hides one.
+
+    It is a sum of each one's side, with weights that no other sides add up to.
+    """
+    total = ca.SX(0)
+    for number, (operation, operands, variables, detail) in enumerate(graph.nodes):
+        if variables and operation == ca.OP_CALL and _may_be_kinked(detail[0].callee):
+            return ca.SX(math.nan)
+        if not variables or operation not in _NON_SMOOTH:
+            continue
+        first, last = graph.values[operands[0]], graph.values[operands[-1]]
+        side = graph.values[number]
+        if operation in (ca.OP_FMIN, ca.OP_FMAX):
+            side = first > last
+        elif operation in (ca.OP_FABS, ca.OP_COPYSIGN):
+            side = last > 0
+        total += math.sin(number + 1) * side
+    return total
 
 
 def _may_be_kinked(callee: ca.Function) -> bool:

@@ -33,6 +33,7 @@ from fairhorizon.models.integrators import RungeKutta
 from fairhorizon.models.integrators.ode import Ode
 from fairhorizon.models.problem import Problem
 from fairhorizon.models.resolving.scaling import spread
+from fairhorizon.models.smoothing import smooth_piece
 from fairhorizon.models.tracing import Expression, finite_nonzeros
 
 PENALTY = 1e4
@@ -149,7 +150,10 @@ class Program:
         ]
 
     def _rollout_functions(self) -> list[ca.Function]:
-        """fh_admit gives the allowed input; fh_outcome the next node and the step's scores."""
+        """fh_admit gives the allowed input; fh_outcome the next node and the step's scores.
+
+        fh_piece names the smooth piece of a plant with kinks that a step begins in.
+        """
         stage, moved, z = self.problem.stage, self._following, ca.vertcat(self._node, self._u)
         given = self._x, self._u, self._previous, self._p, self._next_p, self._weights
         step = stage.step(*given, moved=moved)
@@ -158,9 +162,11 @@ class Program:
         scores = ca.vertcat(reward, slack, step.violation, step.ended, step.failed)
         excess = ca.sum1(ca.fmax(ca.vertcat(0, step.terminal_margins), 0))
         _, _, scored = stage.ending(step.following, self._next_p, self._weights)
+        piece = smooth_piece(self.problem, self._x, self._u, self._p)
         arguments = [z, moved, self._p, self._next_p, self._weights]
         return [
             _function("fh_admit", [z], stage.admit(self._u, self._previous)),
+            _function("fh_piece", [z, self._p], piece),
             _function("fh_outcome", arguments, stage.node(step.following, self._u), scores),
             _function("fh_ending", arguments, ca.vertcat(step.terminal_reward, excess, scored)),
         ]

@@ -17,7 +17,8 @@ from fairhorizon.models.integrators.implicit import Implicit
 from fairhorizon.models.integrators.rk4 import RK4
 
 # No number of substeps changes when the model puts a state to rest, so that is not held against it.
-_PROBED = Accuracy(1e-5, PLANNED)
+# Nor is a step that takes thousands of turns, which no model could follow.
+_PROBED = Accuracy(1e-5, PLANNED, slowest=0.5)
 
 # A step jumps where an impact falls on its very end, or a body just breaks away. There no number of
 # substeps is right, so a few steps may be missed.

@@ -26,17 +26,22 @@ _SHORTEST = 1e-14  # Below this the ode has no solution, or no value.
 
 
 class Accuracy(NamedTuple):
-    """The `error` of a substep, as a share of how far each state moves in a step; and `rest`."""
+    """How closely a step is followed.
+
+    Attributes:
+        error: of a substep, as a share of how far each state moves in a step.
+        slowest: the share of a step that a round of turns must cover, or the step is given up.
+    """
 
     error: float
     rest: Rest
+    slowest: float
 
 
-SCORED = Accuracy(1e-8, Rest(flight=_FINE, crossings=2000))
+SCORED = Accuracy(1e-8, Rest(flight=_FINE, crossings=2000), slowest=0.01)
 """That of the scored plant."""
 
 _ROUND = 1000  # turns, after which the other integrator is tried
-_SLOWEST = 0.01  # of a step in a round. If neither does better, the step is given up.
 _SWITCH_STALLS = 16  # turns in a row that take no time, after which switches are let through
 _EVENT_STALLS = 1000  # The impacts of a pile of bodies may take hundreds to settle.
 
@@ -86,7 +91,7 @@ class Reference:
         # How far each came in its last round, by whether it is implicit. The faster goes on.
         paces = {True: np.inf} if sliding.plain.algebraic else {stiff: np.inf, not stiff: np.inf}
         status = _GOING
-        while status == _GOING and max(paces.values()) > _SLOWEST * sliding.dt:
+        while status == _GOING and max(paces.values()) > accuracy.slowest * sliding.dt:
             stiff, left = max(paces, key=paces.__getitem__), carried[size]
             turns = self._implicit if stiff else self._explicit
             status = turns.run(carried, fixed, _ROUND)

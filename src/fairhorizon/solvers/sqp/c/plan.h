@@ -29,6 +29,15 @@ static void fh_first_plan(fh_solver *s) {
     }
 }
 
+/* Whether the plan so far is to be followed by the search of search.h. */
+static int fh_needs_search(fh_solver *s, int was_warm) {
+    if (s->best.score.value == -INFINITY) return 0;
+    if (!s->sloped) return 1;
+    /* The real-time iteration stays one iteration, for as long as it has a gradient to follow. */
+    if (was_warm && s->io.most_iterations == 1) return 0;
+    return !(s->best.converged || s->best.tracking) || fh_kink_in_reach(s);
+}
+
 /* What search.h does for a plan, with a further search after each restart. */
 static void fh_cross_kinks(fh_solver *s) {
     const int most = s->io.most_iterations;
@@ -80,7 +89,8 @@ FH_EXPORT void fh_reset(fh_solver *s, uint64_t seed) {
 FH_EXPORT int fh_plan(fh_solver *s, int shift) {
     fh_begin(s);
     s->sloped = 0;
-    if (s->warm) {
+    const int was_warm = s->warm;
+    if (was_warm) {
         const int kept_limits = s->best.score.worst <= FH_FEASIBLE;
         fh_guess_shifted(s, shift, fh_plan_steps(s));
         fh_attempt(s, s->io.most_iterations);
@@ -90,7 +100,7 @@ FH_EXPORT int fh_plan(fh_solver *s, int shift) {
             fh_restart(s, s->io.guesses - 1, s->io.most_iterations);
     }
     if (!s->warm || s->best.score.value == -INFINITY) fh_first_plan(s);
-    if (FH_KINKED && s->best.score.value > -INFINITY) fh_cross_kinks(s);
+    if (FH_KINKED && fh_needs_search(s, was_warm)) fh_cross_kinks(s);
     else fh_restart(s, s->io.restarts, s->io.most_iterations);
     return fh_answer(s);
 }

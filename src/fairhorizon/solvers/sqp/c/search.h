@@ -16,6 +16,32 @@
 #define PATH_WEIGHT 3.0
 #define FRUITLESS_ROUNDS 3 /* that end a search. One alone misses many a gain. */
 
+/* Whether the best plan passes a kink, or would with one input at one of its bounds throughout.
+ * If not, as with a mere guard such as sqrt(fmax(level, 0)), there is nothing to search across. */
+static int fh_kink_in_reach(fh_solver *s) {
+    WITH_STRIDE;
+    fh_score scores[FH_LANES];
+    fh_vec p[FH_PARAMETERS + 1], piece;
+    double own = 0;
+    s->io.calls += (2 * FH_INPUTS + 1) * s->n;
+    /* Sequence -1 is the plan itself, and so are those past the last bound. */
+    for (int first = -1; first < 2 * FH_INPUTS; first += FH_LANES) {
+        FH_EACH(k, s->n) FH_EACH(c, FH_INPUTS) FH_EACH(lane, FH_LANES) {
+            const int bound = first + lane, held = bound == c || bound == FH_INPUTS + c;
+            const double planned = ONE(s->best.path, NODE + c, k);
+            s->trials[k][NODE + c][lane] = held ? s->io.region[bound] : planned;
+        }
+        fh_roll_out(s, NULL, NULL, scores);
+        FH_EACH(k, s->n) {
+            FH_EACH(i, FH_PARAMETERS) p[i] = fh_all(ONE(s->parameters, i, k));
+            fh_piece(FH_VECTORS(s->trials[k]), FH_VECTORS(p), FH_VECTORS(&piece));
+            if (first < 0 && k == 0) own = piece[0];
+            FH_EACH(lane, FH_LANES) if (piece[lane] != own) return 1;
+        }
+    }
+    return 0;
+}
+
 /* Solve from the best plan with one input at one of its bounds throughout, for each of those.
  * Each solve has at most so many iterations. */
 static void fh_try_bounds(fh_solver *s, int most) {
