@@ -304,9 +304,15 @@ class Model(Problem):
 
     def corrected(self, x: Array, u: Array, p: Array) -> Array | None:
         """`refined`, if the step needs it and its substeps were chosen; otherwise None."""
+        self.check_events(x, u, p)
         if not self.chosen or self.checked(x, u, p)[1]:
             return None
         return self.refined(x, u, p)
+
+    def check_events(self, x: Array, u: Array, p: Array) -> None:
+        """With given substeps, raise if an event fires without end. They would step past that."""
+        if self.events and not self.chosen:
+            self.true_step(x, u, p)
 
     def substeps_from(self, starts: ArrayLike) -> int | None:
         """The substeps that the first steps from `starts` need: its own, if those will do.

@@ -28,7 +28,7 @@ import numpy as np
 
 from fairhorizon import checks
 from fairhorizon.models.graphs.graph import Graph
-from fairhorizon.models.graphs.kinks import is_kinked, piece_number, split_hinges
+from fairhorizon.models.graphs.kinks import is_kinked, may_jump, piece_number, split_hinges
 from fairhorizon.models.graphs.rewriting import call_on_nonzeros
 from fairhorizon.models.graphs.tables import with_tables_lowered
 from fairhorizon.models.model import Model
@@ -119,6 +119,12 @@ def _kinked_equations(problem: Problem) -> list[str]:
         if is_kinked(ca.Function("rest", variables, [rest]), len(variables)):
             names.append(name)
     return names
+
+
+def has_jumps(problem: Problem) -> bool:
+    """Whether any of those kinks may be a jump."""
+    names = _kinked_equations(problem)
+    return "events" in names or any(may_jump(problem.traced[name].function) for name in names)
 
 
 def smooth_piece(problem: Problem, x: Expression, u: Expression, p: Expression) -> Expression:

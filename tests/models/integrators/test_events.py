@@ -22,10 +22,11 @@ G = 9.81
 def ball(then=lambda x, u, p: [x[0], -p["restitution"] * x[1]], restitution=0.7, **changes):
     given = {
         "events": [fh.Event(lambda x, u: x[0], then)],
+        "start": [0.3, 0],
         "parameters": {"restitution": restitution},
         "cost": lambda x, u: (x[0] + x[1] ** 2 / (2 * G) - 0.5) ** 2 + 1e-4 * u[0] ** 2,
     }
-    return plant(lambda x, u: [x[1], u[0] - G], [0.3, 0], **given | changes)
+    return plant(lambda x, u: [x[1], u[0] - G], **given | changes)
 
 
 def dropped(restitution, time):
@@ -151,9 +152,10 @@ def test_a_thermostat_switches_within_a_step():
         lambda x, u: [x[0], 0.3 * x[1]],
     ],
 )
-def test_a_reset_that_fires_again_at_once_is_an_error(then):
+@pytest.mark.parametrize("substeps", [None, 2])
+def test_a_reset_that_fires_again_at_once_is_an_error(then, substeps):
     with pytest.raises(ValueError, match=r"events\[0\] fires again and again with no time passing"):
-        fh.simulate(ball(then), fh.Idle())
+        fh.simulate(ball(then, substeps=substeps, start=[9, 0]), fh.Idle())
 
 
 @pytest.mark.parametrize(

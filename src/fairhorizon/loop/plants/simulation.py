@@ -198,6 +198,8 @@ class Simulation:
 
     def _run(self) -> None:
         """Evaluate the step. Where it has no solution, every result is NaN."""
+        if self._problem.events:
+            self._problem.check_events(*(self._given[name] for name in "xup"))
         try:
             self._mover.run()
             if not self._mover.failed():

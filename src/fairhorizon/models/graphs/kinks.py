@@ -47,6 +47,11 @@ def is_kinked(function: ca.Function, varying: int) -> bool:
     return False
 
 
+def may_jump(function: ca.Function) -> bool:
+    """Whether it has an operation that is not continuous."""
+    return not operations(function).isdisjoint((*_JUMPS, *_COMPARISONS))
+
+
 def piece_number(graph: Graph) -> Expression:
     """A number that changes wherever the variables pass a kink or a jump. NaN if a call hides one.
 

@@ -33,6 +33,7 @@ class RefinedController(MultiStartController):
             method, problem, shares.shape, shares.calls, derivatives=shares.iterate, kicks=True
         )
         self._forgets, self._search_time = not memory, shares.search_time
+        self._searches = shares.search
         self._tree = self._sqp = None
         if sopc:
             # A call takes longer in the tree than in a lane, so it has twice its share of the time.
@@ -55,7 +56,7 @@ class RefinedController(MultiStartController):
         if tree:
             tree_calls = tree.search(predictor)
             guesses = tree.guesses
-        if not sqp and len(self.at_bounds):  # The SQP would try these itself.
+        if not self._searches and len(self.at_bounds):  # The SQP's search tries these itself.
             guesses = np.concatenate([guesses, self.at_bounds])
         # 3. iLQR refines the tree's answer, the last plan's best candidates and random sequences.
         found = self.refine(predictor, guesses, self.fresh or self._forgets, now.advanced)

@@ -30,6 +30,7 @@ from fairhorizon.solvers.sqp.program import may_be_blind
 
 # Random sequences that are tried for each lane. With 4 at most, a sparse goal loses ten points.
 _LEAST_SCREENED, _MOST_SCREENED = 3, 8
+_FEW_LANES = 4
 _LEAST_ITERATIONS = 2  # that each lane must be able to have
 # The default horizon is shortened until a vector of lanes can have these many. Without that, random
 # swing-ups lose up to four points at a budget of 5,000.
@@ -118,9 +119,6 @@ class MultiStartController(ShootingController):
     Args:
         budget: model calls a step.
         derivatives, kicks: whether it takes iLQR's steps, and whether it tries random changes.
-
-    Attributes:
-        at_bounds: on a plant with kinks, guesses that stay at a corner of the inputs' bounds.
     """
 
     def __init__(
@@ -135,7 +133,7 @@ class MultiStartController(ShootingController):
     ) -> None:
         super().__init__(problem, method.discount, shape.horizon, COLOUR)
         terms, best, zero = lagrangian(problem), np.zeros(1, BEST), np.zeros_like(self.best)
-        self._kinked = has_kinks(problem)
+        self._kinked, self._lanes = has_kinks(problem), shape.lanes
         self._may_be_blind = derivatives and self._kinked and may_be_blind(problem)
         lines = MOST_STRAIGHT + _ROW_LINES * min(terms.g.numel(), _MOST_STRAIGHT_ROWS)
         self._forward = kernel_of(problem, forward.forward, lines)
@@ -160,19 +158,31 @@ class MultiStartController(ShootingController):
         search = MultiStart(budget, kicks, terms.g.numel() > 0, many, single, pinned(starts))
         self._search = pinned(search)
         self.no_guesses = np.zeros((0, *self.best.shape))
-        self.at_bounds = self.no_guesses
+        self._corners, self._was_blind = self.no_guesses, np.zeros((), bool)
         if self._kinked and shape.lanes > 1:  # These leave a flat zone, if anything does.
             corners = itertools.product(*problem.scales.inputs.T)
             taken = itertools.islice(corners, shape.lanes // 2)
-            self.at_bounds = np.array([zero + corner for corner in taken])
-        self.memory = (self.memory, Carried.of(many))
+            self._corners = np.array([zero + corner for corner in taken])
+        self.memory = (self.memory, Carried.of(many), self._was_blind)
 
     def solve(self, now: Situation) -> Plan:
         plan = super().solve(now)
+        if self._kinked:
+            self._was_blind[()] = self.blind()
         futile = now.left is not None and now.left <= self._futile
         if self._may_be_blind and plan.status is Status.OK and not futile and self.blind():
             return replace(plan, status=Status.BLIND)
         return plan
+
+    @property
+    def at_bounds(self) -> Array:
+        """On a plant with kinks, guesses that stay at a corner of the inputs' bounds.
+
+        Where lanes are few, they would displace better guesses. So there they wait for a plan that
+        has no gradient.
+        """
+        spare = self._lanes > _FEW_LANES
+        return self._corners if spare or self._was_blind else self.no_guesses
 
     def blind(self) -> bool:
         """Whether no candidate of the last plan had a gradient to follow."""

@@ -2,8 +2,8 @@
 
 iLQR's lanes are good at finding basins, and slow to reach the bottom of one where constraints bind
 or the plant is large. NMPC's solver is the reverse. So it keeps a plan of its own, with that plan's
-multipliers, and takes up the lanes' answer only if that is better. On a plant with kinks, the
-rest of its share goes to NMPC's search across them.
+multipliers, and takes up the lanes' answer only if that is better. Where `shares` says so, the
+rest of its share goes to NMPC's search across kinks.
 """
 
 import math
@@ -11,7 +11,6 @@ import math
 from fairhorizon.checks import Array
 from fairhorizon.controller import Situation, Status
 from fairhorizon.models.problem import Problem
-from fairhorizon.models.smoothing import has_kinks
 from fairhorizon.solvers.ilqr.shares import Shares, sqp_iteration_calls
 from fairhorizon.solvers.ranking import better
 from fairhorizon.solvers.rollouts import Predictor, overdue, time_left
@@ -37,7 +36,7 @@ class Finisher:
 
     def __init__(self, problem: Problem, discount: float, shares: Shares) -> None:
         self.solver = Solver(problem, Settings(shares.shape.horizon, discount))
-        self._kinked = has_kinks(problem)
+        self._searches = shares.search
         self._shares, self._margin = shares, _NEGLIGIBLE * problem.scales.reward
         self._price = sqp_iteration_calls(problem)
         self._status, self._left = Status.FAILED, 0
@@ -69,9 +68,10 @@ class Finisher:
         if not self._shares.iterate:
             # The lanes have only screened sequences, so they vouch for nothing.
             unresolved = True
-            if not (self._kinked and self.blind):  # In a flat zone, the bounds are better guesses.
+            # In a flat zone, the bounds are better guesses.
+            if not (self._searches and self.blind):
                 self._restart(predictor)
-        if self._kinked and self._status is not Status.FAILED:
+        if self._searches and self._status is not Status.FAILED:
             self._search(predictor)
         if self._status is not Status.FAILED and better(io.value, io.violation, value, violation):
             sequence[:] = solver.inputs

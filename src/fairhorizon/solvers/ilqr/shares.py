@@ -12,7 +12,7 @@ lanes, which until then only try the tree's answer and some random sequences.
 from typing import NamedTuple
 
 from fairhorizon.models.problem import Problem
-from fairhorizon.models.smoothing import has_kinks
+from fairhorizon.models.smoothing import has_jumps, has_kinks
 from fairhorizon.solvers.ilqr.candidates import MOST
 from fairhorizon.solvers.ilqr.controller import Shape, affordable_shape, lane_calls
 from fairhorizon.solvers.ilqr.lagrangian import lagrangian
@@ -20,7 +20,7 @@ from fairhorizon.solvers.shooting import ShootingMethod
 from fairhorizon.solvers.size import is_large
 
 _SQP_SHARE = 1 / 3  # of the budget and the time, beside lanes that iterate
-_KINKED_SHARE = 0.6  # of the budget, with kinks. With a third, a sticky valve costs a point more.
+_KINKED_SHARE = 0.6  # of the budget, with a search. At a third, a sticky valve costs a point more.
 _STALLING_SHARE = 0.8  # with constraints too, on which the lanes stall
 _LEAST_TIME = 0.1  # the share of the time that is left to whichever has the lesser claim
 _STEP_SIZES = 8  # that the SQP's line search tries at once, in the widest vector
@@ -39,12 +39,16 @@ _FURTHER = 1.5
 
 
 class Shares(NamedTuple):
-    """The lanes' `shape` and model `calls`, whether they `iterate`, and the SQP's iterations."""
+    """The lanes' `shape` and model `calls`, whether they `iterate`, and the SQP's iterations.
+
+    With `search`, those that the SQP does not need go to NMPC's search across kinks.
+    """
 
     shape: Shape
     calls: int
     iterate: bool
     sqp_iterations: int
+    search: bool = False
 
     @property
     def follow_time(self) -> float:
@@ -93,8 +97,11 @@ def share_out(
     # Calls for each step of the horizon. One is for the SQP to simulate what it is to finish.
     calls = left // horizon - 1
     iterate = not large or calls >= _AMPLE_ITERATIONS * price
+    # Lanes that iterate cross plain kinks themselves. With the search too, a plan on the deadzone
+    # pendulum takes twice as long, and is no better.
+    search = has_kinks(problem) and (has_jumps(problem) or problem.constrained or not iterate)
     share = _SQP_SHARE
-    if has_kinks(problem):
+    if search:
         share = _STALLING_SHARE if problem.constrained else _KINKED_SHARE
     if iterate:
         iterations = int(share * calls / price)
@@ -107,4 +114,4 @@ def share_out(
     shape = lanes_shape(
         method.replace(horizon=horizon), problem, method.budget - lanes_calls, shortest
     )
-    return Shares(shape, lanes_calls, iterate, iterations)
+    return Shares(shape, lanes_calls, iterate, iterations, search)

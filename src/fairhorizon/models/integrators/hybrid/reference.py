@@ -43,7 +43,7 @@ SCORED = Accuracy(1e-8, Rest(flight=_FINE, crossings=2000), slowest=0.01)
 
 _ROUND = 1000  # turns, after which the other integrator is tried
 _SWITCH_STALLS = 16  # turns in a row that take no time, after which switches are let through
-_EVENT_STALLS = 1000  # The impacts of a pile of bodies may take hundreds to settle.
+_EVENT_STALLS = 400  # The impacts of a pile of bodies may take hundreds to settle.
 
 _GOING, _DONE, _STUCK, _STALLED = range(4)
 

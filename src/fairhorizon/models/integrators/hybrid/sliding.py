@@ -108,7 +108,14 @@ class Sliding:
         for index, event in enumerate(self.events, len(switches)):
             if event.push.nnz() and not event.passes:
                 self._holders.append(Holder(index, event.gap(x, u, p).speed, event.push))
-        self._build()
+
+        rate, forces = self._slide()
+        parameters = ca.vertcat(p, self._levels, self._held)
+        function = ca.Function("rate", [x, u, parameters], [ca.densify(rate)], {"cse": True})
+        usual = np.r_[ode.usual[2], np.full(len(switches), 0.5), np.zeros(self._held.numel())]
+        self.ode = Ode(function, ode.algebraic, [*ode.usual[:2], usual])
+        results = [ca.densify(each) for each in forces]
+        self._forces = ca.Function("forces", self._symbols, results, {"cse": True})
 
     def _velocity(self, rate: Expression) -> Expression:
         """dx/dt of all states, where the algebraic rows of `rate` are residuals.
@@ -158,48 +165,43 @@ class Sliding:
                 return
         self.orders.append(0)
 
-    def _build(self) -> None:
-        x, count, holders = self._x, self._held.numel(), self._holders
+    def _slide(self) -> tuple[Expression, Forces]:
+        """The rate with the holders' pushes added, and how those hold."""
+        x, holders, count = self._x, self._holders, self._held.numel()
         rate, projected = ca.SX(self._upper), ca.SX(x)
         upward, downward, sizes = (ca.SX.ones(count) for _ in range(3))
-        if holders:
-            held = [self._held[each.number] for each in holders]
-            pairs = list(zip(held, holders, strict=True))
-            normals = ca.vertcat(*(_only(on, ca.jacobian(h.constraint, x)) for on, h in pairs))
-            pushes = [_only(on, each.push) for on, each in pairs]
-            moves = ca.horzcat(*map(self._velocity, pushes))
-            matrix = normals @ moves
-            order = range(len(holders))
-            factors = SparseLU(matrix, order, order, _inverse_unless_redundant(matrix))
-            free = self._velocity(self._upper)
-            weights = factors.solve(-ca.densify(normals @ free))
-            rate += ca.horzcat(*pushes) @ weights
-            constraints = ca.vertcat(*(_only(on, each.constraint) for on, each in pairs))
-            projected += moves @ factors.solve(-constraints)
+        if not holders:
+            return rate, Forces(projected, upward, downward, sizes)
 
-            left = normals @ (free + moves @ weights)  # 0, unless a surface has no push
-            terms = ca.fabs(normals) @ ca.fabs(free)
-            for row, (on, each) in enumerate(pairs):
-                strength, number = ca.densify(matrix[row, row]), each.number
-                above = left[row] - strength * weights[row]  # dc/dt on the upper side
-                sizes[number] = ca.fabs(strength) + 1e-300
-                if number < len(self.switches):
-                    slack = _SLACK * (terms[row] + ca.fabs(strength))
-                    stays = self._margin_of_own_value(number, normals[row, :], slack)
-                    upward[number] = ca.fmax(slack - above, stays)
-                    downward[number] = ca.fmax(slack + above + strength, stays)
-                else:
-                    upward[number] = _SLACK * terms[row] - above
-                self._make_exact(on, each, rate, projected)
-                if number >= len(self.switches):
-                    projected += _only(on, self._onto_surface(each))
+        # A surface that does not hold has zeros for its row and column of A, and so no weight.
+        held = [(self._held[each.number], each) for each in holders]
+        constraints = ca.vertcat(*(_only(on, each.constraint) for on, each in held))
+        normals = ca.vertcat(*(_only(on, ca.jacobian(each.constraint, x)) for on, each in held))
+        pushes = [_only(on, each.push) for on, each in held]
+        moves, free = ca.horzcat(*map(self._velocity, pushes)), self._velocity(self._upper)
+        matrix, order = normals @ moves, range(len(holders))
+        factors = SparseLU(matrix, order, order, _inverse_unless_redundant(matrix))
+        weights = factors.solve(-ca.densify(normals @ free))
+        rate += ca.horzcat(*pushes) @ weights
+        projected += moves @ factors.solve(-constraints)
 
-        parameters = ca.vertcat(self._p, self._levels, self._held)
-        function = ca.Function("rate", [x, self._u, parameters], [ca.densify(rate)], {"cse": True})
-        usual = np.r_[self.plain.usual[2], np.full(len(self.switches), 0.5), np.zeros(count)]
-        self.ode = Ode(function, self.plain.algebraic, [*self.plain.usual[:2], usual])
-        results = [ca.densify(each) for each in (projected, upward, downward, sizes)]
-        self._forces = ca.Function("forces", self._symbols, results, {"cse": True})
+        drift = normals @ (free + moves @ weights)  # dc/dt: 0, unless a surface has no push
+        terms = ca.fabs(normals) @ ca.fabs(free)
+        for row, (on, each) in enumerate(held):
+            strength, number = ca.densify(matrix[row, row]), each.number
+            above = drift[row] - strength * weights[row]  # dc/dt on the upper side
+            below = above + strength
+            sizes[number] = ca.fabs(strength) + 1e-300
+            self._make_exact(on, each, rate, projected)
+            if number < len(self.switches):
+                slack = _SLACK * (terms[row] + ca.fabs(strength))
+                stays = self._margin_of_own_value(number, normals[row, :], slack)
+                upward[number] = ca.fmax(slack - above, stays)
+                downward[number] = ca.fmax(slack + below, stays)
+            else:
+                upward[number] = _SLACK * terms[row] - above
+                projected += _only(on, self._onto_surface(each))
+        return rate, Forces(projected, upward, downward, sizes)
 
     def _onto_surface(self, holder: Holder) -> Expression:
         """What moves a resting state onto an event's surface, along the way that its push would.

@@ -42,7 +42,8 @@ static int fh_needs_search(fh_solver *s, int was_warm) {
 static void fh_cross_kinks(fh_solver *s) {
     const int most = s->io.most_iterations;
     fh_try_bounds(s, most);
-    fh_search(s, most);
+    /* A real-time iteration spends no time on moves once the bounds have shown it a gradient. */
+    if (most > 1 || !s->sloped) fh_search(s, most);
     /* A solve may have stalled, and only a whole search would tell. */
     if (fh_overdue(s)) s->best.converged = s->best.tracking = 0;
     for (int number = 0; number < s->io.restarts && !fh_overdue(s); number++) {
