@@ -106,7 +106,8 @@ def has_kinks(problem: Problem) -> bool:
 @per_problem
 def _kinked_equations(problem: Problem) -> list[str]:
     traced = problem.traced
-    names = [n for n in ("ode", "step") if n in traced and is_kinked(traced[n].function, 2)]
+    dynamics = "ode" if problem.ode else "step"
+    names: list[str] = [dynamics] if is_kinked(traced[dynamics].function, 2) else []
     if "events" in traced:
         names.append("events")
     for name, sign in (("cost", 1), ("reward", -1), ("terminal_cost", 1)):
