@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
 import casadi as ca
@@ -75,9 +74,8 @@ class Equations:
         self.states, self.inputs, self.can_fail = states, inputs, "failed" in traced
         x = ca.SX.sym("x", len(states))
         u, previous = ca.SX.sym("u", len(inputs)), ca.SX.sym("previous", len(inputs))
-        offsets = [0, *accumulate(parameters.sizes.values())]
-        p = ca.SX.sym("p", offsets[-1])
-        named = dict(zip(parameters, ca.vertsplit(p, offsets), strict=True))
+        p = ca.SX.sym("p", parameters.size)
+        named = parameters.split(p)
 
         def given(name: str, default: Expression = 0) -> Expression:
             if name not in traced:

@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, TypeAlias
 
+import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -148,6 +150,11 @@ class Parameters(Mapping[str, Any]):
     def at(self, step: int) -> Array:
         """The true values at `step`, stacked."""
         return self.forecast(step, 1).reshape(-1)
+
+    def split(self, stacked: Any) -> dict[str, Any]:
+        """A CasADi column of all the parameters, as a column for each name."""
+        ends = [0, *accumulate(self.sizes.values())]
+        return dict(zip(self.sizes, ca.vertsplit(stacked, ends), strict=True))
 
     def flattened(self, names: Iterable[str], step: int) -> tuple[float, ...]:
         """The same for some `names`, as a tuple."""

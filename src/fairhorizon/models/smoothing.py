@@ -133,8 +133,7 @@ def smooth_piece(problem: Problem, x: Expression, u: Expression, p: Expression) 
     names = _kinked_equations(problem)
     if is_smoothed(problem) or "events" in names or "terminal_cost" in names:
         return ca.SX(math.nan)
-    sizes = problem.parameters.sizes
-    named = dict(zip(sizes, ca.vertsplit(p, [0, *accumulate(sizes.values())]), strict=True))
+    named = problem.parameters.split(p)
     values = ca.vertcat(ca.SX(0, 1), *(problem.traced[name](x, u, named) for name in names))
     point = ca.vertcat(x, u)
     function = ca.Function("traced", [point, p], [piece_number(Graph(values, point, p))])
@@ -162,9 +161,8 @@ def _smoothed(name: str, traced: Traced, measured_on: Problem | None) -> Traced:
 
 def _spreads(problem: Problem, traced: Traced, survey: "_Copy") -> dict[int, float]:
     """How much the argument of each kink and comparison varies, where the plant usually is."""
-    sizes = problem.parameters.sizes
-    stacked = ca.vertsplit(ca.DM(problem.parameters.at(0)), [0, *accumulate(sizes.values())])
-    read = [dict(zip(sizes, stacked, strict=True))[name] for name in traced.reads]
+    named = problem.parameters.split(ca.DM(problem.parameters.at(0)))
+    read = [named[name] for name in traced.reads]
     arguments = ca.Function("arguments", survey.symbols, [ca.vertcat(*survey.arguments.values())])
     rows = arguments(*problem.scales.samples()[: len(survey.symbols) - len(read)], *read).full()
     # An argument that is mostly constant, as one behind a wide deadzone, has no quartiles.

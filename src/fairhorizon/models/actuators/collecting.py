@@ -18,9 +18,8 @@ from typing import TypeAlias
 import casadi as ca
 
 from fairhorizon.models.graphs.graph import Graph
-from fairhorizon.models.graphs.intervals import CONDITIONS
 from fairhorizon.models.graphs.rewriting import apply
-from fairhorizon.models.tracing import Expression
+from fairhorizon.models.tracing import TRUTH_VALUES, Expression
 
 Monomial: TypeAlias = tuple[int, ...]
 """The sorted numbers of the nodes that are multiplied. ~n stands for 1 / node n."""
@@ -84,7 +83,7 @@ class _Collector:
     def _is_condition(self, number: int) -> bool:
         """Whether a node is 0 or 1 by the input alone. Any other guards its branch as it did."""
         node = self._nodes[number]
-        return node.operation in CONDITIONS and node.variables == {self._variable}
+        return node.operation in TRUTH_VALUES and node.variables == {self._variable}
 
     def value(self, number: int) -> Expression:
         """A node with its terms collected."""

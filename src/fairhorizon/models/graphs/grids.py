@@ -13,10 +13,10 @@ import numpy as np
 from fairhorizon.checks import Interval
 from fairhorizon.models.constraints import Kind, row_names
 from fairhorizon.models.graphs.graph import Graph
-from fairhorizon.models.graphs.intervals import ANYTHING, CONDITIONS, Bounds
+from fairhorizon.models.graphs.intervals import ANYTHING, Bounds
 from fairhorizon.models.graphs.tables import spline_grids
 from fairhorizon.models.parameters import Parameters
-from fairhorizon.models.tracing import Expression, Traced, parameters_in
+from fairhorizon.models.tracing import TRUTH_VALUES, Expression, Traced, parameters_in
 from fairhorizon.models.variables import Input, State
 
 _ROUNDING = 1e-9  # of a grid's length
@@ -138,7 +138,7 @@ def _is_mask(graph: Graph, number: int) -> bool:
     """Whether a node is a condition, or the product of two."""
     node = graph.nodes[number]
     factors = node.operands if node.operation == ca.OP_MUL else (number,)
-    return all(graph.nodes[n].operation in CONDITIONS for n in factors)
+    return all(graph.nodes[n].operation in TRUTH_VALUES for n in factors)
 
 
 def _require_inside(name: str, row: ca.Function, parameters: Parameters) -> None:

@@ -9,13 +9,13 @@ import numpy as np
 
 from fairhorizon.checks import Interval
 from fairhorizon.models.graphs.graph import Graph
+from fairhorizon.models.tracing import TRUTH_VALUES
 
 ANYTHING = -math.inf, math.inf
-CONDITIONS = {ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE, ca.OP_AND, ca.OP_OR, ca.OP_NOT}
 
 _DEEPEST = 40  # operations that are followed back. Python's stack is finite.
 _RANGES: dict[int, Interval] = {
-    **dict.fromkeys(CONDITIONS, (0, 1)),
+    **dict.fromkeys(TRUTH_VALUES, (0, 1)),
     **dict.fromkeys([ca.OP_SIN, ca.OP_COS, ca.OP_SIGN], (-1, 1)),
     ca.OP_ATAN2: (-math.pi, math.pi),
     ca.OP_HYPOT: (0, math.inf),

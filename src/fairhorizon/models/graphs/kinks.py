@@ -18,10 +18,20 @@ from fairhorizon.models.graphs.graph import Graph
 from fairhorizon.models.graphs.rewriting import instructions
 from fairhorizon.models.tracing import Expression, operations
 
-_KINKS = (ca.OP_FABS, ca.OP_FMAX, ca.OP_FMIN)
-_JUMPS = (ca.OP_SIGN, ca.OP_COPYSIGN, ca.OP_FLOOR, ca.OP_CEIL, ca.OP_FMOD, ca.OP_REMAINDER)
-_COMPARISONS = (ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE)
-_NON_SMOOTH = {*_KINKS, *_JUMPS, *_COMPARISONS}
+KINKS = (ca.OP_FABS, ca.OP_FMAX, ca.OP_FMIN)
+DISCONTINUOUS = (
+    ca.OP_SIGN,
+    ca.OP_COPYSIGN,
+    ca.OP_FLOOR,
+    ca.OP_CEIL,
+    ca.OP_FMOD,
+    ca.OP_REMAINDER,
+    ca.OP_LT,
+    ca.OP_LE,
+    ca.OP_EQ,
+    ca.OP_NE,
+)
+_NON_SMOOTH = {*KINKS, *DISCONTINUOUS}
 
 
 def is_kinked(function: ca.Function, varying: int) -> bool:
@@ -49,7 +59,7 @@ def is_kinked(function: ca.Function, varying: int) -> bool:
 
 def may_jump(function: ca.Function) -> bool:
     """Whether it has an operation that is not continuous."""
-    return not operations(function).isdisjoint((*_JUMPS, *_COMPARISONS))
+    return not operations(function).isdisjoint(DISCONTINUOUS)
 
 
 def piece_number(graph: Graph) -> Expression:
@@ -92,7 +102,7 @@ def split_hinges(cost: Expression, variables: Expression) -> tuple[Expression, l
         operands = {hash(node.dep(side)) for side in range(node.n_dep())}
         if operands & varying:
             varying.add(hash(node))
-            if node.op() in _KINKS or operands & kinked:
+            if node.op() in KINKS or operands & kinked:
                 kinked.add(hash(node))
 
     # As in reverse differentiation: hand each node's factor down to its operands.
@@ -104,7 +114,7 @@ def split_hinges(cost: Expression, variables: Expression) -> tuple[Expression, l
             smooth += factor * node
             continue
         parts = [(operand, factor * share) for operand, share in _terms(node, varying)]
-        if node.op() in _KINKS:
+        if node.op() in KINKS:
             base, share, sign, hinge = _as_hinge(node)
             # The factor may be a parameter of either sign, and only one sign makes a convex kink.
             convex, concave = ca.fmax(sign * factor, 0), ca.fmin(sign * factor, 0)

@@ -64,9 +64,7 @@ class Actuator:
         self.index = channel.place - len(problem.states)
         self.input = problem.inputs[self.index]
         values = ca.vertcat(found.graph.values[found.node], cost)
-        sizes = problem.parameters.sizes
-        parts = ca.vertsplit(channel.parameters, [0, *accumulate(sizes.values())])
-        named = dict(zip(sizes, parts, strict=True))
+        named = problem.parameters.split(channel.parameters)
         self.reads = parameters_in(values, named)
         argument = ca.vertcat(channel.symbol, *(named[name] for name in self.reads))
         lowered = channel.function(values)(channel.symbol, channel.parameters)

@@ -23,6 +23,7 @@ from typing import NamedTuple
 import casadi as ca
 
 from fairhorizon.models.graphs.graph import Graph
+from fairhorizon.models.graphs.kinks import DISCONTINUOUS, KINKS
 from fairhorizon.models.graphs.rewriting import Instruction, apply, rewrite
 from fairhorizon.models.graphs.tables import with_tables_lowered
 from fairhorizon.models.tracing import Expression, Traced, operations
@@ -32,9 +33,6 @@ LEVELS = "levels of the switches"
 
 _TESTS = (ca.OP_SIGN, ca.OP_LT, ca.OP_LE)
 _EQUALITIES = (ca.OP_EQ, ca.OP_NE)
-_KINKS = (ca.OP_FABS, ca.OP_FMIN, ca.OP_FMAX)
-_OTHER_JUMPS = (ca.OP_FLOOR, ca.OP_CEIL, ca.OP_FMOD, ca.OP_REMAINDER, ca.OP_COPYSIGN)
-_DISCONTINUOUS = (*_TESTS, *_EQUALITIES, *_OTHER_JUMPS)
 _PARTIAL = (ca.OP_SQRT, ca.OP_LOG, ca.OP_POW, ca.OP_CONSTPOW, ca.OP_ASIN, ca.OP_ACOS)
 _DIGITS = 12  # to which two thresholds, or the factors in two arguments, must agree to be the same
 
@@ -69,7 +67,7 @@ class Switches(NamedTuple):
 @lru_cache(16)  # Models that are derived from a problem mostly share its ode.
 def find_switches(ode: Traced) -> Switches:
     """Those of `ode`, whose lookup tables must still be calls: a table's cells are no switches."""
-    if operations(ode.function).isdisjoint((*_TESTS, *_KINKS, *_OTHER_JUMPS)):
+    if operations(ode.function).isdisjoint({*KINKS, *DISCONTINUOUS} - {*_EQUALITIES}):
         return Switches()
     symbols = ode.function.sx_in()
     written = ode.function(*symbols)
@@ -141,14 +139,14 @@ class _Freezer:
             # A branch such as sqrt(x) for x > 0 needs a value where a substep overshoots.
             (value,) = apply(instruction, operands)
             return [ca.if_else(ca.fabs(value) <= ca.inf, value, 0)]
-        if code not in (*_KINKS, *_DISCONTINUOUS) or not self._moves(ca.vertcat(*operands)):
+        if code not in (*KINKS, *DISCONTINUOUS) or not self._moves(ca.vertcat(*operands)):
             return apply(instruction, operands)
         first, last = operands[0], operands[-1]
         if code in _EQUALITIES:
             on = ca.fabs(self._offset(first - last, jumps=False)) < 0.4
             return [on if code == ca.OP_EQ else ca.logic_not(on)]
         self.kinked = True
-        if code in _KINKS or instruction.number in self._continuous:
+        if code in KINKS or instruction.number in self._continuous:
             return apply(instruction, operands)
         if code in _TESTS:
             offset = self._offset(first if code == ca.OP_SIGN else last - first)
@@ -177,7 +175,7 @@ class _Freezer:
         moving = [place for place in terms if self._moves(self._terms[place])]
         if not moving:
             return value
-        kinks = [place for place in moving if self._terms[place].op() in _KINKS]
+        kinks = [place for place in moving if self._terms[place].op() in KINKS]
         if len(kinks) == 1:
             return self._either_branch(terms, constant, kinks[0], jumps=jumps)
 
@@ -252,7 +250,7 @@ def _is_continuous(graph: Graph, test: int) -> bool:
     of the comparison in place of the other. Both outcomes must then give the very same graph,
     whatever the other tests say.
     """
-    jumps = [n for n, node in enumerate(graph.nodes) if node.operation in _DISCONTINUOUS]
+    jumps = [n for n, node in enumerate(graph.nodes) if node.operation in DISCONTINUOUS]
     unknown = {n: ca.SX.sym("outcome") for n in jumps}
     tested = [operand for n in jumps if n != test for operand in graph.nodes[n].operands]
     operation, operands, *_ = graph.nodes[test]
