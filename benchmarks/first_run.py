@@ -6,14 +6,15 @@ Each runs in a new process, first with an empty cache and then with what that ru
 """
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-README = Path(__file__).parents[1] / "README.md"
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from manual import README, examples
+
 METHODS = ("RefinedSOPC", "ILQR", "SOPC", "OPC", "MPPI", "CEM", "NMPC", "LQR")
 BUILD = "import fairhorizon as fh; fh.{}().build(fh.models.rotary_pendulum())"
 COMMANDS = {"--help": 0, "list": 0, "compare rotary-pendlum": 1}  # each with its exit code
@@ -42,8 +43,7 @@ def print_cold_and_warm(name, code):
 
 def main():
     print("| seconds, with imports | empty cache | full cache |\n|---|---|---|")
-    example = re.search(r"```python\n(.*?)```", README.read_text("utf-8"), re.DOTALL)[1]
-    print_cold_and_warm("the README's example", example)
+    print_cold_and_warm("the README's example", examples(README)[0])
     for method in METHODS:
         print_cold_and_warm(f"building {method} for the rotary pendulum", BUILD.format(method))
 

@@ -1,16 +1,18 @@
 """The output of docs/guides/own-algorithm.md, and the model calls of its iCEM beside CEM's."""
 
-import re
+import sys
 from pathlib import Path
 
 import fairhorizon as fh
 
-PAGE = Path(__file__).parents[1] / "docs" / "guides" / "own-algorithm.md"
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from manual import DOCS, examples
+
 PLANTS, HORIZON = ("gym_pendulum", "rotary_pendulum"), 40
 
 if __name__ == "__main__":
     names = {"__name__": "__main__"}
-    for example in re.findall(r"^```python\n(.*?)^```", PAGE.read_text("utf-8"), re.M | re.S):
+    for example in examples(DOCS / "guides" / "own-algorithm.md"):
         exec(example, names)
     for name in PLANTS:
         methods = [names["ICEM"](horizon=HORIZON), fh.CEM(horizon=HORIZON)]

@@ -4,19 +4,20 @@ python benchmarks/reactor_risk.py
 """
 
 import re
+import sys
 from pathlib import Path
 
 import pandas as pd
 
 import fairhorizon as fh
 
-DOCS = Path(__file__).parents[1] / "docs"
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from manual import DOCS, examples
 
 
 def main():
     pd.set_option("display.width", 200, "display.max_columns", 20, "display.max_colwidth", 120)
-    page = (DOCS / "guides" / "reactor.md").read_text(encoding="utf-8")
-    code = "".join(re.findall(r"^```python\n(.*?)^```", page, re.M | re.S))
+    code = "".join(examples(DOCS / "guides" / "reactor.md"))
     code = re.sub(r"^fh.figures.save.*", "", code.replace("SEEDS = 2", "SEEDS = 64"), flags=re.M)
     names = {}
     exec(code, names)

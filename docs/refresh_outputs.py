@@ -15,11 +15,9 @@ import tempfile
 import textwrap
 from pathlib import Path
 
-DOCS = Path(__file__).resolve().parent
-EXAMPLE = re.compile(
-    r"^```python\n((?:(?!```).*\n)*)```\n(?:\n```text\n((?:(?!```).*\n)*)```\n)?", re.M
-)
-READS_A_FILE = re.compile(r'"(motor\.onnx|tank\.fmu)"')
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from manual import DOCS, EXAMPLE, PAGES, reads_a_file
+
 WIDTH = 100
 # By page: the file that its examples save, and its name under images/.
 IMAGES = {
@@ -41,7 +39,7 @@ def refresh(page: Path) -> None:
 
     def run(example: re.Match[str]) -> str:
         code, shown = example.groups()
-        if READS_A_FILE.search(code):
+        if reads_a_file(code):
             return example[0]
         with contextlib.redirect_stdout(io.StringIO()) as output:
             exec(compile(code, page.name, "exec"), names)
@@ -57,7 +55,6 @@ def refresh(page: Path) -> None:
 
 
 if __name__ == "__main__":
-    every = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]
-    for page in [Path(name).resolve() for name in sys.argv[1:]] or every:
+    for page in [Path(name).resolve() for name in sys.argv[1:]] or PAGES:
         if "```text" in page.read_text(encoding="utf-8"):
             refresh(page)

@@ -1,31 +1,25 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
-from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-# tests/test_existing_models.py makes these files, and runs the examples that read them.
-READS_A_FILE = re.compile(r'"(motor\.onnx|tank\.fmu)"')
+from manual import PAGES, ROOT, examples, reads_a_file
 
 
 def name_of(page):
     return page.relative_to(ROOT).as_posix()
 
 
-def examples(page):
-    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
-    return [block for block in blocks if not READS_A_FILE.search(block)]
+def runnable(page):
+    return [code for code in examples(page) if not reads_a_file(code)]
 
 
 @pytest.mark.filterwarnings("error:.*(could not be built|lost \\d+ of):RuntimeWarning")
-@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=name_of)
+@pytest.mark.parametrize("page", [*filter(runnable, PAGES)], ids=name_of)
 def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
-    for number, example in enumerate(examples(page), 1):
+    for number, example in enumerate(runnable(page), 1):
         exec(compile(example, f"{page.name}, example {number}", "exec"), names)
     assert "fh" in names
 

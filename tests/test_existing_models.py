@@ -1,18 +1,17 @@
 """Examples of docs/guides/existing-models.md, on files made here, against other answers."""
 
-import re
 from pathlib import Path
 
 import casadi as ca
 import numpy as np
 import pytest
+from manual import DOCS, examples
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 import fairhorizon as fh
 
-PAGE = Path(__file__).parents[1] / "docs" / "guides" / "existing-models.md"
-EXAMPLES = re.findall(r"^```python\n(.*?)^```", PAGE.read_text(encoding="utf-8"), re.M | re.S)
+EXAMPLES = examples(DOCS / "guides" / "existing-models.md")
 
 needs_casadi_3_8 = pytest.mark.skipif(not hasattr(ca, "GraphBuilder"), reason="needs CasADi 3.8")
 

@@ -73,15 +73,18 @@ class Race:
         self._idle: list[JobResult] = []
         self._starts = list(range(rungs[-1]))
 
+    def begin(self) -> Procedure[Trial]:
+        """Race the method as it was given, and order the starts by how it does from them."""
+        yield from self._enter([{}])
+        (given,) = self.trials
+        self._spread_starts(given)
+        yield from self._enter_repairs()
+        return given
+
     def enter(self, points: Sequence[Point]) -> Procedure[int]:
         """Race these points too, and then a back-off if one is called for. Returns how many ran."""
-        first = not self.trials
         entered = yield from self._enter(points)
-        if first and len(self.trials) == 1 and len(self._rungs) > 1:
-            self._spread_starts(self.trials[0])
-        for _ in range(_REPAIRS):
-            entered += yield from self._enter(self._repair())
-        return entered
+        return entered + (yield from self._enter_repairs())
 
     def untried(self, points: Sequence[Point]) -> list[Point]:
         """Those of `points` whose settings have not entered yet, each once."""
@@ -165,6 +168,12 @@ class Race:
             best = ranked[: math.ceil(_PROMOTED * len(ranked))]
             yield from together([self._run(t, more) for t in best if len(t.results) < more])
         return len(new)
+
+    def _enter_repairs(self) -> Procedure[int]:
+        entered = 0
+        for _ in range(_REPAIRS):
+            entered += yield from self._enter(self._repair())
+        return entered
 
     def _trial(self, point: Point) -> Procedure[Trial]:
         method = changed(self._space.method, self._space.changes(point))

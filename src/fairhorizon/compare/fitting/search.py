@@ -105,8 +105,7 @@ class Search:
     def _explore(self, earlier: Point, budgets: Mapping[str, int]) -> Procedure[Race]:
         share = self._filled / self._evaluator.target
         race = Race(self._evaluator, self._space, _RUNGS, self._filled, scaled(budgets, share))
-        yield from race.enter([{}])
-        given = race.trials[0]
+        given = yield from race.begin()
         if given.method:
             race.budgets = given.effort.values(given.method)
         elif not any(dimension.timing for dimension in self._space.dimensions.values()):
