@@ -1,4 +1,4 @@
-"""Every built-in method drives Gymnasium's own environments, over seeds 0 to 99.
+"""Each method that needs no settings drives Gymnasium's own environments, over seeds 0 to 99.
 
     python benchmarks/gymnasium_returns.py [METHOD ...]
 
@@ -19,16 +19,10 @@ TASKS = {
 }
 SECONDS, TUNING_SECONDS = 1e-3, 15
 SCORED = range(100)
-
-
-def built_in_methods():
-    exported = {name: getattr(fh, name) for name in fh.__all__ if name[0].isupper()}
-    return {
-        name: kind
-        for name, kind in exported.items()
-        if isinstance(kind, type) and issubclass(kind, fh.Method)
-        if kind not in (fh.Method, fh.OnModel, fh.Hindsight)
-    }
+METHODS = [
+    *("NMPC", "RefinedSOPC", "ILQR", "MPPI", "CEM", "ValueIteration", "LQR", "Idle"),
+    *("SOPC", "OPC", "OPD", "SOOP", "LP", "HOLOP", "HOOT", "SequentialPlanning"),
+]
 
 
 def tuned(method, problem):
@@ -66,11 +60,11 @@ def report(name, kind):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("methods", nargs="*", help="such as SOPC; by default all")
-    kinds = [getattr(fh, name) for name in parser.parse_args().methods]
+    kinds = [getattr(fh, name) for name in parser.parse_args().methods or METHODS]
     for name, (_, _, target) in TASKS.items():
         print(f"\n{name}\n\n| method | mean ± s.e. | worst | ms per step | settings |")
         print("|---|---|---|---|---|")
-        best = max(report(name, kind) for kind in kinds or built_in_methods().values())
+        best = max(report(name, kind) for kind in kinds)
         verdict = "met" if best >= target else "missed"
         print(f"\nbest mean {best:.1f}; the target of {target} is {verdict}")
 
