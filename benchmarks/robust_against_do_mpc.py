@@ -4,8 +4,7 @@
 
 do-mpc runs as its examples do: Radau collocation, IPOPT, a warm start, and scaled variables, with
 `n_robust=1`. Both control the same true plants: the nominal one, and a corner of the uncertainty.
-Times are means over the episode, first step included. do-mpc needs four minutes for the reactor.
-At that one's hottest corner IPOPT seldom converges, and an episode takes over a quarter of an hour.
+Times are means over the episode, first step included. It takes about four minutes.
 """
 
 import runpy

@@ -2,7 +2,7 @@
 
 Until the finger touches the puck no input moves it, so the cost has no gradient. The usual remedy
 is to plan with a cost that draws the finger to the puck, and each method is also run with that.
-It needs the `mujoco` extra. Run this file, which takes nine minutes of one core.
+It needs the `mujoco` extra. Run this file, which takes five minutes on two cores.
 """
 
 from pathlib import Path
