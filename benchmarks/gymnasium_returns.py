@@ -46,7 +46,7 @@ def report(name, kind):
     try:
         chosen = tuned(kind(), TASKS[name][0])
         returns, seconds = drive(name, chosen, SCORED)
-    except fh.Unsupported as reason:
+    except ValueError as reason:  # The study could not build it for this plant.
         print(f"| {kind.__name__} | | | | {reason} |", flush=True)
         return -np.inf
     defaults = kind().settings

@@ -2,7 +2,7 @@
 
 First on events whose rate is known in closed form, with the real draws and the real bound. The
 same draws show how often the paired test names a winner between two methods with equal means.
-Then end to end, for NMPC on an oven, against the rate in 2,000 other draws. It takes seven minutes.
+Then end to end, for NMPC on an oven, against the rate in 2,000 other draws. It takes three minutes.
 """
 
 import itertools
