@@ -12,6 +12,7 @@ import gymnasium
 import numpy as np
 
 import fairhorizon as fh
+from fairhorizon.cli import names
 
 TASKS = {
     "Pendulum-v1": (fh.models.gym_pendulum(), fh.gym.pendulum_state, -140),
@@ -19,15 +20,13 @@ TASKS = {
 }
 SECONDS, TUNING_SECONDS = 1e-3, 15
 SCORED = range(100)
-METHODS = [
-    *("NMPC", "RefinedSOPC", "ILQR", "MPPI", "CEM", "ValueIteration", "LQR", "Idle"),
-    *("SOPC", "OPC", "OPD", "SOOP", "LP", "HOLOP", "HOOT", "SequentialPlanning"),
-]
+# Hindsight knows the future, and a PID must be told its loops.
+METHODS = [name for name in names.METHODS if name not in ("Hindsight", "PID")]
 
 
-def tuned(method, problem):
+def tuning_study(method, problem):
     options = {"seconds_per_step": SECONDS, "tuning_seconds": TUNING_SECONDS}
-    return fh.Study(problem, {"it": method}, starts=8, **options).run(workers=1).method("it")
+    return fh.Study(problem, {"it": method}, starts=8, **options).run(workers=1)
 
 
 def drive(name, method, seeds):
@@ -43,12 +42,12 @@ def drive(name, method, seeds):
 
 def report(name, kind):
     """Print a row for the best settings of one method, and return its mean."""
-    try:
-        chosen = tuned(kind(), TASKS[name][0])
-        returns, seconds = drive(name, chosen, SCORED)
-    except ValueError as reason:  # The study could not build it for this plant.
+    results = tuning_study(kind(), TASKS[name][0])
+    if reason := results.manifest["entries"][0]["unavailable"]:
         print(f"| {kind.__name__} | | | | {reason} |", flush=True)
         return -np.inf
+    chosen = results.method("it")
+    returns, seconds = drive(name, chosen, SCORED)
     defaults = kind().settings
     changed = ", ".join(f"{k}={v}" for k, v in chosen.settings.items() if v != defaults[k])
     mean, error = returns.mean(), returns.std(ddof=1) / np.sqrt(len(returns))

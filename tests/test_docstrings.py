@@ -3,11 +3,11 @@
 import doctest
 import inspect
 import re
-from pathlib import Path
 
 import casadi as ca
 import numpy as np
 import pytest
+from manual import DOCS
 
 import fairhorizon as fh
 
@@ -38,6 +38,6 @@ def test_a_public_name_is_documented_and_its_examples_run(name, tmp_path, monkey
 
 
 def test_the_api_reference_lists_every_public_name():
-    page = (Path(__file__).parents[1] / "docs/reference/api.rst").read_text(encoding="utf-8")
+    page = (DOCS / "reference/api.rst").read_text(encoding="utf-8")
     listed = {NAMES[f"fh.{name}"] for name in re.findall(r"^   ([\w.]+)$", page, re.M)}
     assert [name for name, value in NAMES.items() if value not in listed] == []

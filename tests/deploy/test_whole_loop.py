@@ -6,12 +6,12 @@ NMPC has one guess here, so that the episodes' own random streams do not matter.
 import json
 import re
 import shutil
-from pathlib import Path
 
 import casadi as ca
 import numpy as np
 import pytest
 from exported import GCC, SANITIZED, STRICT, ZIG, assert_repeats, build_together, run
+from manual import DOCS
 
 import fairhorizon as fh
 from kinked_problems import lagged_deadzones
@@ -198,7 +198,7 @@ int main(void) { %s return 0; }
 
 
 def test_the_loop_of_the_manual_rides_through_a_dropout_and_stops_for_a_dead_sensor(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/guides/deploying.md").read_text(encoding="utf-8")
+    manual = (DOCS / "guides/deploying.md").read_text(encoding="utf-8")
     problem = FAN.replace(outputs=lambda x: [x[0], x[0]])
     fh.export(fh.LQR(), problem, tmp_path, "cart", fh.EKF(measurement_noise=0.1))
     (tmp_path / "main.c").write_text(MACHINE % re.findall(r"```c\n(.*?)```", manual, re.S)[0])

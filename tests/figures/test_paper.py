@@ -6,11 +6,11 @@ import runpy
 import shutil
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from manual import DOCS
 from PIL import Image
 
 import fairhorizon as fh
@@ -35,8 +35,6 @@ from fairhorizon.figures.paper import (
 )
 from fairhorizon.figures.paper.claims import DEPENDS, FAILS, HOLDS, UNTOLD
 from journal import assert_fits, compiled
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 def stored(table):
